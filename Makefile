@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench lock
+
+run: .venv/.runtime  ## Serve the demo. Pass options as ARGS="--port 9000".
+	$(BIN)/apportion up $(ARGS)
+
+test: .venv/.dev  ## Run every test.
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: .venv/.dev  ## Check style, types and the import contract.
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.runtime  ## Time the engine.
+	$(BIN)/python -m benchmarks.engine $(ARGS)
+
+lock: | .venv  ## Pin pyproject.toml's dependencies.
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make lock" \
+		pyproject.toml -o requirements.txt
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make lock" \
+		pyproject.toml --extra dev --constraint requirements.txt --no-annotate -o requirements-dev.txt
+
+.venv:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: requirements.txt | .venv
+	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+.venv/.dev: requirements-dev.txt .venv/.runtime
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@

@@ -1,0 +1,87 @@
+"""Amounts of resources: integers inside the engine, cores and bytes in JSON, and words for people."""
+
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+# Bytes for memory and storage; thousandths of a core, a GPU or any other unit for the rest.
+Amounts = dict[str, int]
+
+CPU = "cpu"
+MEMORY = "memory"
+MILLI = 1000
+
+_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+
+
+def is_bytes(resource: str) -> bool:
+    return resource in (MEMORY, "storage", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")
+
+
+def total(amounts: Iterable[Iterable[tuple[str, int]]]) -> Amounts:
+    result: Amounts = {}
+    for pairs in amounts:
+        for resource, amount in pairs:
+            result[resource] = result.get(resource, 0) + amount
+    return result
+
+
+def display_order(resources: Iterable[str]) -> list[str]:
+    return sorted(set(resources), key=lambda name: (name != CPU, name != MEMORY, not is_gpu(name), name))
+
+
+def in_units(resource: str, amount: int) -> int | float:
+    """An amount as JSON gives it: cores, bytes or units."""
+    if is_bytes(resource):
+        return amount
+    return amount / MILLI if amount % MILLI else amount // MILLI
+
+
+def to_json(amounts: Mapping[str, int]) -> dict[str, int | float]:
+    return {resource: in_units(resource, amounts[resource]) for resource in display_order(amounts)}
+
+
+def resource_label(resource: str) -> str:
+    if resource == "nvidia.com/gpu":
+        return "GPU"
+    return {CPU: "CPU", MEMORY: "Memory"}.get(resource, resource)
+
+
+def say(resource: str, amount: int) -> str:
+    """An amount where the resource is known from the context: `1.5 TiB`, `12 GPUs`."""
+    if is_bytes(resource):
+        power = min(max(amount.bit_length() - 1, 0) // 10, len(_BYTE_UNITS) - 1)
+        return f"{_digits(round(Decimal(amount) / 1024**power, 2))} {_BYTE_UNITS[power]}"
+    number = _digits(Decimal(amount) / MILLI)
+    label = resource_label(resource)
+    plural = "s" if label != resource and amount != MILLI else ""
+    return f"{number} {label}{plural}"
+
+
+def say_named(resource: str, amount: int) -> str:
+    """An amount inside a sentence, where bytes must say what they are of."""
+    return f"{say(resource, amount)} of {resource}" if is_bytes(resource) else say(resource, amount)
+
+
+def say_all(amounts: Mapping[str, int]) -> str:
+    parts = [
+        (say if resource == MEMORY else say_named)(resource, amounts[resource])
+        for resource in display_order(amounts)
+        if amounts[resource]
+    ]
+    return ", ".join(parts) or "nothing"
+
+
+def say_duration(seconds: int) -> str:
+    """The two largest units, in the form that durations are typed: `1h30m`."""
+    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds % 60, "s")]
+    first = next((index for index, (number, _) in enumerate(parts) if number), len(parts) - 1)
+    return "".join(f"{number}{unit}" for number, unit in parts[first : first + 2] if number) or "0s"
+
+
+def _digits(number: Decimal) -> str:
+    return f"{number.normalize():,f}"

@@ -1,0 +1,127 @@
+"""What a pod asks of a node. Everything here is hashable, so that equal pods share one shape and one node mask."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    pass
+
+
+class Requirement(Value, frozen=True):
+    key: str
+    operator: str  # In, NotIn, Exists, DoesNotExist, Gt or Lt
+    values: tuple[str, ...] = ()
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        try:
+            difference = int(value or "") - int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return difference > 0 if self.operator == "Gt" else difference < 0
+
+
+# All requirements must hold, so an empty selector matches everything. `matchLabels` are written as `In`.
+Selector = tuple[Requirement, ...]
+
+
+def selects(selector: Selector | None, labels: Mapping[str, str]) -> bool:
+    """As in Kubernetes, an absent selector matches nothing."""
+    return selector is not None and all(requirement.holds(labels) for requirement in selector)
+
+
+class NodeTerm(Value, frozen=True):
+    """One of a node selector's alternatives. A term with no requirement matches no node."""
+
+    labels: Selector = ()
+    fields: Selector = ()
+
+
+class NodePreference(Value, frozen=True):
+    weight: int
+    term: NodeTerm
+
+
+class Taint(Value, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value))
+        )
+
+
+class HostPort(Value, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    ip: str = ""  # Empty for every address, which 0.0.0.0 also means.
+
+    def conflicts(self, other: "HostPort") -> bool:
+        return (self.port, self.protocol) == (other.port, other.protocol) and (
+            not self.ip or not other.ip or self.ip == other.ip
+        )
+
+
+class PodTerm(Value, frozen=True):
+    """With neither `namespaces` nor `namespace_selector`, it looks in its own pod's namespace."""
+
+    topology_key: str
+    selector: Selector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PodPreference(Value, frozen=True):
+    weight: int  # Negative for preferred anti-affinity.
+    term: PodTerm
+
+
+class Spread(Value, frozen=True):
+    topology_key: str
+    max_skew: int = 1
+    hard: bool = True  # DoNotSchedule
+    selector: Selector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class Shape(Value, frozen=True):
+    requests: tuple[tuple[str, int], ...] = ()  # Sorted by resource, with no zeros.
+    node_selector: Selector = ()
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    preferred_nodes: tuple[NodePreference, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferred_pods: tuple[PodPreference, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    volume_claims: tuple[str, ...] = ()
+    gates: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()  # Hard rules that the engine cannot judge, such as "resourceClaims".
