@@ -1,0 +1,25 @@
+"""The folder where an installation keeps its secret key and, by default, its database and its messages."""
+
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+VARIABLE = "APPORTION_DATA_DIR"
+DEFAULT = ".apportion"
+
+
+def create(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder.resolve()
+
+
+def secret_key(folder: Path) -> str:
+    path = folder / "secret-key"
+    if not path.exists():
+        # Linked into place, so that processes which start together all read one whole key. Only its owner can read it.
+        with tempfile.NamedTemporaryFile("w", dir=folder) as draft, suppress(FileExistsError):
+            draft.write(secrets.token_urlsafe(48))
+            draft.flush()
+            path.hardlink_to(draft.name)
+    return path.read_text().strip()

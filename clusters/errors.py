@@ -1,0 +1,16 @@
+"""A service refuses with one of these, or with Django's PermissionDenied or ValidationError (by field, where it can)."""
+
+from django.http import Http404
+
+
+class NotFound(Http404):
+    pass
+
+
+class Conflict(Exception):
+    """The object has changed since its ETag was read."""
+
+
+def require_current(name: str, current: str, etag: str | None) -> None:
+    if etag is not None and etag != current:
+        raise Conflict(f"{name} has changed since you read it. Read it again, then repeat your change.")

@@ -1,0 +1,56 @@
+"""What happened in a cluster. Rows are only added, until they are pruned."""
+
+from django.db import models
+
+from clusters.models.cluster import Cluster
+
+
+class Event(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="events")
+    at = models.BigIntegerField()
+    job = models.TextField()
+    queue = models.TextField(blank=True)
+    type = models.TextField()
+    message = models.TextField()
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(fields=["cluster", "job"], name="events_by_job")]
+
+    def __str__(self) -> str:
+        return f"{self.job}: {self.type}"
+
+
+class EvictionRecord(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="evictions")
+    at = models.BigIntegerField()
+    pod = models.TextField()
+    node = models.TextField()
+    job = models.TextField()
+    queue = models.TextField()
+    reason = models.TextField()
+    for_job = models.TextField(blank=True)
+    run_time_lost = models.BigIntegerField()
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.pod}: {self.reason}"
+
+
+class QueueSample(models.Model):
+    """A queue's figures, which hold until its next sample."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="samples", db_index=False)
+    queue = models.TextField()
+    at = models.BigIntegerField()
+    demand = models.JSONField()
+    deserved = models.JSONField()
+    allocated = models.JSONField()
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "queue", "at"], name="samples_by_queue")]
+
+    def __str__(self) -> str:
+        return f"{self.queue} at {self.at}"

@@ -1,0 +1,77 @@
+from datetime import timedelta
+
+import msgspec
+from django.db import models
+from django.utils import timezone
+
+from scheduler_core.snapshot import Policy
+
+STALE_AFTER = timedelta(seconds=30)
+
+
+class Cluster(models.Model):
+    class Mode(models.TextChoices):
+        SANDBOX = "sandbox"
+
+    name = models.CharField(max_length=63, unique=True)
+    mode = models.CharField(max_length=16, choices=Mode, default=Mode.SANDBOX)
+    stored_policy = models.JSONField(default=dict)
+
+    # Every change to the mirror, the policy or the clock's settings takes the next revision.
+    revision = models.BigIntegerField(default=0)
+    planned_revision = models.BigIntegerField(default=-1, help_text="What the stored results rest on.")
+    pruned_revision = models.BigIntegerField(default=0, help_text="Tombstones up to here are gone.")
+
+    lease_holder = models.CharField(max_length=255, blank=True)
+    lease_expires = models.DateTimeField(null=True)
+    fence = models.BigIntegerField(default=0, help_text="Rises whenever the lease changes hands.")
+
+    clock = models.FloatField(help_text="The cluster's time at `as_of`.")
+    paused = models.BooleanField(default=False)
+    speed = models.PositiveIntegerField(default=1)
+    wake_at = models.BigIntegerField(null=True, help_text="When time alone next changes something.")
+    demo = models.BooleanField(default=False, help_text="Jobs arrive by themselves.")
+
+    as_of = models.DateTimeField(null=True, help_text="When the last cycle was stored.")
+    pool = models.JSONField(default=dict)
+    allocated = models.JSONField(default=dict)
+    warnings = models.JSONField(default=list)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def policy(self) -> Policy:
+        return msgspec.convert(self.stored_policy, Policy)
+
+    @property
+    def now(self) -> int:
+        """The time that ages are measured from. A sandbox's clock pauses, runs fast and stops with Apportion."""
+        return int(self.clock)
+
+    @property
+    def stale(self) -> bool:
+        return self.as_of is None or timezone.now() - self.as_of > STALE_AFTER
+
+    @property
+    def settled(self) -> bool:
+        """Whether the stored figures take in every edit."""
+        return self.planned_revision == self.revision
+
+
+class MirroredObject(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="mirror", db_index=False)
+    kind = models.CharField(max_length=32)
+    key = models.TextField()
+    revision = models.BigIntegerField()
+    body = models.BinaryField(null=True, help_text="One of the engine's objects, as JSON. Null in a tombstone.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "kind", "key"], name="one_mirrored_object")]
+        indexes = [models.Index(fields=["cluster", "revision"], name="mirror_changes")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"

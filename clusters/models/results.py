@@ -1,0 +1,199 @@
+"""What the last cycle found, as pages and the API read it. Amounts are the engine's integers."""
+
+import hashlib
+from functools import cached_property
+
+import msgspec
+from django.db import models
+
+from clusters.models.cluster import Cluster
+from scheduler_core.amounts import Amounts
+from scheduler_core.objects import Queue
+from scheduler_core.plan import Decider, QueueFigures
+
+
+def etag_of(editable: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(editable, order="deterministic")).hexdigest()[:20]
+
+
+class QueueRow(models.Model):
+    """The fields of `QueueFigures`. Figures and job counts cover the queue's whole subtree."""
+
+    INVALID = "Invalid"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="queues", db_index=False)
+    name = models.TextField()
+    stored_spec = models.JSONField()
+    parent = models.TextField(blank=True, help_text="Empty for the root.")
+    leaf = models.BooleanField(default=True)
+    weight = models.BigIntegerField(default=1)
+    priority = models.BigIntegerField(default=0)
+    state = models.TextField(help_text="Its own; Closed under a queue that is not Open; Invalid outside the tree.")
+    cause = models.TextField(blank=True, help_text="Why it is invalid.")
+    paused = models.BooleanField(default=False)
+
+    demand = models.JSONField(default=dict)
+    entitlement = models.JSONField(default=dict)
+    deserved = models.JSONField(default=dict)
+    guaranteed = models.JSONField(default=dict)
+    allocated = models.JSONField(default=dict)
+    reserved = models.JSONField(default=dict)
+    available = models.JSONField(default=dict)
+    share = models.FloatField(null=True, default=0.0)
+    decided_by = models.JSONField(default=dict)
+    running_jobs = models.IntegerField(default=0)
+    waiting_jobs = models.IntegerField(default=0)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_queue_row")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def spec(self) -> Queue:
+        return msgspec.convert(self.stored_spec, Queue)
+
+    @property
+    def etag(self) -> str:
+        return queue_etag(self.spec)
+
+    @property
+    def figures(self) -> QueueFigures:
+        return QueueFigures(
+            spec=self.spec,
+            parent=self.parent or None,
+            leaf=self.leaf,
+            weight=self.weight,
+            state=self.state,
+            paused=self.paused,
+            demand=self.demand,
+            entitlement=self.entitlement,
+            deserved=self.deserved,
+            guaranteed=self.guaranteed,
+            allocated=self.allocated,
+            reserved=self.reserved,
+            available=self.available,
+            share=self.share,
+            decided_by={resource: Decider(decider) for resource, decider in self.decided_by.items()},
+        )
+
+
+def queue_etag(spec: Queue) -> str:
+    return etag_of(msgspec.structs.replace(spec, uid="", resource_version="", created=None))
+
+
+class JobRow(models.Model):
+    class State(models.TextChoices):
+        """The same four for every kind of job, whatever its phases are called."""
+
+        WAITING = "waiting"
+        RUNNING = "running"
+        SUSPENDED = "suspended"
+        FINISHED = "finished"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="jobs", db_index=False)
+    key = models.TextField(help_text="namespace/name")
+    namespace = models.TextField()
+    name = models.TextField()
+    uid = models.TextField(blank=True)
+    kind = models.TextField(help_text="Job, Spark, PodGroup or Pod.")
+    queue = models.TextField()
+    state = models.CharField(max_length=16, choices=State)
+    phase = models.TextField()
+    priority = models.BigIntegerField(default=0)
+    min_member = models.BigIntegerField(default=1)
+    commands = models.JSONField(default=list, help_text="Which of suspend, resume and restart it takes now.")
+
+    position = models.IntegerField(null=True, help_text="From 1, among its queue's waiting jobs.")
+    reason = models.TextField(blank=True)
+    message = models.TextField(blank=True)
+    blocked = models.BooleanField(default=False)
+
+    pods = models.JSONField(default=dict, help_text="Counts by phase.")
+    requests = models.JSONField(default=dict, help_text="What its live pods ask for, and at least its minResources.")
+    allocated = models.JSONField(default=dict)
+
+    submitted = models.BigIntegerField(null=True)
+    started = models.BigIntegerField(null=True, help_text="Its first start.")
+    finished = models.BigIntegerField(null=True)
+    run_time = models.BigIntegerField(null=True, help_text="As expected.")
+    retries = models.BigIntegerField(default=0)
+    max_retry = models.BigIntegerField(null=True, help_text="Only a Volcano Job has one.")
+    requeues = models.BigIntegerField(default=0)
+    retry_at = models.BigIntegerField(null=True)
+
+    class Meta:
+        ordering = ["key"]
+        constraints = [models.UniqueConstraint(fields=["cluster", "key"], name="one_job_row")]
+        indexes = [models.Index(fields=["cluster", "queue"], name="jobs_by_queue")]
+
+    def __str__(self) -> str:
+        return self.key
+
+    @property
+    def etag(self) -> str:
+        return etag_of((self.uid, self.queue, self.priority, self.min_member, self.state == self.State.SUSPENDED))
+
+
+class PodRow(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="pods", db_index=False)
+    key = models.TextField(help_text="namespace/name")
+    job = models.TextField(blank=True, help_text="Empty for another scheduler's pod.")
+    queue = models.TextField(blank=True)
+    role = models.TextField(blank=True, help_text="Its task, or Spark's driver or executor.")
+    phase = models.TextField(help_text="Kubernetes' phase, or Terminating.")
+    ready = models.BooleanField(default=False)
+    node = models.TextField(blank=True)
+    nominated_node = models.TextField(blank=True)
+    requests = models.JSONField(default=dict)
+    started = models.BigIntegerField(null=True)
+    finished = models.BigIntegerField(null=True)
+    exit_code = models.BigIntegerField(null=True)
+    restarts = models.BigIntegerField(default=0)
+
+    class Meta:
+        ordering = ["key"]
+        constraints = [models.UniqueConstraint(fields=["cluster", "key"], name="one_pod_row")]
+        indexes = [
+            models.Index(fields=["cluster", "job"], name="pods_by_job"),
+            models.Index(fields=["cluster", "node"], name="pods_by_node"),
+        ]
+
+    def __str__(self) -> str:
+        return self.key
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+
+class NodeRow(models.Model):
+    class State(models.TextChoices):
+        READY = "Ready"
+        CORDONED = "Cordoned"
+        NOT_READY = "NotReady"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", db_index=False)
+    name = models.TextField()
+    state = models.CharField(max_length=16, choices=State)
+    labels = models.JSONField(default=dict)
+    taints = models.JSONField(default=list, help_text="Each as key=value:effect.")
+    allocatable = models.JSONField(default=dict)
+    allocated = models.JSONField(default=dict, help_text="To all pods, whoever scheduled them.")
+    held_by = models.JSONField(default=dict, help_text="Amounts by queue; other schedulers' pods under the empty name.")
+    pod_count = models.IntegerField(default=0)
+    max_pods = models.BigIntegerField(null=True)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_node_row")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def free(self) -> Amounts:
+        left = {resource: amount - self.allocated.get(resource, 0) for resource, amount in self.allocatable.items()}
+        return {resource: amount for resource, amount in left.items() if amount > 0}

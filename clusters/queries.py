@@ -1,0 +1,90 @@
+"""Reads that pages and the API share. Each makes a fixed number of queries."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from django.db.models import F, QuerySet
+
+from clusters.models import Cluster, Event, JobRow, PodRow, QueueRow, QueueSample
+from scheduler_core.objects import ROOT, PodPhase
+
+HISTORY_SPAN = 24 * 3600
+
+
+@dataclass(slots=True)
+class Branch:
+    queue: QueueRow
+    depth: int = 0
+    children: list["Branch"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Branch"]:
+        """This branch and all below it: depth first, siblings by name."""
+        stack = [self]
+        while stack:
+            branch = stack.pop()
+            yield branch
+            stack.extend(reversed(branch.children))
+
+
+def queue_tree(cluster: Cluster) -> Branch:
+    """The root's branch. Invalid queues are outside the tree: see `invalid_queues`."""
+    children: defaultdict[str, list[QueueRow]] = defaultdict(list)
+    for queue in cluster.queues.exclude(state=QueueRow.INVALID):
+        children[queue.parent].append(queue)
+    root = Branch(children[""][0])
+    for branch in root.walk():
+        branch.children = [Branch(queue, branch.depth + 1) for queue in children[branch.queue.name]]
+    return root
+
+
+def invalid_queues(cluster: Cluster) -> QuerySet[QueueRow]:
+    return cluster.queues.filter(state=QueueRow.INVALID)
+
+
+def queue_parents(cluster: Cluster) -> dict[str, str]:
+    return dict(cluster.queues.exclude(name=ROOT).values_list("name", "parent"))
+
+
+def lineage(parents: dict[str, str], name: str) -> list[str]:
+    """A queue and its ancestors, from itself upwards. It ends early at a missing parent or a cycle."""
+    names = {name: None}
+    while (name := parents.get(name, "")) and name not in names:
+        names[name] = None
+    return list(names)
+
+
+def subtree_names(cluster: Cluster, name: str) -> list[str]:
+    parents = queue_parents(cluster)
+    return [name, *(other for other in parents if name in lineage(parents, other)[1:])]
+
+
+def jobs_in_start_order(cluster: Cluster, queue: str) -> QuerySet[JobRow]:
+    """A subtree's unfinished jobs: those in line by their place, then the blocked, then those that wait for nothing."""
+    jobs = cluster.jobs.filter(queue__in=subtree_names(cluster, queue)).exclude(state=JobRow.State.FINISHED)
+    return jobs.order_by(F("position").asc(nulls_last=True), "-blocked", "submitted", "key")
+
+
+def job_pods(job: JobRow) -> QuerySet[PodRow]:
+    return PodRow.objects.filter(cluster=job.cluster_id, job=job.key)
+
+
+def job_timeline(job: JobRow) -> QuerySet[Event]:
+    """Oldest first, without the events of an earlier job of the same name."""
+    events = Event.objects.filter(cluster=job.cluster_id, job=job.key, at__gte=job.submitted or 0)
+    return events.order_by("at", "id")
+
+
+def node_pods(cluster: Cluster, node: str) -> QuerySet[PodRow]:
+    return cluster.pods.filter(node=node).exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED])
+
+
+def queue_history(queue: QueueRow, span: int = HISTORY_SPAN) -> list[QueueSample]:
+    """The last `span` seconds, oldest first and ending with the present. Each sample holds until the next."""
+    now = queue.cluster.now
+    samples = queue.cluster.samples.filter(queue=queue.name).order_by("at")
+    opening = list(samples.filter(at__lte=now - span).reverse()[:1])
+    for sample in opening:
+        sample.at = now - span
+    present = QueueSample(at=now, demand=queue.demand, deserved=queue.deserved, allocated=queue.allocated)
+    return [*opening, *samples.filter(at__gt=now - span, at__lt=now), present]
