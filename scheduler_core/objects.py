@@ -108,6 +108,7 @@ class Pod(Object, frozen=True, kw_only=True):
     finished_at: int | None = None
     exit_code: int | None = None
     restarts: int = 0
+    restart_at: int | None = None  # Sandbox only: when its container started again after a crash, or will.
 
     @property
     def finished(self) -> bool:
@@ -149,6 +150,16 @@ class LifecyclePolicy(Struct, frozen=True, omit_defaults=True):
     timeout: int | None = None
 
 
+class DelayedAction(Struct, frozen=True, omit_defaults=True):
+    """A policy that has matched and is waiting out its timeout."""
+
+    at: int
+    action: str
+    event: str
+    task: str = ""
+    pod: str = ""
+
+
 class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     replicas: int
@@ -182,6 +193,7 @@ class Job(Object, frozen=True, kw_only=True):
     past_phases: tuple[tuple[int, str], ...] = ()  # (time, phase) from status.conditions.
     retry_count: int = 0
     version: int = 0
+    delayed: tuple[DelayedAction, ...] = ()  # Sandbox only.
 
 
 class DisruptionBudget(Object, frozen=True, kw_only=True):
@@ -218,6 +230,19 @@ class JobMemo(Object, frozen=True, kw_only=True):
     nominated_at: int | None = None
 
 
+class DormantPod(Object, frozen=True, kw_only=True):
+    """Sandbox only: a pod that does not exist for now, because the pod that owns it is not running."""
+
+    pod: Pod
+
+
+class Command(Object, frozen=True, kw_only=True):
+    """Sandbox only: an operator's order, removed as it is carried out. Commands run by creation time, then name."""
+
+    job: str  # A Workload's key.
+    action: str  # suspend, resume, restart or delete
+
+
 AnyObject = (
     Node
     | Namespace
@@ -231,4 +256,6 @@ AnyObject = (
     | VolumeClaim
     | StorageClass
     | JobMemo
+    | DormantPod
+    | Command
 )
