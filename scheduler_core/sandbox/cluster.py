@@ -1,0 +1,218 @@
+"""The simulated cluster: its clock, and the loop of controllers and scheduling cycles that runs at each instant."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler_core.amounts import say_duration
+from scheduler_core.cycle import schedule
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup
+from scheduler_core.plan import Eviction, Plan
+from scheduler_core.sandbox.controllers import Controllers
+from scheduler_core.sandbox.events import Event, say_eviction
+from scheduler_core.sandbox.lifecycle import Action, commands, phase
+from scheduler_core.sandbox.store import Family, Store, family_of
+from scheduler_core.sandbox.updates import Refused, revised, stamped
+from scheduler_core.snapshot import Policy, Snapshot
+
+Scheduler = Callable[[Snapshot, int, Policy], Plan]
+
+# Past this, the rest of an instant's work moves to the next second, so that run times of zero cannot stop the clock.
+_ROUNDS_IN_AN_INSTANT = 100
+
+
+class Changes(NamedTuple):
+    put: list[Object]
+    deleted: list[Object]  # As they last were. Nothing is both put and deleted.
+    events: list[Event]
+    evictions: list[tuple[int, Eviction]]  # With the time of each.
+
+
+class Sandbox:
+    """A cluster that is wholly described by `snapshot` and `now`: one built from those two goes on just as this would.
+
+    So it can be changed in two ways: through these methods, or by editing the stored objects and building a new one.
+    For the second, add an object with no uid (it counts as just submitted), replace one with `revised(old, new)`, or
+    add a `Command`. Nothing reacts to either kind of change until `advance`.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, now: int, policy: Policy | None = None, scheduler: Scheduler = schedule
+    ) -> None:
+        """The snapshot is copied. `scheduler` lets a caller watch every plan."""
+        self.policy = policy or Policy()
+        self._scheduler = scheduler
+        self._store = Store(snapshot)
+        new = [item for item in snapshot if not item.uid and not isinstance(item, JobMemo | Command)]
+        known = {family_of(item) for item in snapshot if item.uid}
+        self._controllers = Controllers(self._store, self.policy, now)
+        self._plan: Plan | None = None
+        self._wake_at: int | None = None
+        self._not_before = now
+        self._evictions: list[tuple[int, Eviction]] = []
+        self._submit([stamped(item, now) for item in new], is_known=known.__contains__)
+
+    @property
+    def now(self) -> int:
+        return self._controllers.now
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """Every object, `Command`s and `DormantPod`s included. It is live: read it, and do not change it."""
+        return self._store.everything
+
+    @property
+    def plan(self) -> Plan:
+        """The last cycle's plan. After `advance` it has nothing left to do, and so describes the cluster as it is."""
+        if self._plan is None:
+            raise RuntimeError("There is no plan before the first advance.")
+        return self._plan
+
+    @property
+    def next_at(self) -> int | None:
+        """When anything can next happen by itself: `now` if a change awaits `advance`, and None for never."""
+        store = self._store
+        waiting = store.dirty or store.unscheduled or store.everything[Command]
+        times = (self.now if waiting else None, self._controllers.next_timer(), self._wake_at)
+        at = min((at for at in times if at is not None), default=None)
+        return None if at is None else max(at, self.now, self._not_before)
+
+    def workload(self, job: str) -> Workload | None:
+        """One job by its key, without a scan. Its `priority` and `created` are not filled in."""
+        family = self._store.family_named(job)
+        return self._store.workload(family) if family else None
+
+    def jobs_with_timers(self) -> set[str]:
+        """The jobs that will change in time even if the scheduler does nothing."""
+        return set(map(self._store.job_key, self._controllers.timers))
+
+    def apply(self, objects: Iterable[Object]) -> None:
+        """Creates or updates objects, as `revised` describes. If it raises `Refused`, nothing has changed."""
+        accepted, updated_jobs = [], []
+        for item in Snapshot(objects):
+            old = self.snapshot[type(item)].get(item.key)
+            accepted.append(revised(old, item) if old else stamped(item, self.now))
+            if isinstance(old, Job) and accepted[-1] != old:
+                updated_jobs.append(Family(old.key, "job"))
+        for item in accepted:
+            if isinstance(item, Pod) and (dormant := self.snapshot[DormantPod].get(item.key)):
+                self._store.put(replace(dormant, pod=revised(dormant.pod, item)))
+        awake = [item for item in accepted if not (isinstance(item, Pod) and item.key in self.snapshot[DormantPod])]
+        self._submit(awake, is_known=self._store.families.__contains__)
+        for family in updated_jobs:
+            self._controllers.emit(self._store.workload(family), "Updated", "Its spec was changed.")
+
+    def command(self, job: str, action: Action) -> None:
+        """Suspends, resumes, restarts or deletes (with its dependents) a job of any kind, at the next `advance`.
+
+        Raises `Refused` unless `commands` offers that action for the job.
+        """
+        workload = self.workload(job)
+        if workload is None:
+            raise Refused(f"There is no job {job}.")
+        if action not in commands(workload):
+            raise Refused(f"Cannot {action} {job}: it is a {workload.kind} in phase {phase(workload)}.")
+        name = f"{len(self.snapshot[Command]):06}-{action}-{job}"
+        self._store.put(Command(name=name, created=self.now, job=job, action=action))
+
+    def advance(self, to: int, arrivals: Iterable[Object] = ()) -> None:
+        """Moves the clock, jumping from event to event, and leaves the cluster settled. `to` may be `now`.
+
+        `arrivals` are applied at `to`, in time to compete for the room that is freed in that same second.
+        """
+        if to < self.now:
+            raise ValueError(f"The clock cannot go back from {self.now} to {to}.")
+        while (at := self.next_at) is not None and at < to:
+            self._controllers.now = at
+            self._settle()
+        self._controllers.now = to
+        self.apply(arrivals)
+        self._settle()
+
+    def prune(self, *, max_age: int = 6 * 3600, keep: int = 200, spare: Callable[[str], bool] | None = None) -> None:
+        """Removes, without events, jobs that ended over `max_age` ago or are not among the last `keep` to end.
+
+        A job whose key `spare` accepts stays. So does a suspended one, which has not ended.
+        """
+        ended = sorted(((at, family) for family, at in self._store.ended.items()), reverse=True)
+        for place, (at, family) in enumerate(ended):
+            if (place >= keep or at < self.now - max_age) and not (spare and spare(self._store.job_key(family))):
+                self._store.delete_family(family)
+                self._controllers.forget(family)
+
+    def drain(self) -> Changes:
+        """What has changed and happened since the last drain, or since the sandbox was built."""
+        changes = Changes(*self._store.drain(), self._controllers.events, self._evictions)
+        self._controllers.events, self._evictions = [], []
+        return changes
+
+    def _submit(self, objects: Sequence[Object], is_known: Callable[[Family], bool]) -> None:
+        new = {family for family in map(family_of, objects) if family and not is_known(family)}
+        for item in objects:
+            self._store.put(item)
+        for family in sorted(new):
+            workload = self._store.workload(family)
+            self._controllers.emit(workload, "Submitted", f"Submitted to queue {workload.queue}.")
+
+    def _settle(self) -> None:
+        for _ in range(_ROUNDS_IN_AN_INSTANT):
+            if self.next_at != self.now:
+                return
+            self._controllers.reconcile()
+            for command in sorted(self.snapshot[Command].values(), key=lambda item: (item.created or 0, item.name)):
+                self._controllers.obey(command)
+            self._controllers.fire_timers()
+            if self._store.unscheduled or (self._wake_at is not None and self._wake_at <= self.now):
+                self._cycle()
+        if self.next_at == self.now:
+            self._not_before = self.now + 1
+
+    def _cycle(self) -> None:
+        store = self._store
+        plan = self._plan = self._scheduler(store.active, self.now, self.policy)
+        store.unscheduled = False
+        self._wake_at = None if plan.wake_at is None else max(plan.wake_at, self.now + 1)
+        for key in plan.admitted:
+            group = store.active[PodGroup][key]
+            store.put(replace(group, phase="Inqueue"))
+            self._emit(group, "Admitted", f"Admitted to queue {group.queue}.")
+        pods, nominations = store.active[Pod], dict(plan.nominations)
+        for key in sorted(store.nominated | nominations.keys()):
+            store.put(replace(store.everything[Pod][key], nominated_node=nominations.get(key, "")))
+        for key, node in plan.bindings:
+            store.put(replace(pods[key], node=node, nominated_node="", bound_at=self.now))
+        self._evict(plan.evictions)
+        self._remember(plan.memos)
+        self._controllers.reconcile()
+        self._controllers.write_group_statuses()
+
+    def _evict(self, evictions: list[Eviction]) -> None:
+        victims = defaultdict(list)
+        for eviction in evictions:
+            pod = self.snapshot[Pod][eviction.pod]
+            self._evictions.append((self.now, eviction))
+            self._controllers.events.append(
+                Event(self.now, eviction.job, eviction.queue, "Evicted", say_eviction(eviction), pod.key)
+            )
+            if family := family_of(pod):
+                victims[family].append(pod)
+        for family, pods in victims.items():
+            self._controllers.evict(family, pods)
+
+    def _remember(self, memos: list[JobMemo]) -> None:
+        old = dict(self.snapshot[JobMemo])
+        for memo in memos:
+            before = old.pop(memo.key, JobMemo(name=""))
+            self._store.put(memo)
+            if memo.retry_at and memo.requeues > before.requeues and (workload := self.workload(memo.key)):
+                wait = say_duration(memo.retry_at - self.now)
+                self._controllers.emit(workload, "Requeued", f"Requeue {memo.requeues}: it may start again in {wait}.")
+        for memo in old.values():
+            self._store.delete(memo)
+
+    def _emit(self, item: Object, kind: str, message: str) -> None:
+        if family := family_of(item):
+            self._controllers.emit(self._store.workload(family), kind, message)

@@ -1,0 +1,215 @@
+"""Everything in a cluster but the scheduler: kubelets, owners, the Job controller and the garbage collector.
+
+All of it works from the objects as they are, so it can take over from a stored sandbox or a real cluster's dump.
+"""
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+
+from msgspec.structs import replace
+
+from scheduler_core.jobs import Priorities, Workload
+from scheduler_core.objects import Command, DormantPod, Pod, PodGroup, PodPhase
+from scheduler_core.sandbox import job_controller, kubelet
+from scheduler_core.sandbox.events import Event, Standing, news, say_exit
+from scheduler_core.sandbox.job_controller import JobController, Signal
+from scheduler_core.sandbox.lifecycle import FINAL_PHASES, commands, phase
+from scheduler_core.sandbox.store import Family, Store
+from scheduler_core.sandbox.updates import made_in_sandbox, remade
+from scheduler_core.snapshot import Policy
+
+_JOB_ACTIONS = {"suspend": "AbortJob", "resume": "ResumeJob", "restart": "RestartJob"}
+
+
+class Controllers:
+    def __init__(self, store: Store, policy: Policy, now: int) -> None:
+        self.now = now
+        self.events: list[Event] = []
+        self.timers: dict[Family, int] = {}
+        self._store = store
+        self._policy = policy
+        self._timer_heap: list[tuple[int, Family]] = []
+        self._standings = {family: Standing.of(store.workload(family)) for family in store.families}
+        self._awaiting_status: set[Family] = set()
+
+    def emit(self, workload: Workload, kind: str, message: str, pod: str | None = None) -> None:
+        ours = workload.job or workload.group
+        if ours or not workload.pods or workload.pods[0].scheduler_name in self._policy.scheduler_names:
+            self.events.append(Event(self.now, workload.key, workload.queue, kind, message, pod))
+
+    def next_timer(self) -> int | None:
+        while self._timer_heap:
+            at, family = self._timer_heap[0]
+            if self.timers.get(family) == at:
+                return at
+            heappop(self._timer_heap)
+        return None
+
+    def reconcile(self) -> None:
+        while self._store.dirty:
+            for family in sorted(self._store.dirty):
+                self._reconcile(family)
+
+    def fire_timers(self) -> None:
+        """Fires those that are due now, but none that doing so sets."""
+        due = []
+        while (at := self.next_timer()) is not None and at <= self.now:
+            due.append(heappop(self._timer_heap)[1])
+            del self.timers[due[-1]]
+        for family in sorted(due):
+            self._tick(family)
+        self._store.dirty.update(due)
+        self.reconcile()
+
+    def obey(self, command: Command) -> None:
+        self._store.delete(command)
+        family = self._store.family_named(command.job)
+        if family is None:
+            return
+        workload = self._store.workload(family)
+        if command.action not in commands(workload):
+            self.emit(workload, "Refused", f"The job is {phase(workload)}, so the {command.action} was not done.")
+        elif command.action == "delete":
+            self.delete(family, "By an operator's command.")
+        elif workload.job and not (workload.suspended and command.action == "resume"):
+            self._control_job(family, lambda job: job.command(_JOB_ACTIONS[command.action]))
+        elif workload.group:
+            self._store.put(replace(workload.group, suspended=command.action == "suspend"))
+        if command.action == "resume" and workload.memo and workload.memo.suspended:
+            self._store.delete(workload.memo)
+        self._store.dirty.add(family)
+        self.reconcile()
+
+    def delete(self, family: Family, why: str) -> None:
+        self.emit(self._store.workload(family), "Deleted", why)
+        self._store.delete_family(family)
+
+    def forget(self, family: Family) -> None:
+        self._store.dirty.discard(family)
+        self._standings.pop(family, None)
+        self.timers.pop(family, None)
+
+    def evict(self, family: Family, pods: list[Pod]) -> None:
+        if self._store.workload(family).job:
+            self._control_job(family, lambda job: job.pods_evicted(pods))
+        else:
+            for pod in pods:
+                self._store.put(remade(pod))
+
+    def write_group_statuses(self) -> None:
+        """The scheduler's last duty in a cycle. Before it, a gang that has just lost a pod is not yet short."""
+        families, self._awaiting_status = sorted(self._awaiting_status), set()
+        for family in families:
+            workload = self._store.workload(family)
+            if workload.group and (status := _group_phase(workload, workload.group)) != workload.group.phase:
+                self._store.put(replace(workload.group, phase=status))
+                # Volcano stamps this event with version 0, so it counts only until the Job's first kill.
+                if status == "Unknown" and workload.job and not workload.job.version:
+                    self._control_job(family, lambda job: job.handle(Signal("Unknown")))
+        self.reconcile()
+
+    def _reconcile(self, family: Family) -> None:
+        store = self._store
+        store.dirty.discard(family)
+        for item in store.members(family):
+            if isinstance(item, Pod | DormantPod):
+                self._tend_pod(item)
+        workload = store.workload(family)
+        if workload.job:
+            self._control_job(family)
+        elif family.head == "job" and any(map(made_in_sandbox, store.members(family))):
+            self.delete(family, "Its Job is gone.")
+        if workload.group and workload.group.suspended and workload.started:
+            self.evict(family, [pod for pod in workload.pods if pod.node and pod.live])
+        if family not in store.dirty:
+            self._take_stock(family, workload)
+
+    def _tend_pod(self, item: Pod | DormantPod) -> None:
+        store, pod = self._store, item.pod if isinstance(item, DormantPod) else item
+        owner = store.everything[Pod].get(f"{pod.namespace}/{pod.owner_pod}") if pod.owner_pod else None
+        may_exist = not pod.owner_pod or (owner is not None and owner.phase == PodPhase.RUNNING)
+        if pod.terminating or (owner and owner.finished):
+            store.delete(item)
+        elif isinstance(item, DormantPod):
+            if may_exist:
+                store.delete(item)
+                store.put(pod)
+        elif not may_exist:
+            store.delete(pod)
+            store.put(DormantPod(name=pod.name, namespace=pod.namespace, uid=pod.uid, pod=remade(pod)))
+        elif kubelet.needs_start(pod):
+            store.put(kubelet.start(pod, self.now))
+
+    def _take_stock(self, family: Family, workload: Workload) -> None:
+        """Reports on a job that has come to rest, and sets its timer."""
+        if family not in self._store.families:
+            self.forget(family)
+            return
+        before = self._standings.get(family, Standing())
+        after = self._standings[family] = Standing.of(workload)
+        for kind, message in news(before, after, workload, self.now):
+            self.emit(workload, kind, message)
+
+        times = [kubelet.next_change(pod, kubelet.run_time(pod, workload)) for pod in workload.pods]
+        times.append(job_controller.next_change(workload.job) if workload.job else None)
+        at = min((at for at in times if at is not None), default=None)
+        if at is None:
+            self.timers.pop(family, None)
+        elif self.timers.get(family) != at:
+            self.timers[family] = at
+            heappush(self._timer_heap, (at, family))
+
+        if workload.job and workload.job.phase in FINAL_PHASES:
+            self._store.retire(family, workload.job.phase_since or 0)
+        elif after.outcome:
+            if workload.group:
+                self._store.put(replace(workload.group, phase="Completed"))
+            self._store.retire(family, max(pod.finished_at or pod.created or 0 for pod in workload.pods))
+        elif workload.group:
+            self._awaiting_status.add(family)
+
+    def _tick(self, family: Family) -> None:
+        workload = self._store.workload(family)
+        if workload.job and job_controller.expiry(workload.job) is not None:
+            self.delete(family, "Its ttlSecondsAfterFinished has passed.")
+            return
+        steps = ((pod, kubelet.step(pod, kubelet.run_time(pod, workload), self.now)) for pod in workload.pods)
+        changes = [(before, after) for before, after in steps if after is not before]
+        for _, pod in changes:
+            self._store.put(pod)
+            if pod.exit_code:
+                self.emit(workload, *say_exit(pod, self.now), pod.key)
+
+        def pass_on(job: JobController) -> None:
+            job.pods_changed(changes)
+            job.run_delayed()
+
+        self._control_job(family, pass_on)
+
+    def _control_job(self, family: Family, feed: Callable[[JobController], None] | None = None) -> None:
+        store, workload = self._store, self._store.workload(family)
+        if not workload.job:
+            return
+        controller = JobController(workload.job, workload, self.now)
+        if feed:
+            feed(controller)
+        controller.sync(Priorities(store.everything))
+        gone = [pod for pod in workload.pods if pod.name not in controller.pods]
+        for item in (*gone, None if controller.group else workload.group):
+            if item:
+                store.delete(item)
+        for kept in (controller.job, controller.group, *controller.pods.values()):
+            if kept:
+                store.put(kept)
+        for entered, why in controller.transitions:
+            self.emit(workload, entered, why)
+
+
+def _group_phase(workload: Workload, group: PodGroup) -> str:
+    placed = [pod for pod in workload.pods if pod.node]
+    filling = sum(pod.phase != PodPhase.FAILED for pod in placed)
+    if workload.started and filling < workload.min_member:
+        return "Unknown"
+    if len(placed) >= workload.min_member:
+        return "Running" if workload.started else "Completed"
+    return "Inqueue" if group.phase == "Inqueue" else "Pending"

@@ -1,0 +1,71 @@
+"""What happened in a sandbox, in words."""
+
+from typing import NamedTuple
+
+from scheduler_core.amounts import say_all, say_duration, total
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import Pod
+from scheduler_core.plan import Eviction
+from scheduler_core.sandbox.lifecycle import FINAL_PHASES, phase
+
+
+class Event(NamedTuple):
+    """`type` is Submitted, Updated, Admitted, Started, Evicted, Crashed, PodFailed, Requeued, Suspended, Resumed,
+    Refused (a command that no longer applied), Deleted, or the phase entered: any of a Volcano Job's, and Completed or
+    Failed for other jobs.
+    """
+
+    at: int
+    job: str
+    queue: str
+    type: str
+    message: str
+    pod: str | None = None
+
+
+class Standing(NamedTuple):
+    """The facts about a job whose changes are events, whatever caused them."""
+
+    started: bool = False
+    suspended: bool = False
+    outcome: str | None = None  # Not for a Volcano Job, whose controller announces its phases.
+
+    @classmethod
+    def of(cls, workload: Workload) -> "Standing":
+        now_in = None if workload.job else phase(workload)
+        return cls(workload.started, workload.suspended, now_in if now_in in FINAL_PHASES else None)
+
+
+def news(before: Standing, after: Standing, workload: Workload, now: int) -> list[tuple[str, str]]:
+    """The type and message of each event between two standings."""
+    found = []
+    if after.suspended != before.suspended:
+        cause = "It reached its requeue limit" if workload.memo and workload.memo.suspended else "It is held"
+        held = ("Suspended", f"{cause}, and waits for someone to resume it.")
+        found.append(held if after.suspended else ("Resumed", "It waits for room again."))
+    # A pod that takes over from one that has just ended continues the same run.
+    if after.started and not before.started and not any(pod.finished_at == now for pod in workload.pods):
+        bound = [pod for pod in workload.pods if pod.node and pod.live]
+        requests = say_all(total(pod.shape.requests for pod in bound))
+        nodes = _count(len({pod.node for pod in bound}), "node")
+        found.append(("Started", f"{_count(len(bound), 'pod')} on {nodes}, with {requests}."))
+    if after.outcome and after.outcome != before.outcome:
+        failed = sum(bool(pod.exit_code) for pod in workload.pods)
+        found.append((after.outcome, f"{_count(failed, 'pod')} failed." if failed else "Its pods have all ended."))
+    return found
+
+
+def say_eviction(eviction: Eviction) -> str:
+    cause = f"{eviction.reason} for {eviction.for_job}" if eviction.for_job else "its job did not get ready in time"
+    return f"{eviction.pod} was evicted from {eviction.node} after {say_duration(eviction.run_time_lost)}: {cause}."
+
+
+def say_exit(pod: Pod, now: int) -> tuple[str, str]:
+    exited = f"{pod.key} exited with code {pod.exit_code}"
+    if pod.finished:
+        return "PodFailed", f"{exited}."
+    return "Crashed", f"{exited}, and restarts in {say_duration((pod.restart_at or now) - now)}."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,225 @@
+"""Volcano's Job controller for one Job, as a state machine: signals go in, and the Job's objects come out.
+
+A pod that is deleted here is gone at once, so the phases that only wait for that (Aborting, Completing, Terminating,
+Restarting) are entered and left within one instant.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler_core.jobs import Priorities, Workload
+from scheduler_core.objects import DelayedAction, Job, LifecyclePolicy, Pod, PodPhase
+from scheduler_core.sandbox.job_parts import fitted_group, missing_pods, new_group, pod_names
+from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES, FINAL_PHASES
+
+_ENDINGS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": "Completing"}
+_ONCE_PODS_ARE_GONE = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Completed"}
+_NARROW_RESTARTS = ("RestartTask", "RestartPod", "RestartPartition")
+_PHASES_REMEMBERED = 20
+
+
+class Signal(NamedTuple):
+    """One of the events that a Job's policies can name."""
+
+    event: str
+    task: str = ""
+    pod: str = ""
+    exit_code: int | None = None
+
+    def __str__(self) -> str:
+        subject = f" of task {self.task}" if self.event.startswith("Task") else f" of {self.pod}" if self.pod else ""
+        return f"{self.event}{subject}" + (f" with exit code {self.exit_code}" if self.exit_code else "")
+
+
+def next_change(job: Job) -> int | None:
+    return min((delayed.at for delayed in job.delayed), default=expiry(job))
+
+
+def expiry(job: Job) -> int | None:
+    if job.ttl is None or job.phase not in FINAL_PHASES:
+        return None
+    return (job.phase_since or job.created or 0) + job.ttl
+
+
+class JobController:
+    """Feed it what happened at one instant, call `sync`, then read `job`, `group`, `pods` and `transitions`."""
+
+    def __init__(self, job: Job, workload: Workload, now: int) -> None:
+        self.job = job
+        self.group = workload.group
+        self.pods = {pod.name: pod for pod in workload.pods}
+        self.transitions: list[tuple[str, str]] = []  # (phase, why)
+        self._now = now
+        self._version = job.version
+        self._tasks = {task.name: task for task in job.tasks}
+
+    def pods_changed(self, changes: Iterable[tuple[Pod, Pod]]) -> None:
+        """Raises the events for pods that went from one state to another. `pods` already holds the later ones."""
+        signals, succeeded, restarted = [], {}, {}
+        for before, pod in changes:
+            if pod.phase == PodPhase.FAILED:
+                signals.append(Signal("PodFailed", pod.task, pod.name, pod.exit_code))
+            elif pod.phase == PodPhase.SUCCEEDED:
+                succeeded[pod.task] = pod.name
+            elif pod.restarts > before.restarts:
+                restarted[pod.task] = pod.name
+        for task in self.job.tasks:
+            pods = [pod for pod in self.pods.values() if pod.task == task.name]
+            if task.name in succeeded and sum(pod.phase == PodPhase.SUCCEEDED for pod in pods) >= task.replicas:
+                signals.append(Signal("TaskCompleted", task.name, succeeded[task.name]))
+            if task.name in restarted and 0 <= task.max_retry <= sum(pod.restarts for pod in pods if pod.live):
+                signals.append(Signal("TaskFailed", task.name, restarted[task.name]))
+        for signal in signals:
+            self.handle(signal)
+
+    def pods_evicted(self, pods: list[Pod]) -> None:
+        for pod in pods:
+            self.pods.pop(pod.name, None)
+        for pod in pods:
+            self.handle(Signal("PodEvicted", pod.task, pod.name))
+
+    def handle(self, signal: Signal) -> None:
+        # Whatever else befell pods that a kill has just swept away is old news.
+        if self.job.version == self._version:
+            self._apply_policy(signal)
+
+    def command(self, action: str) -> None:
+        self._execute(action, Signal(""), f"{action}, by an operator's command.")
+
+    def run_delayed(self) -> None:
+        while due := next((delayed for delayed in self.job.delayed if delayed.at <= self._now), None):
+            self.job = replace(self.job, delayed=tuple(other for other in self.job.delayed if other != due))
+            signal = Signal(due.event, due.task, due.pod)
+            self._execute(due.action, signal, f"{due.action}, by the policy on {signal}, after its timeout.")
+
+    def sync(self, priorities: Priorities) -> None:
+        """Brings the group, the pods and the phase into line with each other, from whatever state they are in."""
+        if self.job.phase_since is None:
+            first = ((self._now, self.job.phase),)
+            self.job = replace(self.job, phase_since=self._now, past_phases=self.job.past_phases or first)
+        if self.job.phase == "Restarting":
+            if self.job.retry_count >= self.job.max_retry:
+                self._enter("Failed", f"No retries are left: maxRetry is {self.job.max_retry}.")
+            else:
+                self._enter("Pending", f"Run {self.job.retry_count + 1} of at most {self.job.max_retry}.")
+        if self.job.phase in ACTIVE_JOB_PHASES:
+            self._sync_active(priorities)
+        if self.job.phase not in ACTIVE_JOB_PHASES:
+            if self.group or self.job.delayed or not all(pod.finished for pod in self.pods.values()):
+                self._kill(keep_finished=True)
+            if self.job.phase in _ONCE_PODS_ARE_GONE:
+                self._enter(_ONCE_PODS_ARE_GONE[self.job.phase], "No pod of it is running any more.")
+
+    def _sync_active(self, priorities: Priorities) -> None:
+        self.group = fitted_group(self.group or new_group(self.job, self.pods, self._now), self.job, priorities)
+        if self.group.phase not in ("", "Pending"):
+            wanted = {name for task in self.job.tasks for name in pod_names(self.job, task)}
+            self.pods = {name: pod for name, pod in self.pods.items() if name in wanted}
+            for pod in list(missing_pods(self.job, self.group, self.pods, self._now)):
+                self.pods[pod.name] = pod
+                self._apply_policy(Signal("PodPending", pod.task, pod.name))
+            self._follow_pods()
+        self.job = replace(self.job, delayed=tuple(filter(self._still_stands, self.job.delayed)))
+
+    def _still_stands(self, delayed: DelayedAction) -> bool:
+        pod = self.pods.get(delayed.pod)
+        if delayed.event == "PodPending":
+            return pod is not None and pod.phase == PodPhase.PENDING
+        return not (delayed.event in ("PodFailed", "PodEvicted") and pod and pod.phase == PodPhase.RUNNING)
+
+    def _follow_pods(self) -> None:
+        job, replicas = self.job, sum(task.replicas for task in self.job.tasks)
+        counts = Counter(pod.phase for pod in self.pods.values())
+        finished = counts[PodPhase.SUCCEEDED] + counts[PodPhase.FAILED]
+        if job.phase == "Pending" and (begun := counts[PodPhase.RUNNING] + finished) >= job.min_available:
+            self._enter("Running", f"Pods started: {begun} of {replicas}; minAvailable is {job.min_available}.")
+        if self.job.phase != "Running" or not replicas:
+            return
+        succeeded = counts[PodPhase.SUCCEEDED]
+        tally = f"Pods succeeded: {succeeded} of {replicas}"
+        if job.min_success is not None and succeeded >= job.min_success:
+            self._enter("Completed", f"{tally}; minSuccess is {job.min_success}.")
+        elif finished == replicas:
+            missed = self._missed_minimum(succeeded)
+            self._enter("Failed" if missed else "Completed", f"{tally}; {missed}." if missed else f"{tally}.")
+        elif (pending := counts[PodPhase.PENDING]) > replicas - job.min_available:
+            self._enter("Pending", f"Pods pending: {pending} of {replicas}; minAvailable is {job.min_available}.")
+
+    def _missed_minimum(self, succeeded: int) -> str | None:
+        job = self.job
+        if job.min_available >= sum(task.min_available for task in job.tasks):
+            by_task = Counter(pod.task for pod in self.pods.values() if pod.phase == PodPhase.SUCCEEDED)
+            for task in job.tasks:
+                if by_task[task.name] < task.min_available:
+                    return f"task {task.name} has {by_task[task.name]} of the {task.min_available} that it needs"
+        if job.min_success is not None:
+            return f"minSuccess is {job.min_success}"
+        return f"minAvailable is {job.min_available}" if succeeded < job.min_available else None
+
+    def _apply_policy(self, signal: Signal) -> None:
+        task = self._tasks.get(signal.task)
+        policies = (*(task.policies if task else ()), *self.job.policies)
+        policy = next((policy for policy in policies if _matches(policy, signal)), None)
+        if policy is None:
+            return
+        # A new pod's action always goes by the timer, or a timeout of zero would remake the pod for ever.
+        if not policy.timeout and signal.event != "PodPending":
+            self._execute(policy.action, signal, f"{policy.action}, by the policy on {signal}.")
+        elif not any((other.event, other.pod) == (signal.event, signal.pod) for other in self.job.delayed):
+            at = self._now + (policy.timeout or 0)
+            delayed = DelayedAction(at, policy.action, signal.event, signal.task, signal.pod)
+            self.job = replace(self.job, delayed=(*self.job.delayed, delayed))
+
+    def _execute(self, action: str, signal: Signal, why: str) -> None:
+        if self.job.phase not in ACTIVE_JOB_PHASES:
+            if action == "ResumeJob" and self.job.phase in ("Aborting", "Aborted"):
+                self._kill(keep_finished=True)
+                self._restart(why)
+        elif action in _ENDINGS:
+            self._kill(keep_finished=True)
+            self._enter(_ENDINGS[action], why)
+        elif action == "RestartJob":
+            # The pods of the last run are kept, to show why the Job failed.
+            self._kill(keep_finished=self.job.retry_count >= self.job.max_retry - 1)
+            self._restart(why)
+        elif action in _NARROW_RESTARTS:
+            targets = self._targets(action, signal)
+            self.pods = {name: pod for name, pod in self.pods.items() if name not in targets}
+            kept = (other for other in self.job.delayed if other.pod not in targets or other.action != action)
+            self.job = replace(self.job, delayed=tuple(kept))
+            self._restart(why)
+
+    def _targets(self, action: str, signal: Signal) -> set[str]:
+        task = self._tasks.get(signal.task)
+        names = pod_names(self.job, task) if task else []
+        if action == "RestartPod":
+            return {signal.pod}
+        if action == "RestartPartition" and task and task.partition_size and signal.pod in names:
+            first = names.index(signal.pod) // task.partition_size * task.partition_size
+            return set(names[first : first + task.partition_size])
+        return set(names)
+
+    def _restart(self, why: str) -> None:
+        # Pods that fail together cost one retry.
+        if self.job.phase != "Restarting":
+            self.job = replace(self.job, retry_count=self.job.retry_count + 1)
+            self._enter("Restarting", why)
+
+    def _kill(self, *, keep_finished: bool) -> None:
+        self.pods = {name: pod for name, pod in self.pods.items() if keep_finished and pod.finished}
+        self.group = None
+        self.job = replace(self.job, version=self.job.version + 1, delayed=())
+
+    def _enter(self, phase: str, why: str) -> None:
+        past = (*self.job.past_phases, (self._now, phase))[-_PHASES_REMEMBERED:]
+        self.job = replace(self.job, phase=phase, phase_since=self._now, past_phases=past)
+        self.transitions.append((phase, why))
+
+
+def _matches(policy: LifecyclePolicy, signal: Signal) -> bool:
+    if signal.event in policy.events or "*" in policy.events:
+        return signal.event != "PodPending" or policy.timeout is not None
+    return policy.exit_code is not None and policy.exit_code == signal.exit_code

@@ -1,0 +1,117 @@
+"""The PodGroup and the pods that Volcano's controller makes of a Job."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from scheduler_core.amounts import Amounts, total
+from scheduler_core.jobs import Priorities
+from scheduler_core.objects import Job, Pod, PodGroup, PodPhase, Task
+from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES
+from scheduler_core.sandbox.updates import stamped
+from scheduler_core.snapshot import Snapshot
+
+
+def expand_jobs(snapshot: Snapshot) -> Snapshot:
+    """A copy in which each Volcano Job that lacks its PodGroup has that group, and the pods that it would make first.
+
+    A Job that has ended or is suspended gets nothing.
+    """
+    grouped = {(group.namespace, group.owner_job) for group in snapshot[PodGroup].values()}
+    bare = [
+        job
+        for job in snapshot[Job].values()
+        if job.phase in ACTIVE_JOB_PHASES and (job.namespace, job.name) not in grouped
+    ]
+    expanded = snapshot.copy()
+    if not bare:
+        return expanded
+    owned: defaultdict[tuple[str, str], dict[str, Pod]] = defaultdict(dict)
+    for pod in snapshot[Pod].values():
+        owned[pod.namespace, pod.owner_job][pod.name] = pod
+    priorities = Priorities(snapshot)
+    for job in bare:
+        pods, created = owned[job.namespace, job.name], job.created or 0
+        group = fitted_group(new_group(job, pods, created), job, priorities)
+        for item in (group, *missing_pods(job, group, pods, created)):
+            expanded.put(item)
+    return expanded
+
+
+def new_group(job: Job, pods: Mapping[str, Pod], now: int) -> PodGroup:
+    name = max((pod.group for pod in pods.values()), default="") or f"{job.name}-{job.uid or stamped(job, now).uid}"
+    group = PodGroup(
+        name=name,
+        namespace=job.namespace,
+        owner_job=job.name,
+        queue=job.queue,
+        unsupported=job.unsupported,
+        run_time=job.run_time,
+        pods_ready_timeout=job.pods_ready_timeout,
+        requeue_limit=job.requeue_limit,
+    )
+    return stamped(group, now)
+
+
+def fitted_group(group: PodGroup, job: Job, priorities: Priorities) -> PodGroup:
+    """The group with the parts that follow the Job when it is updated."""
+    return replace(
+        group,
+        min_member=job.min_available,
+        min_task_member={task.name: task.min_available for task in job.tasks},
+        min_resources=_min_resources(job, priorities),
+        priority_class=job.priority_class,
+    )
+
+
+def pod_names(job: Job, task: Task) -> list[str]:
+    return [f"{job.name}-{task.name}-{index}" for index in range(task.replicas)]
+
+
+def missing_pods(job: Job, group: PodGroup, pods: Mapping[str, Pod], now: int) -> Iterator[Pod]:
+    up = Counter(pod.task for pod in pods.values() if pod.ready or pod.phase == PodPhase.SUCCEEDED)
+    tasks_up = {task.name for task in job.tasks if up[task.name] >= task.min_available}
+    for task in job.tasks:
+        enough = any if task.depends_on_any else all
+        if not task.depends_on or enough(name in tasks_up for name in task.depends_on):
+            for index, name in enumerate(pod_names(job, task)):
+                if name not in pods:
+                    yield stamped(_pod(job, task, name, index, group), now)
+
+
+def _pod(job: Job, task: Task, name: str, index: int, group: PodGroup) -> Pod:
+    labels = {
+        "volcano.sh/job-name": job.name,
+        "volcano.sh/job-namespace": job.namespace,
+        "volcano.sh/queue-name": job.queue,
+        "volcano.sh/task-spec": task.name,
+        "volcano.sh/task-index": str(index),
+    }
+    return replace(
+        task.template,
+        name=name,
+        namespace=job.namespace,
+        uid="",
+        created=None,
+        labels=task.template.labels | labels,
+        group=group.name,
+        task=task.name,
+        owner_job=job.name,
+        priority_class=task.template.priority_class or job.priority_class,
+    )
+
+
+def _min_resources(job: Job, priorities: Priorities) -> Amounts:
+    tasks = sorted(job.tasks, key=lambda task: -priorities.of_pod(task.template))
+    if job.min_available < sum(task.min_available for task in tasks):
+        portions = [(task, task.replicas) for task in tasks]
+    else:
+        portions = [(task, task.min_available) for task in tasks]
+        portions += [(task, task.replicas - task.min_available) for task in tasks]
+    left, parts = job.min_available, []
+    for task, most in portions:
+        if count := min(most, left):
+            left -= count
+            parts.append([(resource, amount * count) for resource, amount in task.template.shape.requests])
+    return total(parts)

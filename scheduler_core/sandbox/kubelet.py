@@ -1,0 +1,62 @@
+"""Stands in for the kubelets: a bound pod starts, gets ready, and ends or crashes as its annotations say."""
+
+from msgspec.structs import replace
+
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import Pod, PodPhase
+
+_FIRST_BACKOFF = 10
+_LONGEST_BACKOFF = 300
+_BACKOFF_RESET_AFTER = 600
+
+
+def needs_start(pod: Pod) -> bool:
+    return bool(pod.node) and pod.live and (pod.phase == PodPhase.PENDING or pod.bound_at is None)
+
+
+def start(pod: Pod, now: int) -> Pod:
+    bound_at = now if pod.bound_at is None else pod.bound_at
+    return replace(pod, phase=PodPhase.RUNNING, bound_at=bound_at, ready=pod.ready or pod.script.ready_after == 0)
+
+
+def run_time(pod: Pod, workload: Workload) -> int | None:
+    for source in (pod, workload.group, workload.job):
+        if source and source.run_time is not None:
+            return source.run_time
+    return None
+
+
+def crashed(pod: Pod) -> bool:
+    return pod.exit_code is not None and pod.restart_at is not None and pod.phase == PodPhase.RUNNING
+
+
+def next_change(pod: Pod, run_time: int | None) -> int | None:
+    if pod.phase != PodPhase.RUNNING or pod.bound_at is None:
+        return None
+    if crashed(pod):
+        return pod.restart_at
+    delays = [delay for delay in (run_time, None if pod.ready else pod.script.ready_after) if delay is not None]
+    return _container_start(pod) + min(delays) if delays else None
+
+
+def step(pod: Pod, run_time: int | None, now: int) -> Pod:
+    """The pod after its next change, or the pod itself if that is not due."""
+    due = next_change(pod, run_time)
+    if due is None or due > now:
+        return pod
+    if crashed(pod):
+        return replace(pod, exit_code=None, restarts=pod.restarts + 1, ready=pod.script.ready_after == 0)
+    if run_time is None or _container_start(pod) + run_time > now:
+        return replace(pod, ready=True)
+    code = pod.script.exit_code
+    if code and pod.restart_policy != "Never":
+        crashes_in_a_row = 0 if run_time >= _BACKOFF_RESET_AFTER else min(pod.restarts, 10)
+        backoff = min(_FIRST_BACKOFF << crashes_in_a_row, _LONGEST_BACKOFF)
+        return replace(pod, ready=False, exit_code=code, restart_at=now + backoff)
+    return replace(
+        pod, ready=False, exit_code=code, finished_at=now, phase=PodPhase.FAILED if code else PodPhase.SUCCEEDED
+    )
+
+
+def _container_start(pod: Pod) -> int:
+    return pod.restart_at or pod.bound_at or 0

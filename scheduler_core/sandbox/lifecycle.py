@@ -1,0 +1,57 @@
+"""Where a job of any kind stands in its life, and what an operator may do to it. True of real clusters too."""
+
+from typing import Literal
+
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import Job, PodPhase
+
+Action = Literal["suspend", "resume", "restart", "delete"]
+
+FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
+ACTIVE_JOB_PHASES = frozenset(("Pending", "Running", "Restarting"))
+
+_DRIVER_WARNING = "Evicting the driver ends its application, and its work is lost."
+
+
+def phase(workload: Workload) -> str:
+    """A Volcano Job's own phase; for any other job Pending, Inqueue, Running, Completed, Failed or Suspended."""
+    if workload.job:
+        return workload.job.phase
+    pods = workload.pods
+    if pods and all(pod.finished for pod in pods):
+        deciding = [pod for pod in pods if pod.is_spark_driver] or pods
+        succeeded = sum(pod.phase == PodPhase.SUCCEEDED for pod in deciding)
+        return "Completed" if succeeded >= min(workload.min_member, len(deciding)) else "Failed"
+    if workload.suspended:
+        return "Suspended"
+    if workload.started:
+        return "Running"
+    return "Inqueue" if workload.group and workload.group.phase not in ("", "Pending") else "Pending"
+
+
+def commands(workload: Workload) -> dict[Action, str]:
+    """The commands that the job supports now, each with a warning of what it costs."""
+    if phase(workload) in FINAL_PHASES:
+        return {"delete": "The job and its pods are removed for good."}
+    loss = _DRIVER_WARNING if workload.kind == "Spark" else "Its running pods are stopped, and their work is lost."
+    loss = loss if workload.started else "No pod of it is running, so no work is lost."
+    offered: dict[Action, str] = {}
+    job = workload.job
+    if job and job.phase in ("Aborting", "Aborted"):
+        offered["resume"] = _retry_cost(job, "A resume")
+    elif workload.suspended:
+        offered["resume"] = "It waits for room again, and its count of requeues starts from zero."
+    elif job and job.phase in ("Pending", "Running"):
+        offered["suspend"] = f"{loss} {_retry_cost(job, 'Resuming it later')}"
+        offered["restart"] = f"{loss} {_retry_cost(job, 'A restart')}"
+    elif workload.group and not job:
+        offered["suspend"] = f"{loss} It stays out of the queue until someone resumes it."
+    offered["delete"] = f"{loss} The job and its pods are removed for good."
+    return offered
+
+
+def _retry_cost(job: Job, what: str) -> str:
+    left = job.max_retry - job.retry_count - 1
+    if left <= 0:
+        return f"{what} fails the Job: it has no retries left (maxRetry is {job.max_retry})."
+    return f"{what} spends one of the Job's retries; it has {left} left."

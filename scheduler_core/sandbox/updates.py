@@ -1,0 +1,83 @@
+"""What an API server does to an object that is applied: it names a new one, and keeps an old one's status."""
+
+from typing import TypeVar
+from uuid import NAMESPACE_OID, uuid5
+
+from msgspec.structs import replace
+
+from scheduler_core.objects import Job, Object, Pod, PodGroup, Queue
+
+Kind = TypeVar("Kind", bound=Object)
+
+_POD_STATUS = (
+    *("node", "nominated_node", "phase", "ready", "terminating"),
+    *("bound_at", "finished_at", "exit_code", "restarts", "restart_at"),
+)
+_STATUS: dict[type[Object], tuple[str, ...]] = {
+    Pod: _POD_STATUS,
+    PodGroup: ("phase",),
+    Job: ("phase", "phase_since", "past_phases", "retry_count", "version", "delayed"),
+}
+_BLANK_POD_STATUS = {field: getattr(Pod(name=""), field) for field in _POD_STATUS}
+_FIXED_JOB_FIELDS = {
+    "queue": "queue",
+    "min_success": "minSuccess",
+    "max_retry": "maxRetry",
+    "ttl": "ttlSecondsAfterFinished",
+    "policies": "policies",
+}
+
+
+class Refused(ValueError):
+    """The cluster does not accept a change. The message is for the user."""
+
+
+def stamped(item: Kind, now: int) -> Kind:
+    """With the uid and creation time that it lacks. The same object at the same time always gets the same uid."""
+    created = now if item.created is None else item.created
+    uid = item.uid or str(uuid5(NAMESPACE_OID, f"{type(item).__name__}/{item.key}/{created}"))
+    return replace(item, uid=uid, created=created)
+
+
+def made_in_sandbox(item: Object) -> bool:
+    """A real API server gives random uids, which are of version 4."""
+    return item.uid[13:15] == "-5"
+
+
+def remade(pod: Pod) -> Pod:
+    return replace(pod, **_BLANK_POD_STATUS)
+
+
+def revised(old: Kind, new: Kind) -> Kind:
+    """The new spec with the old identity and status. Raises `Refused` for a change that Volcano forbids.
+
+    A Queue's state follows the new object only if that closes it, or has a uid (it is an edited copy or from a dump):
+    applying a queue's manifest again does not reopen it.
+    """
+    if isinstance(old, Job) and isinstance(new, Job):
+        _check_job_update(old, new)
+    kept = ("uid", "created", "resource_version", *_STATUS.get(type(old), ()))
+    if isinstance(new, Queue) and new.state == "Open" and not new.uid:
+        kept = (*kept, "state")
+    return replace(new, **{field: getattr(old, field) for field in kept})
+
+
+def _check_job_update(old: Job, new: Job) -> None:
+    changed = [name for field, name in _FIXED_JOB_FIELDS.items() if getattr(old, field) != getattr(new, field)]
+    if [task.name for task in old.tasks] != [task.name for task in new.tasks]:
+        changed.append("tasks")
+    else:
+        for before, after in zip(old.tasks, new.tasks, strict=True):
+            # Templates inherit the Job's priority class, which may change.
+            template = after.template
+            if (before.template.priority_class, template.priority_class) == (old.priority_class, new.priority_class):
+                template = replace(template, priority_class=old.priority_class)
+            if before != replace(
+                after, replicas=before.replicas, min_available=before.min_available, template=template
+            ):
+                changed.append(f"tasks[{before.name}]")
+    if changed:
+        raise Refused(
+            f"Job {old.key}: spec.{changed[0]} cannot change. An update may change only minAvailable, "
+            "priorityClassName, and a task's replicas and minAvailable; for anything else, delete the Job first."
+        )
