@@ -1,0 +1,93 @@
+"""Reads Volcano's Queues."""
+
+import math
+import re
+
+from msgspec.structs import replace
+
+from scheduler_core.amounts import CPU, MEMORY, Amounts
+from scheduler_core.manifests import fields, values, wire, wire_volcano
+from scheduler_core.manifests.problems import FieldError, Notes, quote
+from scheduler_core.objects import ROOT, Queue
+
+MAX_WEIGHT = 65_535
+_PAUSED = "apportion/paused"
+_MAX_RUNNING_JOBS = "apportion/max-running-jobs"
+_ANNOTATIONS = (_PAUSED, _MAX_RUNNING_JOBS, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
+_HIERARCHY = "volcano.sh/hierarchy"
+_WEIGHTS = "volcano.sh/hierarchy-weights"
+
+
+def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
+    metadata, spec = given.metadata, given.spec
+    annotations = fields.Annotations(metadata, _ANNOTATIONS, notes)
+    if spec.weight > MAX_WEIGHT:
+        notes.refuse("spec.weight", f"{quote(spec.weight)} must be at most {MAX_WEIGHT}.")
+    result = Queue(
+        **fields.identity(metadata, namespaced=False),
+        parent=fields.reference(spec.parent, "spec.parent", notes) or ROOT,
+        weight=spec.weight,
+        priority=spec.priority,
+        guarantee=fields.without_zeros(_shared(spec.guarantee.resource, "spec.guarantee.resource", notes)),
+        floor=fields.without_zeros(_shared(spec.deserved, "spec.deserved", notes)),
+        capability=_capability(spec.capability, notes),
+        reclaimable=fields.flag(spec.reclaimable, "spec.reclaimable"),
+        state=fields.choice(
+            given.status.state or "Open", ("Open", "Closing", "Closed", "Unknown"), "status.state", notes
+        ),
+        paused=annotations.get(_PAUSED, values.parse_flag) or False,
+        max_running_jobs=annotations.get(_MAX_RUNNING_JOBS, values.parse_count),
+        pods_ready_timeout=annotations.get(fields.PODS_READY_TIMEOUT, values.parse_duration),
+        requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),
+        node_groups=spec.affinity.node_group_affinity.required,
+        forbidden_node_groups=spec.affinity.node_group_anti_affinity.required,
+    )
+    # Volcano's controller writes `root` into every queue that has no parent.
+    has_parent = spec.parent and not (spec.parent == ROOT and metadata.uid)
+    if has_parent or result.name == ROOT or not metadata.annotations.get(_HIERARCHY):
+        return result
+    return _placed_by_hierarchy(result, metadata.annotations, notes)
+
+
+def _shared(resources: wire.Resources, field: str, notes: Notes) -> Amounts:
+    result = fields.amounts(resources, field, notes)
+    if result.pop("pods", None):
+        notes.warn(f"{field}.pods", "it is ignored: pod counts limit nodes, and are not shared among queues.")
+    return result
+
+
+def _capability(resources: wire.Resources, notes: Notes) -> Amounts:
+    result = _shared(resources, "spec.capability", notes)
+    for resource in (CPU, MEMORY):
+        if result.get(resource) == 0:
+            del result[resource]
+            notes.warn(f"spec.capability.{resource}", "0 means unlimited, as in Volcano. To hold a queue, pause it.")
+    return result
+
+
+def _placed_by_hierarchy(leaf: Queue, annotations: wire.Labels, notes: Notes) -> Queue:
+    path = [part.strip() for part in annotations[_HIERARCHY].strip("/ ").split("/")]
+    below_root = path[1:] if path[0] == ROOT else path
+    try:
+        values.parse_name(".".join([ROOT, *below_root[:-1]]))
+    except ValueError as error:
+        notes.warn(f"metadata.annotations[{_HIERARCHY}]", f"it is ignored, because {error}")
+        return leaf
+    if not below_root:
+        return leaf
+    weights = _hierarchy_weights(annotations.get(_WEIGHTS, ""), len(path), notes) or [1] * len(path) + [leaf.weight]
+    names = [".".join([ROOT, *below_root[:depth]]) for depth in range(1, len(below_root))]
+    ancestors = tuple(zip(names, weights[-len(below_root) : -1], strict=True))
+    return replace(leaf, parent=names[-1] if names else ROOT, weight=weights[-1], implied_ancestors=ancestors)
+
+
+def _hierarchy_weights(text: str, levels: int, notes: Notes) -> list[int] | None:
+    field, parts = f"metadata.annotations[{_WEIGHTS}]", [part.strip() for part in text.strip("/ ").split("/")]
+    if any(re.match(r"-[0-9.]", part) for part in parts):
+        raise FieldError(field, f"{quote(text)} has a negative weight.")
+    if len(parts) != levels or not all(re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", part) for part in parts):
+        notes.warn(field, f"{quote(text)} is ignored: it needs one number for each of the {levels} levels.")
+        return None
+    if not all(float(part).is_integer() for part in parts):
+        notes.warn(field, f"{quote(text)} is rounded up: weights are whole numbers.")
+    return [math.ceil(float(part)) for part in parts]
