@@ -1,0 +1,134 @@
+"""The options `-f` and `--set`, which several commands share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import click
+
+from scheduler_core.jobs import workloads
+from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
+from scheduler_core.objects import AnyObject, Queue
+from scheduler_core.queue_edits import QueueEditError, change_queue
+from scheduler_core.snapshot import Policy, Snapshot
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_ENDED_JOBS = ("Completed", "Failed", "Terminated")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+class Setting(NamedTuple):
+    queue: str
+    field: str
+    value: str
+
+
+def files_option(*, required: bool = True) -> Callable[[Command], Command]:
+    """Gives the command `files: tuple[str, ...]`, for `load`."""
+    return click.option(
+        "-f",
+        "--filename",
+        "files",
+        multiple=True,
+        required=required,
+        metavar="PATH",
+        help="A YAML or JSON file, a folder of them, or - for standard input. Repeat it for more.",
+    )
+
+
+def set_option(command: Command) -> Command:
+    """Gives the command `settings: tuple[Setting, ...]`, for `load`."""
+    return click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="QUEUE:FIELD=VALUE",
+        callback=lambda _context, _option, texts: tuple(map(_setting, texts)),
+        help="Edit a queue first, as in research:weight=5 or research:capability.cpu=64. Repeat it for more.",
+    )(command)
+
+
+def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
+    """The objects in input order, with the settings applied. Printing the warnings is left to the caller."""
+    try:
+        loaded = read_all(item for name in files for item in _contents(name))
+    except ManifestError as error:
+        raise BadInput(str(error)) from None
+    if not loaded.objects:
+        sources = ", ".join("standard input" if name == "-" else name for name in files)
+        loaded.warnings.append(f"{sources}: there is no node, queue or job to read.")
+    return loaded._replace(objects=_with_settings(loaded.objects, settings)) if settings else loaded
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"{click.style('Warning:', fg='yellow')} {printable(warning)}", err=True)
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal: control characters are shown as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _contents(name: str) -> Iterator[tuple[bytes, str]]:
+    try:
+        for path in _manifests_in(Path(name)) if name not in ("", "-") and Path(name).is_dir() else [name]:
+            with click.open_file(path, "rb") as file:
+                yield file.read(MAX_BYTES + 1), "standard input" if path == "-" else click.format_filename(path)
+    except OSError as error:
+        raise BadInput(f"{error.filename or name}: {error.strerror}.") from None
+
+
+def _manifests_in(folder: Path) -> list[str]:
+    """As with kubectl, the folders inside it are left alone."""
+    paths = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _SUFFIXES and not path.is_dir()]
+    visible = [str(path) for path in paths if not path.name.startswith(".")]
+    if not visible:
+        raise BadInput(f"{folder}: this folder has no .yaml, .yml or .json file. Folders inside it are not searched.")
+    return visible
+
+
+def _setting(text: str) -> Setting:
+    target, equals, value = text.partition("=")
+    queue, _, field = target.partition(":")
+    if not (equals and queue.strip() and field.strip()):
+        raise click.BadParameter(f"{text!r} is not QUEUE:FIELD=VALUE, as in research:weight=5.")
+    return Setting(queue.strip(), field.strip(), value)
+
+
+def _with_settings(objects: list[AnyObject], settings: Sequence[Setting]) -> list[AnyObject]:
+    """Edits every Queue of that name, so that a setting holds through the whole of a simulation."""
+    queues = {item.name: item for item in objects if isinstance(item, Queue)}
+    busy = {
+        workload.queue
+        for workload in workloads(Snapshot(objects), Policy()).values()
+        if not workload.finished and not (workload.job and workload.job.phase in _ENDED_JOBS)
+    }
+    changes: dict[str, dict[str, str]] = {}
+    for setting in settings:
+        changes.setdefault(setting.queue, {})[setting.field] = setting.value
+    for name, change in changes.items():
+        try:
+            if name not in queues:
+                objects = [change_queue(queues, busy, name, {}), *objects]
+            objects = [
+                change_queue(queues | {name: item}, busy, name, change)
+                if isinstance(item, Queue) and item.name == name
+                else item
+                for item in objects
+            ]
+        except QueueEditError as error:
+            target = name if error.field == "name" else f"{name}:{error.field}"
+            raise BadInput(f"--set {target}: {error.message}") from None
+        queues = {item.name: item for item in objects if isinstance(item, Queue)}
+    return objects
