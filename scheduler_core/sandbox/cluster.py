@@ -132,14 +132,14 @@ class Sandbox:
         self.apply(arrivals)
         self._settle()
 
-    def prune(self, *, max_age: int = 6 * 3600, keep: int = 200, spare: Callable[[str], bool] | None = None) -> None:
+    def prune(self, *, max_age: int = 6 * 3600, keep: int = 200) -> None:
         """Removes, without events, jobs that ended over `max_age` ago or are not among the last `keep` to end.
 
-        A job whose key `spare` accepts stays. So does a suspended one, which has not ended.
+        A suspended job has not ended, and stays.
         """
         ended = sorted(((at, family) for family, at in self._store.ended.items()), reverse=True)
         for place, (at, family) in enumerate(ended):
-            if (place >= keep or at < self.now - max_age) and not (spare and spare(self._store.job_key(family))):
+            if place >= keep or at < self.now - max_age:
                 self._store.delete_family(family)
                 self._controllers.forget(family)
 

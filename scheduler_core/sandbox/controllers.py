@@ -111,11 +111,14 @@ class Controllers:
     def _reconcile(self, family: Family) -> None:
         store = self._store
         store.dirty.discard(family)
+        before = store.workload(family)
         for item in store.members(family):
             if isinstance(item, Pod | DormantPod):
                 self._tend_pod(item)
         workload = store.workload(family)
-        if workload.job:
+        if before.pods and family not in store.families:
+            self.emit(before, "Deleted", "Its last pod is gone.")
+        elif workload.job:
             self._control_job(family)
         elif family.head == "job" and any(map(made_in_sandbox, store.members(family))):
             self.delete(family, "Its Job is gone.")

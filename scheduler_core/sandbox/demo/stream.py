@@ -1,0 +1,169 @@
+"""The demo's jobs. What arrives at a time depends on that time alone, so there is nothing to store."""
+
+from collections.abc import Callable, Iterator
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler_core.amounts import total
+from scheduler_core.objects import DEFAULT_SCHEDULER, Job, LifecyclePolicy, Object, Pod, PodGroup, Script, Task
+from scheduler_core.sandbox.demo.company import GPU, amounts
+from scheduler_core.shapes import Shape, Toleration
+
+TICK = 10  # Jobs arrive, and run, in whole ticks: events that fall together share their cycles.
+
+_FAILURE_RATE = 0.06
+_OUT_OF_MEMORY = 137
+
+
+class Submission(NamedTuple):
+    queue: str
+    objects: list[Object]
+
+
+class _Order(NamedTuple):
+    """One job, before it is written out as a kind of workload."""
+
+    name: str
+    namespace: str
+    queue: str
+    size: int
+    pod: Pod
+    run_time: int
+    priority_class: str
+    fails: bool
+
+
+class _Team(NamedTuple):
+    queue: str
+    namespace: str
+    write: Callable[[_Order], list[Object]]
+    names: tuple[str, ...]
+    every: int  # Seconds between jobs, on average.
+    minutes: tuple[int, int]
+    sizes: tuple[int, ...]
+    pod: Pod
+
+
+def _pod(cpu: int, gib: int, gpu: int = 0) -> Pod:
+    shape = Shape(
+        requests=tuple(sorted(amounts(cpu, gib, gpu).items())),
+        tolerations=(Toleration(GPU, "Exists"),) if gpu else (),
+    )
+    return Pod(name="", shape=shape, scheduler_name=DEFAULT_SCHEDULER, restart_policy="Never")
+
+
+def _gpu_pod(gpus: int) -> Pod:
+    return _pod(4 * gpus, 32 * gpus, gpus)
+
+
+def _job(order: _Order, minimum: int, policies: tuple[LifecyclePolicy, ...] = (), max_retry: int = 3) -> list[Object]:
+    template = replace(order.pod, script=Script(exit_code=_OUT_OF_MEMORY)) if order.fails else order.pod
+    job = Job(
+        name=order.name,
+        namespace=order.namespace,
+        queue=order.queue,
+        priority_class=order.priority_class,
+        run_time=order.run_time,
+        tasks=(Task(name="worker", replicas=order.size, min_available=minimum, template=template),),
+        min_available=minimum,
+        policies=policies,
+        max_retry=max_retry,
+    )
+    return [job]
+
+
+def _gang(order: _Order) -> list[Object]:
+    restart = LifecyclePolicy("RestartJob", ("PodFailed", "PodEvicted"))
+    return _job(order, order.size, (restart,), max_retry=3 if order.fails else 10)
+
+
+def _elastic(order: _Order) -> list[Object]:
+    return _job(order, 1)
+
+
+def _lone_pod(order: _Order) -> list[Object]:
+    return [replace(order.pod, name=order.name, namespace=order.namespace, queue=order.queue, run_time=order.run_time)]
+
+
+def _spark(order: _Order) -> list[Object]:
+    """Quota is held for up to three executors; any more are taken as room allows."""
+    member = replace(order.pod, namespace=order.namespace, group=f"{order.name}-podgroup")
+    labels = {"spark-app-selector": order.name}
+    driver = replace(
+        member,
+        name=f"{order.name}-driver",
+        labels=labels | {"spark-role": "driver"},
+        run_time=order.run_time,
+        script=Script(exit_code=int(order.fails)),
+    )
+    executors = [
+        replace(
+            member,
+            name=f"{order.name}-exec-{number}",
+            labels=labels | {"spark-role": "executor", "spark-exec-id": str(number)},
+            owner_pod=driver.name,
+        )
+        for number in range(1, order.size + 1)
+    ]
+    group = PodGroup(
+        name=member.group,
+        namespace=order.namespace,
+        queue=order.queue,
+        min_member=1,
+        min_resources=total(pod.shape.requests for pod in (driver, *executors[:3])),
+        priority_class=order.priority_class,
+        owner_pod=driver.name,
+    )
+    return [group, driver, *executors]
+
+
+_TEAMS = (
+    _Team("pretraining", "research", _gang, ("llm-7b", "llm-13b", "moe-8x3b"), 240, (8, 16), (2, 2, 3), _gpu_pod(8)),
+    _Team("fine-tuning", "research", _gang, ("lora", "dpo", "distil"), 90, (4, 9), (1, 2, 2), _gpu_pod(2)),
+    _Team("vision", "research", _elastic, ("vit-sweep", "detector", "segmenter"), 120, (4, 9), (3, 4, 6), _gpu_pod(2)),
+    _Team("speech", "research", _gang, ("asr", "tts", "diarizer"), 120, (5, 10), (2, 2, 4), _gpu_pod(1)),
+    _Team("etl", "data", _spark, ("clickstream", "orders", "compaction"), 60, (4, 9), (3, 5, 7), _pod(4, 16)),
+    _Team("reporting", "data", _spark, ("revenue", "retention", "funnel"), 70, (4, 8), (3, 3, 5), _pod(4, 16)),
+    _Team("ad-hoc", "data", _spark, ("query", "backfill", "export"), 60, (4, 8), (3,), _pod(2, 8)),
+    _Team("inference", "product", _gang, ("embed", "rerank", "score"), 180, (4, 8), (2,), _gpu_pod(1)),
+    _Team("recommendations", "product", _elastic, ("als", "features"), 100, (3, 7), (3, 4), _pod(8, 32)),
+    _Team("ci", "engineering", _elastic, ("unit-tests", "build", "e2e"), 50, (2, 5), (1, 2, 4), _pod(4, 16)),
+    _Team("notebooks", "engineering", _lone_pod, ("jupyter",), 120, (10, 20), (1,), _gpu_pod(1)),
+)
+
+
+def submissions(after: int, until: int | None) -> Iterator[tuple[int, list[Submission]]]:
+    """What arrives later than `after`, up to and including `until`, in order of time."""
+    for tick in count(after // TICK + 1):
+        if until is not None and tick * TICK > until:
+            return
+        if batch := _draw(Random(tick), f"{tick:05x}"[-5:], TICK):
+            yield tick * TICK, batch
+
+
+def warm_up(minute: int) -> list[Submission]:
+    """A minute of the past, in which everything happens on the minute, so that it takes few cycles to live through."""
+    random = Random(f"warm-up {minute}")
+    return [submission for tick in range(60 // TICK) for submission in _draw(random, f"{minute:03x}{tick}", 60)]
+
+
+def _draw(random: Random, suffix: str, grain: int) -> list[Submission]:
+    batch = []
+    for team in _TEAMS:
+        if random.random() < TICK / team.every:
+            shortest, longest = team.minutes
+            order = _Order(
+                name=f"{random.choice(team.names)}-{suffix}",
+                namespace=team.namespace,
+                queue=team.queue,
+                size=random.choice(team.sizes),
+                pod=team.pod,
+                run_time=random.randrange(shortest * 60, longest * 60 + 1, grain),
+                priority_class=random.choices(("low", "normal", "urgent"), (2, 17, 1))[0],
+                fails=random.random() < _FAILURE_RATE,
+            )
+            batch.append(Submission(team.queue, team.write(order)))
+    return batch
