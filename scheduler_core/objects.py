@@ -104,6 +104,7 @@ class Pod(Object, frozen=True, kw_only=True):
     phase: PodPhase = PodPhase.PENDING
     ready: bool = False
     terminating: bool = False
+    gone_by: int | None = None  # Its deletionTimestamp: when its grace period ends.
     bound_at: int | None = None
     finished_at: int | None = None
     exit_code: int | None = None
