@@ -118,6 +118,12 @@ class Sandbox:
         name = f"{len(self.snapshot[Command]):06}-{action}-{job}"
         self._store.put(Command(name=name, created=self.now, job=job, action=action))
 
+    def react(self) -> None:
+        """Lets the controllers answer the changes and commands so far, with no cycle and no time passing."""
+        self._controllers.reconcile()
+        for command in sorted(self.snapshot[Command].values(), key=lambda item: (item.created or 0, item.name)):
+            self._controllers.obey(command)
+
     def advance(self, to: int, arrivals: Iterable[Object] = ()) -> None:
         """Moves the clock, jumping from event to event, and leaves the cluster settled. `to` may be `now`.
 
@@ -161,9 +167,7 @@ class Sandbox:
         for _ in range(_ROUNDS_IN_AN_INSTANT):
             if self.next_at != self.now:
                 return
-            self._controllers.reconcile()
-            for command in sorted(self.snapshot[Command].values(), key=lambda item: (item.created or 0, item.name)):
-                self._controllers.obey(command)
+            self.react()
             self._controllers.fire_timers()
             if self._store.unscheduled or (self._wake_at is not None and self._wake_at <= self.now):
                 self._cycle()

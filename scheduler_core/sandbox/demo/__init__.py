@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+from scheduler_core.cycle import schedule
 from scheduler_core.objects import Queue
-from scheduler_core.sandbox.cluster import Sandbox
+from scheduler_core.sandbox.cluster import Sandbox, Scheduler
 from scheduler_core.sandbox.demo.company import fixtures
 from scheduler_core.sandbox.demo.stream import Submission, submissions, warm_up
 from scheduler_core.snapshot import Policy, Snapshot
@@ -14,13 +15,13 @@ _WARM_UP_MINUTES = 20
 _BACKLOG = 3  # A team with this many jobs waiting submits no more, so nothing piles up, even in a paused queue.
 
 
-def start(now: int, policy: Policy | None = None) -> Sandbox:
+def start(now: int, policy: Policy | None = None, scheduler: Scheduler = schedule) -> Sandbox:
     """The demo, settled at `now`, as if it had run for a while. Its first `drain` has every object and that history.
 
     It looks the same whenever it starts.
     """
     began = now - _WARM_UP_MINUTES * 60
-    sandbox = Sandbox(Snapshot(), began, policy)
+    sandbox = Sandbox(Snapshot(), began, policy, scheduler)
     sandbox.advance(began, fixtures())
     for minute in range(1, _WARM_UP_MINUTES + 1):
         _submit(sandbox, began + minute * 60, warm_up(minute))
