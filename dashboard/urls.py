@@ -1,6 +1,35 @@
-from django.contrib.auth.views import LoginView
-from django.urls import path
+from django.contrib.auth.views import LogoutView
+from django.urls import include, path, re_path
+
+from dashboard.views import accounts, activity, controls, jobs, nodes, queue_edits, queues
+
+# A name from a cluster may hold anything, so these routes take any text.
+cluster_patterns = [
+    path("", queues.tree, name="queues"),
+    path("new-queue/", queue_edits.create, name="queue-create"),
+    path("queues/<path:name>/edit/", queue_edits.edit, name="queue-edit"),
+    path("queues/<path:name>/move/", queue_edits.move, name="queue-move"),
+    path("queues/<path:name>/close/", queue_edits.close, name="queue-close"),
+    path("queues/<path:name>/open/", queue_edits.reopen, name="queue-open"),
+    path("queues/<path:name>/delete/", queue_edits.delete, name="queue-delete"),
+    path("queues/<path:name>/", queues.detail, name="queue"),
+    path("jobs/", jobs.table, name="jobs"),
+    re_path(r"^jobs/(?P<key>[^/]+/.+)/(?P<command>suspend|resume|restart|delete)/$", jobs.act, name="job-command"),
+    path("jobs/<path:key>/", jobs.detail, name="job"),
+    path("nodes/", nodes.table, name="nodes"),
+    path("nodes/<path:name>/", nodes.detail, name="node"),
+    path("events/", activity.events, name="events"),
+    path("evictions/", activity.evictions, name="evictions"),
+    path("audit/", activity.audit, name="audit"),
+    path("submit/", controls.submit_manifest, name="submit"),
+    path("clock/", controls.clock, name="clock"),
+    path("evictions/switch/", controls.switch_evictions, name="switch-evictions"),
+]
 
 urlpatterns = [
-    path("sign-in/", LoginView.as_view(), name="login"),
+    path("", accounts.home, name="home"),
+    path("sign-in/", accounts.SignIn.as_view(), name="login"),
+    path("sign-in/<secret>/", accounts.follow_link, name="sign-in-link"),
+    path("sign-out/", LogoutView.as_view(), name="logout"),
+    path("clusters/<cluster>/", include((cluster_patterns, "pages"))),
 ]

@@ -1,0 +1,203 @@
+"""Plotly figures as JSON. charts.js draws them, in the colours of the theme."""
+
+import json
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from html import escape
+from typing import Any
+from urllib.parse import quote
+
+from clusters.models import JobRow, QueueSample
+from clusters.queries import Branch
+from dashboard.marks import Marker
+from dashboard.pages import Page
+from scheduler_core.amounts import MILLI, is_bytes, resource_label, say, say_duration
+
+_SLIVER = 400  # A share below 1/400 of the whole is thinner than a pixel.
+_LABELLED_NODES = 48
+_POINTS = 600
+
+
+def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
+    resource = page.resource
+    whole = root.queue.deserved.get(resource, 0)
+    queues = [b.queue for b in root.walk() if b.depth and b.queue.deserved.get(resource, 0) * _SLIVER > whole]
+    if not queues:
+        return None
+    values, marks = [queue.deserved[resource] for queue in queues], [marker(queue) for queue in queues]
+    tones = [next((mark.tone for mark in found if mark.tone != "grey"), "blue") for found in marks]
+    trace = {
+        "type": "icicle",
+        "ids": [queue.name for queue in queues],
+        "parents": ["" if queue.parent == root.queue.name else queue.parent for queue in queues],
+        "labels": [_text(queue.name) for queue in queues],
+        "values": values,
+        "hovertext": [
+            _lines(queue.name, f"{say(resource, value)} · {value / whole:.0%}", *(mark.label for mark in found))
+            for queue, value, found in zip(queues, values, marks, strict=True)
+        ],
+        "customdata": [page.url("queue", queue.name) for queue in queues],
+        "marker": {"colors": [_colour(f"{tone}-soft") for tone in tones], "line": {"width": 0}},
+        "textfont": {"color": _colour("text"), "size": 11},
+        "textposition": "middle left",
+        "branchvalues": "total",
+        "hoverinfo": "text",
+        "leaf": {"opacity": 1},
+        "pathbar": {"visible": False},
+        "tiling": {"pad": 2},
+        "sort": False,
+    }
+    return _chart([trace], 250, uniformtext={"minsize": 10, "mode": "hide"})
+
+
+def queue_history(samples: Sequence[QueueSample], resource: str) -> str | None:
+    if len(samples) < 2:
+        return None
+    shown = [*samples[: -1 : math.ceil(len(samples) / _POINTS)], samples[-1]]
+    peak = max(sample.demand.get(resource, 0) for sample in shown) or max(s.deserved.get(resource, 0) for s in shown)
+    unit, suffix = _axis_unit(resource, peak)
+
+    def line(figure: str, colour: str, dash: str = "solid", **more: Any) -> dict[str, Any]:
+        amounts = [getattr(sample, figure).get(resource, 0) for sample in shown]
+        return {
+            "name": figure.capitalize(),
+            "x": [_moment(sample.at) for sample in shown],
+            "y": [amount / unit for amount in amounts],
+            "hovertemplate": f"%{{y:,.4~r}}{suffix}",
+            "mode": "lines",
+            "line": {"shape": "hv", "color": _colour(colour), "width": 1.5, "dash": dash},
+            **more,
+        }
+
+    lines = [
+        line("allocated", "blue", fill="tozeroy", fillcolor=_colour("blue-soft")),
+        line("demand", "muted", "dot"),
+        line("deserved", "text"),
+    ]
+    y_axis = _axis(rangemode="tozero", fixedrange=True, ticksuffix=suffix + " ")
+    return _chart(lines, 230, xaxis=_time_axis(), yaxis=y_axis, hovermode="x unified", uirevision=resource, **_LEGEND)
+
+
+def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
+    """A job's wait for its first start, and the time since."""
+    spans: dict[tuple[str, str], list[tuple[int, JobRow, int, int]]] = {}
+    for row, job in enumerate(jobs):
+        end = page.cluster.now if job.finished is None else job.finished
+        if job.submitted is not None:
+            first = end if job.started is None else job.started
+            spans.setdefault(("Waiting", "amber"), []).append((row, job, job.submitted, first))
+        if job.started is not None:
+            kind = ("Started", "blue") if job.finished is None else ("Finished", "idle")
+            spans.setdefault(kind, []).append((row, job, job.started, end))
+    bars = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": [row for row, *_ in found],
+            "base": [_moment(start) for _, _, start, _ in found],
+            "x": [(end - start) * 1000 for _, _, start, end in found],
+            "hovertext": [
+                _lines(job.key, f"{name}: {say_duration(max(0, end - start))}") for _, job, start, end in found
+            ],
+            "customdata": [page.url("job", job.key) for _, job, *_ in found],
+            "hoverinfo": "text",
+            "marker": {"color": _colour(colour)},
+            "width": 0.65,
+        }
+        for (name, colour), found in sorted(spans.items(), reverse=True)
+    ]
+    y_axis = {"visible": False, "range": [max(len(jobs), 8) - 0.5, -0.5], "fixedrange": True}
+    return _chart(bars, 240, xaxis=_time_axis(), yaxis=y_axis, barmode="overlay", **_LEGEND) if bars else None
+
+
+def node_heat_map(page: Page, nodes: Sequence[tuple[str, int, int]]) -> str | None:
+    """`nodes` are (name, allocated, allocatable), in the page's resource."""
+    if not nodes:
+        return None
+    labelled = len(nodes) <= _LABELLED_NODES
+    columns = min(len(nodes), 8) if labelled else math.ceil(math.sqrt(len(nodes) * 4))
+    base = page.url("nodes")
+
+    def grid(cells: list[Any]) -> list[list[Any]]:
+        cells = cells + [None] * (-len(cells) % columns)
+        return [cells[start : start + columns] for start in range(0, len(cells), columns)]
+
+    shares = [round(100 * used / whole) for _, used, whole in nodes]
+    trace = {
+        "type": "heatmap",
+        "z": grid(shares),
+        "text": grid([_text(name) for name, *_ in nodes]),
+        "customdata": grid([f"{base}{quote(name)}/" for name, *_ in nodes]),
+        "hovertemplate": f"%{{text}}<br>%{{z}}% of its {_text(resource_label(page.resource))}<extra></extra>",
+        "hoverongaps": False,
+        "colorscale": [[0, _colour("sunken")], [1, _colour("heat")]],
+        "zmin": 0,
+        "zmax": 100,
+        "showscale": False,
+        "xgap": 4 if labelled else 1,
+        "ygap": 4 if labelled else 1,
+    }
+    if labelled:
+        labels = [_lines(name, f"{share}%") for (name, *_), share in zip(nodes, shares, strict=True)]
+        trace |= {"texttemplate": "%{text}", "text": grid(labels), "textfont": {"color": _colour("text")}}
+        trace["hovertemplate"] = "%{text}<extra></extra>"
+    hidden = {"visible": False, "fixedrange": True}
+    height = math.ceil(len(nodes) / columns) * 56 if labelled else 300
+    return _chart([trace], height, xaxis=hidden, yaxis=hidden | {"autorange": "reversed"})
+
+
+_LEGEND: dict[str, Any] = {
+    "showlegend": True,
+    "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+}
+
+
+def _chart(traces: list[dict[str, Any]], height: int, **layout: Any) -> str:
+    common = {
+        "height": height,
+        "margin": {"l": 0, "r": 0, "t": 0, "b": 0},
+        "paper_bgcolor": _colour("surface"),
+        "plot_bgcolor": _colour("surface"),
+        "font": {"color": _colour("muted"), "size": 11},
+        "hoverlabel": {
+            "bgcolor": _colour("raised"),
+            "bordercolor": _colour("line-strong"),
+            "font": {"color": _colour("text"), "size": 12},
+            "align": "left",
+        },
+        "uirevision": "kept",  # While this stays the same, drawing again keeps the zoom.
+    }
+    return json.dumps({"data": traces, "layout": common | layout}, separators=(",", ":"))
+
+
+def _axis(**more: Any) -> dict[str, Any]:
+    return {"gridcolor": _colour("line"), "zeroline": False, "automargin": True, **more}
+
+
+def _time_axis() -> dict[str, Any]:
+    return _axis(type="date", nticks=8, tickangle=0)
+
+
+def _axis_unit(resource: str, peak: int) -> tuple[int, str]:
+    if not is_bytes(resource):
+        return MILLI, ""
+    return (2**40, " TiB") if peak >= 2**41 else (2**30, " GiB")
+
+
+def _colour(variable: str) -> dict[str, str]:
+    return {"variable": variable}
+
+
+def _text(text: str) -> str:
+    """Plotly reads markup in labels."""
+    return escape(text, quote=False)
+
+
+def _lines(*lines: str) -> str:
+    return "<br>".join(map(_text, lines))
+
+
+def _moment(seconds: int) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%F %T}"

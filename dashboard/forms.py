@@ -1,0 +1,160 @@
+"""Forms pass on what was typed. The services judge it, so that a page and the API refuse the same things."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.http import QueryDict
+from django.shortcuts import get_object_or_404
+from django.template.defaultfilters import filesizeformat
+
+from clusters import queries, services
+from clusters.models import QueueRow
+from dashboard.pages import Page, ServiceForm
+from scheduler_core.amounts import CPU, MEMORY, display_order, resource_label
+from scheduler_core.manifests.values import format_quantity
+from scheduler_core.objects import ROOT, Queue
+from scheduler_core.queue_edits import AMOUNT_FIELDS
+
+
+def _number(label: str) -> forms.CharField:
+    return forms.CharField(label=label, widget=forms.TextInput({"inputmode": "numeric", "autocomplete": "off"}))
+
+
+class Confirmation(ServiceForm):
+    """Carries the version of the object that the user was looking at."""
+
+    etag = forms.CharField(widget=forms.HiddenInput)
+
+
+class SettingsForm(ServiceForm):
+    """A queue's settings, with a field such as `capability.cpu` for each amount."""
+
+    weight = _number("Weight")
+    priority = _number("Priority")
+    reclaimable = forms.BooleanField(required=False)
+
+    def __init__(self, data: QueryDict | None, page: Page, spec: Queue, auto_id: str) -> None:
+        initial = {"weight": 0 if spec.paused else spec.weight, "priority": spec.priority}
+        super().__init__(data, initial=initial | {"reclaimable": spec.reclaimable}, auto_id=auto_id)
+        self.resources = display_order([CPU, MEMORY, *page.resources, *spec.guarantee, *spec.floor, *spec.capability])
+        for resource in self.resources:
+            for kind in AMOUNT_FIELDS:
+                amount = getattr(spec, kind).get(resource)
+                attributes = {
+                    "aria-label": f"{resource_label(resource)} {kind}",
+                    "placeholder": "no limit" if kind == "capability" else "none",
+                    "autocomplete": "off",
+                }
+                self.fields[f"{kind}.{resource}"] = forms.CharField(required=False, widget=forms.TextInput(attributes))
+                self.initial[f"{kind}.{resource}"] = "" if amount is None else format_quantity(resource, amount)
+        if spec.name == ROOT:
+            for name in ("weight", "priority", "reclaimable"):
+                del self.fields[name]
+
+    @property
+    def amounts(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
+        return ((resource, [self[f"{kind}.{resource}"] for kind in AMOUNT_FIELDS]) for resource in self.resources)
+
+    @property
+    def changes(self) -> dict[str, object]:
+        return {name: self.cleaned_data[name] for name in self.changed_data if name not in ("etag", "name")}
+
+    def add_refusal(self, field: str, cause: str) -> None:
+        """A service names `capability` where this form has a field for each resource."""
+        resource, _, rest = cause.partition(": ")
+        if f"{field}.{resource}" in self.fields:
+            self.add_error(f"{field}.{resource}", rest)
+        else:
+            changed = (name for name in self.changed_data if name.startswith(f"{field}."))
+            self.add_error(field if field in self.fields else next(changed, None), cause)
+
+
+class QueueForm(SettingsForm, Confirmation):
+    def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow) -> None:
+        super().__init__(data, page, queue.spec, "edit-%s")
+        self._page, self._name = page, queue.name
+        self.initial["etag"] = queue.etag
+        # A change is then what differs from the form as it was shown, even if the queue has changed since.
+        for name, field in self.fields.items():
+            field.show_hidden_initial = name != "etag"
+
+    def after_conflict(self) -> "QueueForm":
+        """This form's changes on top of the queue as it is now, with a word on what someone else did."""
+        page, queue = self._page, get_object_or_404(self._page.cluster.queues, name=self._name)
+        current = QueueForm(None, page, queue).initial
+        data = QueryDict(mutable=True)
+        for name, value in current.items():
+            data[name] = str(self.changes.get(name, value))
+            data[f"initial-{name}"] = str(value)
+        theirs = [
+            f"{name.replace('.', ' of ', 1)} is now {str(value) or 'not set'}"
+            for name, value in current.items()
+            if name != "etag" and str(value) != self.data.get(f"initial-{name}", "")
+        ]
+        form = QueueForm(data, page, queue)
+        form.full_clean()
+        form.add_error(
+            None,
+            f"Someone else changed this queue meanwhile{': ' if theirs else ''}{', '.join(theirs)}. "
+            "Nothing was saved. Your changes are still below: save again to apply them.",
+        )
+        return form
+
+
+class NewQueueForm(SettingsForm):
+    name = forms.CharField(widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}))
+
+    def __init__(self, data: QueryDict | None, page: Page) -> None:
+        super().__init__(data, page, Queue(name=""), "new-%s")
+        self.fields["parent"] = _parent_field(page, page.request.GET.get("parent", ROOT))
+
+    @property
+    def changes(self) -> dict[str, object]:
+        return super().changes | {"parent": self.cleaned_data["parent"]}
+
+
+class MoveForm(Confirmation):
+    def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow) -> None:
+        super().__init__(data, initial={"etag": queue.etag})
+        self.fields["parent"] = _parent_field(page, queue.parent, queries.subtree_names(page.cluster, queue.name))
+
+
+def _parent_field(page: Page, initial: str, excluded: list[str] | None = None) -> forms.ChoiceField:
+    choices = [
+        (branch.queue.name, "\N{EM SPACE}" * branch.depth + branch.queue.name)
+        for branch in queries.queue_tree(page.cluster).walk()
+        if page.access.operates(branch.queue.name) and branch.queue.name not in (excluded or ())
+    ]
+    return forms.ChoiceField(label="Parent", choices=choices, initial=initial)
+
+
+class ManifestForm(ServiceForm):
+    manifest = forms.CharField(
+        label="YAML or JSON", required=False, strip=False, widget=forms.Textarea({"spellcheck": "false"})
+    )
+    file = forms.FileField(label="Or a file", required=False)
+
+    def clean(self) -> dict[str, Any]:
+        text, file = self.cleaned_data.get("manifest", ""), self.cleaned_data.get("file")
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if self.errors:
+            return {}
+        if file and text.strip():
+            raise ValidationError({"file": "Paste a manifest or choose a file, not both."})
+        if file and file.size > limit:
+            raise ValidationError({"file": f"The file is larger than {filesizeformat(limit)}."})
+        if not file and not text.strip():
+            raise ValidationError({"manifest": "Paste a manifest, or choose a file."})
+        return {"content": file.read() if file else text.encode()}
+
+
+class ClockForm(ServiceForm):
+    paused = forms.NullBooleanField(required=False)
+    speed = forms.IntegerField(required=False, min_value=1, max_value=services.MAX_SPEED)
+
+
+class SwitchForm(ServiceForm):
+    on = forms.BooleanField(required=False, widget=forms.HiddenInput)

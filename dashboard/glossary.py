@@ -1,0 +1,56 @@
+"""The words that the pages explain wherever they show them."""
+
+from typing import NamedTuple
+
+
+class Term(NamedTuple):
+    label: str
+    meaning: str
+
+
+TERMS = {
+    "pool": Term("Pool", "What the queues divide: the room on usable nodes, less what other schedulers' pods hold."),
+    "weight": Term(
+        "Weight",
+        "How siblings split their parent's share when they all want more. Weight 2 gets twice as much as weight 1, "
+        "and weight 0 pauses the queue.",
+    ),
+    "demand": Term("Demand", "What the queue's running and waiting jobs ask for. A blocked job asks for nothing more."),
+    "deserved": Term(
+        "Deserved",
+        "The queue's fair share now, given what every queue wants. It may borrow idle room above this, and others may "
+        "take that back. An idle queue deserves only its guarantee.",
+    ),
+    "entitlement": Term(
+        "Entitlement",
+        "What the queue would deserve if every queue wanted the whole pool: the share that it can count on.",
+    ),
+    "allocated": Term("Allocated", "What the pods that are on nodes request, whether or not they use it."),
+    "reserved": Term(
+        "Reserved",
+        "Quota held for pods that are yet to start, such as a Spark driver's executors, or a gang that waits for "
+        "evictions to end.",
+    ),
+    "available": Term("Available", "How much more the queue could claim now without evicting anything."),
+    "guarantee": Term("Guarantee", "Kept free for the queue even while it is idle. Nobody else may borrow it."),
+    "floor": Term("Floor", "The least that the queue deserves when it wants that much. It is lent out while idle."),
+    "capability": Term("Capability", "A hard limit on the queue and all below it, even when the cluster has room."),
+    "priority": Term("Priority", "Among siblings, the queue with the higher priority is served first."),
+    "reclaimable": Term("Reclaimable", "Whether other queues may evict this one's pods to take back what it borrowed."),
+    "gang": Term("Gang", "The least number of a job's pods that must start together. They all start, or none does."),
+    "borrowing": Term("Borrowing", "It holds more than it deserves, in room that others do not use at the moment."),
+    "starved": Term(
+        "Starved", "Its jobs wait for room while it holds under 90% of what it deserves, in every resource."
+    ),
+    "full": Term("Full", "Its capability is used up, or a job in it waits on a limit of this queue or one above."),
+    "paused": Term("Paused", "It or an ancestor has weight 0. It accepts jobs but starts none; running jobs go on."),
+    "closed": Term("Closed", "It or an ancestor is closed. No new job starts; running jobs go on."),
+    "invalid": Term("Invalid", "Its parent is missing, or its parents form a loop. It has no share and starts no job."),
+    "preempted": Term("Preempted", "Evicted for a job of higher priority in the same queue."),
+    "reclaimed": Term("Reclaimed", "Evicted because its queue was borrowing room that another queue deserved."),
+    "pods_not_ready": Term("Not ready", "Evicted because the job's pods did not get ready within their timeout."),
+    "requeues": Term(
+        "Requeues",
+        "How often the job was evicted because its pods did not get ready in time. It waits twice as long each time.",
+    ),
+}

@@ -1,0 +1,61 @@
+"""What makes a queue stand out."""
+
+from typing import NamedTuple
+
+from clusters.models import Cluster, QueueRow
+from dashboard.glossary import TERMS
+from scheduler_core.amounts import display_order, resource_label
+
+_STARVED_BELOW = 0.9  # Pods come in whole sizes, so a queue seldom holds its share exactly.
+_SHORT_OF_ROOM = {"NoRoom", "Reserved", "GuaranteedToOthers", "AwaitingEvictions"}
+_TONES = {"borrowing": "amber", "starved": "red", "invalid": "red", "full": "violet"}
+
+
+class Mark(NamedTuple):
+    term: str
+    detail: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{TERMS[self.term].label} {self.detail}".strip()
+
+    @property
+    def tone(self) -> str:
+        return _TONES.get(self.term, "grey")
+
+
+class Marker:
+    """A mark that rests on another resource than the one shown names it."""
+
+    def __init__(self, cluster: Cluster, resource: str) -> None:
+        self._resource = resource
+        waits = list(cluster.jobs.exclude(reason="").order_by().values_list("queue", "reason").distinct())
+        self._limited = {queue for queue, reason in waits if reason == "AtCapability"}
+        self._short = {queue for queue, reason in waits if reason in _SHORT_OF_ROOM}
+
+    def __call__(self, queue: QueueRow) -> list[Mark]:
+        if queue.state == QueueRow.INVALID:
+            return [Mark("invalid")]
+        marks = []
+        if queue.state != "Open":
+            marks.append(Mark("closed"))
+        if queue.paused:
+            marks.append(Mark("paused"))
+        if queue.name in self._short and queue.share is not None and queue.share < _STARVED_BELOW:
+            marks.append(Mark("starved"))
+        borrowed = [name for name, amount in queue.allocated.items() if amount > queue.deserved.get(name, 0)]
+        if borrowed and queue.parent:
+            marks.append(Mark("borrowing", self._unless_shown(borrowed)))
+        used_up = [
+            name
+            for name, limit in queue.spec.capability.items()
+            if 0 < limit <= queue.allocated.get(name, 0) + queue.reserved.get(name, 0)
+        ]
+        if used_up or queue.name in self._limited:
+            marks.append(Mark("full", self._unless_shown(used_up)))
+        return marks
+
+    def _unless_shown(self, resources: list[str]) -> str:
+        if not resources or self._resource in resources:
+            return ""
+        return f"· {resource_label(display_order(resources)[0])}"

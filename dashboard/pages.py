@@ -1,0 +1,126 @@
+"""What the pages of a cluster share: their frame, polling, and the way that a form reaches its service."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods, require_safe
+from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
+
+from clusters.access import Access
+from clusters.errors import Conflict
+from clusters.models import Cluster
+from scheduler_core.amounts import CPU, display_order
+
+SPEEDS = (1, 10, 60)
+_CHART_STEP = 15  # Seconds by which a time axis may lag while nothing else changes.
+
+View = Callable[..., HttpResponse]
+
+
+class ServiceForm(forms.Form):
+    def add_refusal(self, field: str, cause: str) -> None:
+        self.add_error(field if field in self.fields else None, cause)
+
+    def after_conflict(self) -> "ServiceForm":
+        self.add_error(None, "This has changed since you opened the form, so nothing was done. Cancel, and look again.")
+        return self
+
+
+class Page:
+    def __init__(self, request: HttpRequest, cluster: str) -> None:
+        self.request, self.user = request, request.user
+        self.cluster = get_object_or_404(Cluster, name=cluster)
+        self.access = Access(request.user, self.cluster)
+        self.now = int(self.cluster.clock_at(timezone.now()))
+        self.partial = "HX-Request" in request.headers
+
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever the page could."""
+        cluster = self.cluster
+        marks = (cluster.revision, cluster.planned_revision, cluster.wake_at, cluster.stale, cluster.now // _CHART_STEP)
+        return hashlib.sha256(repr((marks, self.user.pk)).encode()).hexdigest()[:16]
+
+    @cached_property
+    def resources(self) -> list[str]:
+        return display_order(resource for resource, amount in self.cluster.pool.items() if amount) or [CPU]
+
+    @cached_property
+    def resource(self) -> str:
+        chosen = self.request.GET.get("resource", "")
+        return chosen if chosen in self.resources else self.resources[0]
+
+    def url(self, route: str, *args: str) -> str:
+        return reverse(f"pages:{route}", args=[self.cluster.name, *args])
+
+    def render(self, template: str, **context: Any) -> HttpResponse:
+        frame = {"page": self, "cluster": self.cluster, "clusters": Cluster.objects.all(), "speeds": SPEEDS}
+        return render(self.request, template, frame | context)
+
+    @property
+    def posted(self) -> Any:
+        return self.request.POST if self.request.method == "POST" else None
+
+    def handle(
+        self, form: ServiceForm, save: Callable[[], HttpResponse], template: str, **context: Any
+    ) -> HttpResponse:
+        """Saves a valid form. Otherwise shows it, with the service's refusal beside the field that it names."""
+        if form.is_valid():
+            try:
+                return save()
+            except ValidationError as refusal:
+                for field, causes in ValidationError(refusal.update_error_dict({})).message_dict.items():
+                    for cause in causes:
+                        form.add_refusal(field, cause)
+            except Conflict:
+                form = form.after_conflict()
+        return self.show(form, template, **context)
+
+    def show(self, form: ServiceForm, template: str, **context: Any) -> HttpResponse:
+        context |= {"form": form, "form_template": template, "action": self.request.path}
+        return self.render(template if self.partial else "form_page.html", **context)
+
+    def stay(self, message: str, otherwise: str) -> HttpResponse:
+        """Ends a write on the page that asked for it, or, where that was a page of its own, at `otherwise`."""
+        if self.partial:
+            return trigger_client_event(HttpResponse(status=204), "saved", {"message": message})
+        return self.go(message, otherwise)
+
+    def go(self, message: str, url: str) -> HttpResponse:
+        messages.success(self.request, message)
+        return HttpResponseClientRedirect(url) if self.partial else redirect(url)
+
+
+def live_page(view: View) -> View:
+    """A page that the browser polls. While its version stands, the answer is only the cluster's time."""
+
+    @require_safe
+    @never_cache
+    @wraps(view)
+    def respond(request: HttpRequest, cluster: str, **kwargs: str) -> HttpResponse:
+        page = Page(request, cluster)
+        if request.headers.get("X-Page-Version") == page.version:
+            return trigger_client_event(HttpResponse(status=204), "tick", {"now": page.now})
+        return view(page, **kwargs)
+
+    return respond
+
+
+def form_page(view: View) -> View:
+    @require_http_methods(["GET", "HEAD", "POST"])
+    @never_cache
+    @wraps(view)
+    def respond(request: HttpRequest, cluster: str, **kwargs: str) -> HttpResponse:
+        return view(Page(request, cluster), **kwargs)
+
+    return respond

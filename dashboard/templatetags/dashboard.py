@@ -1,0 +1,161 @@
+import re
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from django import template
+from django.template.defaulttags import querystring
+from django.templatetags.static import static
+from django.utils.html import format_html, format_html_join
+
+from dashboard.glossary import TERMS
+from dashboard.marks import Mark
+from scheduler_core import amounts
+
+register = template.Library()
+register.filter(amounts.say_all)
+register.filter(amounts.resource_label)
+
+_TONES = {
+    "green": ("Running", "Ready", "Started", "Resumed"),
+    "amber": ("Pending", "Inqueue", "Restarting", "Cordoned", "Requeued"),
+    "red": ("Failed", "NotReady", "Aborted", "Terminated", "Evicted", "Unknown", "Crashed", "PodFailed", "Refused"),
+    "blue": ("Completed", "Succeeded"),
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
+_NONE = format_html('<span class="muted">{}</span>', "\N{EN DASH}")
+
+
+@register.filter
+def say(amount: int, resource: str) -> str:
+    return amounts.say(resource, amount)
+
+
+@register.filter
+def say_limits(limits: amounts.Amounts) -> str:
+    """Unlike in a sum, a zero counts here."""
+    return ", ".join(amounts.say_named(resource, limits[resource]) for resource in amounts.display_order(limits))
+
+
+@register.filter
+def rough(amount: int, resource: str) -> str:
+    """Without the digits that nobody reads: one decimal from 10 up, and two below."""
+    if amounts.is_bytes(resource):
+        return say(amount, resource)
+    return say(round(amount, -2 if amount >= 10 * amounts.MILLI else -1) or amount, resource)
+
+
+@register.filter
+def brief(amount: int, resource: str) -> str:
+    return rough(amount, resource) if amount else _NONE
+
+
+@register.filter
+def total(counts: dict[str, int]) -> int:
+    return sum(counts.values())
+
+
+@register.filter
+def count(number: int | None) -> str:
+    return f"{number:,}" if number else _NONE
+
+
+@register.filter
+def duration(seconds: int) -> str:
+    return amounts.say_duration(max(0, seconds))
+
+
+@register.filter
+def moment(seconds: int) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+@register.filter
+def words(code: str) -> str:
+    """`AtCapability` and `pods_not_ready` as people write them."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", code).capitalize()
+
+
+@register.filter
+def tone(word: str) -> str:
+    return _TONE_OF.get(word, "grey")
+
+
+@register.filter
+def status(word: str) -> str:
+    return format_html('<span class="status {}">{}</span>', tone(word), words(word))
+
+
+@register.filter
+def badges(marks: list[Mark]) -> str:
+    return format_html_join(" ", "{}", ([term(mark.term, mark.label, f"badge {mark.tone}")] for mark in marks))
+
+
+@register.simple_tag
+def term(name: str, label: str = "", look: str = "") -> str:
+    button = '<button type="button" class="term {}" aria-describedby="term-{}">{}</button>'
+    return format_html(button, look, name, label or TERMS[name].label)
+
+
+@register.simple_tag
+def glossary() -> str:
+    tip = '<div id="term-{}" class="tip" role="tooltip" popover="manual"><b>{}</b> {}</div>'
+    return format_html_join("", tip, ((name, *entry) for name, entry in TERMS.items()))
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    return format_html(
+        '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("dashboard/icons.svg"), name
+    )
+
+
+@register.simple_tag(takes_context=True)
+def age(context: template.Context, since: int | None, after: str = "") -> str:
+    if since is None:
+        return _NONE
+    return format_html(
+        '<time datetime="{0}" title="{1} UTC"><span data-since="{2}">{3}</span>{4}</time>',
+        moment(since).isoformat(),
+        f"{moment(since):%F %T}",
+        since,
+        duration(context["page"].now - since),
+        after and f" {after}",
+    )
+
+
+@register.simple_tag(takes_context=True)
+def span(context: template.Context, start: int | None, end: int | None) -> str:
+    """The time between two moments. It goes on counting while the second has not come."""
+    return age(context, start) if start is None or end is None else duration(end - start)
+
+
+@register.simple_tag(takes_context=True)
+def link(context: template.Context, route: str, name: str, look: str = "") -> str:
+    """A link to a queue, job or node of the page's cluster."""
+    return (
+        format_html('<a class="{}" href="{}">{}</a>', look, context["page"].url(route, name), name) if name else _NONE
+    )
+
+
+@register.simple_tag(takes_context=True)
+def opens(context: template.Context, route: str, *args: str, **query: str) -> str:
+    """The attributes of a link whose form opens in the dialog."""
+    url = context["page"].url(route, *args) + (f"?{urlencode(query)}" if query else "")
+    return format_html('href="{0}" hx-get="{0}" hx-target="#dialog-body"', url)
+
+
+@register.simple_tag(takes_context=True)
+def without(context: template.Context, *names: Any) -> str:
+    """The address without a filter, or without each filter of a mapping."""
+    dropped = [name for item in names for name in ([item] if isinstance(item, str) else item)]
+    return querystring(context, **dict.fromkeys([*dropped, "page"])) or "?"
+
+
+@register.simple_tag(takes_context=True)
+def sortable(context: template.Context, field: str, label: str, look: str = "") -> str:
+    current = context["request"].GET.get("ordering")
+    direction = {field: "ascending", f"-{field}": "descending"}.get(current)
+    address = querystring(context, ordering=f"-{field}" if current == field else field, page=None)
+    sort = format_html(' aria-sort="{}"', direction) if direction else ""
+    return format_html('<th class="{}"{}><a href="{}">{}</a></th>', look, sort, address, label)

@@ -1,0 +1,43 @@
+from typing import Any
+
+from django.contrib.auth import login
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import LoginView
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET, require_safe
+
+from clusters import services
+from clusters.models import Cluster
+
+
+@require_safe
+def home(request: HttpRequest) -> HttpResponse:
+    if cluster := Cluster.objects.first():
+        return redirect("pages:queues", cluster.name)
+    return render(request, "no_cluster.html")
+
+
+class SignIn(LoginView):
+    template_name = "sign_in.html"
+
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        # A live page that was sent here must say that its session ended, not show this form inside itself.
+        if "HX-Request" in request.headers:
+            return HttpResponse(status=401)
+        return super().get(request, *args, **kwargs)
+
+
+@login_not_required
+@require_GET
+@never_cache
+def follow_link(request: HttpRequest, secret: str) -> HttpResponse:
+    if user := services.redeem_sign_in_link(secret):
+        login(request, user)
+    elif not request.user.is_authenticated:
+        return render(request, "spent_link.html", status=403)
+    destination = request.GET.get("next", "")
+    local = destination.startswith("/") and url_has_allowed_host_and_scheme(destination, allowed_hosts=None)
+    return redirect(destination if local else "home")

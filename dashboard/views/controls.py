@@ -1,0 +1,57 @@
+from django.http import HttpResponse, HttpResponseBadRequest
+from django.template.loader import render_to_string
+
+from clusters import services
+from dashboard.forms import ClockForm, ManifestForm, SwitchForm
+from dashboard.pages import Page, form_page
+from scheduler_core.objects import DEFAULT_QUEUE, ROOT
+
+
+@form_page
+def submit_manifest(page: Page) -> HttpResponse:
+    page.access.require_writer()
+    form = ManifestForm(page.posted, page.request.FILES or None)
+
+    def save() -> HttpResponse:
+        applied = services.apply_manifest(page.cluster, form.cleaned_data["content"], actor=page.user)
+        return page.show(form, "applied.html", title="Manifest applied", applied=applied)
+
+    example = render_to_string("example_job.yaml", {"queue": _example_queue(page), "suffix": page.now % 10_000})
+    return page.handle(form, save, "manifest_form.html", title="Submit a manifest", example=example)
+
+
+@form_page
+def clock(page: Page) -> HttpResponse:
+    form = ClockForm(page.posted)
+    if not form.is_valid():
+        return HttpResponseBadRequest(f"Post paused as true or false, or a speed from 1 to {services.MAX_SPEED}.")
+    services.set_clock(page.cluster, actor=page.user, **form.cleaned_data)
+    return page.stay("", page.url("queues"))
+
+
+@form_page
+def switch_evictions(page: Page) -> HttpResponse:
+    page.access.require_admin("turn evictions on or off")
+    turn_on = not page.cluster.policy.evictions
+    form = SwitchForm(page.posted, initial={"on": turn_on})
+
+    def save() -> HttpResponse:
+        on = form.cleaned_data["on"]
+        services.set_evictions(page.cluster, on, actor=page.user)
+        return page.stay(f"Evictions are {'on' if on else 'off'}.", page.url("queues"))
+
+    verb = f"Turn evictions {'on' if turn_on else 'off'}"
+    cost = (
+        "Running pods may be evicted at once, for queues below their share and for jobs of higher priority."
+        if turn_on
+        else "No pod will be evicted. A queue gets its share back only as other jobs end."
+    )
+    return page.handle(form, save, "confirm_form.html", title=f"{verb}?", cost=cost, verb=verb, danger=turn_on)
+
+
+def _example_queue(page: Page) -> str:
+    """A queue where the example would run: the one that the user came from, or else the first that is theirs."""
+    leaves = page.cluster.queues.filter(leaf=True, state="Open", paused=False).exclude(name=ROOT)
+    usable = [name for name in leaves.values_list("name", flat=True) if page.access.operates(name)]
+    wanted = page.request.GET.get("queue", "")
+    return wanted if wanted in usable else next(iter(usable), DEFAULT_QUEUE)

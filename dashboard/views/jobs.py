@@ -1,0 +1,67 @@
+from django.db.models import Case, F, Q, When
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+
+from clusters import queries, services
+from clusters.filters import JobFilter
+from clusters.models import JobRow
+from dashboard import charts
+from dashboard.forms import Confirmation
+from dashboard.listing import Listing, paged
+from dashboard.pages import Page, form_page, live_page
+
+_EVENTS_SHOWN = 40
+_EVICTIONS_SHOWN = 10
+
+
+@live_page
+def table(page: Page) -> HttpResponse:
+    finished_last = Case(When(state=JobRow.State.FINISHED, then=1), default=0)
+    jobs = page.cluster.jobs.order_by(finished_last, F("submitted").desc(nulls_last=True), "key")
+    listing = Listing(page, JobFilter, jobs, "state", "queue", "kind")
+    chart = charts.job_timeline(page, list(listing.rows))
+    return page.render("jobs/table.html", listing=listing, charted=True, chart=chart)
+
+
+@live_page
+def detail(page: Page, key: str) -> HttpResponse:
+    job = get_object_or_404(page.cluster.jobs, key=key)
+    events = list(queries.job_timeline(job).reverse()[: _EVENTS_SHOWN + 1])
+    evictions = page.cluster.evictions.filter(Q(job=key) | Q(for_job=key), at__gte=job.submitted or 0)
+    return page.render(
+        "jobs/detail.html",
+        job=job,
+        lineage=queries.lineage(queries.queue_parents(page.cluster), job.queue)[::-1],
+        queue_exists=page.cluster.queues.filter(name=job.queue).exists(),
+        commands=sorted(job.commands, reverse=True) if page.access.operates(job.queue) else [],
+        events=events[:_EVENTS_SHOWN][::-1],
+        more_events=len(events) > _EVENTS_SHOWN,
+        pods=paged(page, queries.job_pods(job).order_by("role", "key")),
+        evictions=list(evictions[:_EVICTIONS_SHOWN]),
+    )
+
+
+@form_page
+def act(page: Page, key: str, command: str) -> HttpResponse:
+    job = get_object_or_404(page.cluster.jobs, key=key)
+    page.access.require_operator(job.queue)
+    form = Confirmation(page.posted, initial={"etag": job.etag})
+
+    def save() -> HttpResponse:
+        etag = form.cleaned_data["etag"]
+        if command == "delete":
+            services.delete_job(page.cluster, key, actor=page.user, etag=etag)
+            return page.go(f"Deleted {key}.", page.url("jobs"))
+        services.command_job(page.cluster, key, command, actor=page.user, etag=etag)
+        return page.stay(f"Asked {key} to {command}.", page.url("job", key))
+
+    verb = command.capitalize()
+    return page.handle(
+        form,
+        save,
+        "confirm_form.html",
+        title=f"{verb} {key}?",
+        cost=job.commands.get(command, f"It is {job.phase}, and cannot {command} now."),
+        verb=verb if command in job.commands else "",
+        danger=command != "resume",
+    )

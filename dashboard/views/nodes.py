@@ -1,0 +1,70 @@
+from typing import NamedTuple
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+
+from clusters import queries
+from clusters.filters import NodeFilter
+from clusters.models import NodeRow
+from dashboard import charts
+from dashboard.bars import meter
+from dashboard.listing import Listing, paged
+from dashboard.pages import Page, live_page
+from scheduler_core.amounts import display_order, say
+
+_COLUMNS = 3
+
+
+class Use(NamedTuple):
+    resource: str
+    allocated: int
+    allocatable: int
+    meter: str
+
+
+@live_page
+def table(page: Page) -> HttpResponse:
+    listing = Listing(page, NodeFilter, page.cluster.nodes.all(), "state")
+    resource = page.resource
+    cells = [
+        (name, allocated.get(resource, 0), allocatable[resource])
+        for name, allocated, allocatable in listing.matches.values_list("name", "allocated", "allocatable")
+        if allocatable.get(resource)
+    ]
+    columns = display_order([*page.resources[:_COLUMNS], resource])
+    return page.render(
+        "nodes/table.html",
+        listing=listing,
+        columns=columns,
+        rows=[(node, [_use(node, column) for column in columns], _holders(node, resource)) for node in listing.rows],
+        charted=True,
+        chart=charts.node_heat_map(page, cells),
+    )
+
+
+@live_page
+def detail(page: Page, name: str) -> HttpResponse:
+    node = get_object_or_404(page.cluster.nodes, name=name)
+    return page.render(
+        "nodes/detail.html",
+        node=node,
+        uses=[_use(node, resource) for resource in display_order(node.allocatable) if node.allocatable[resource]],
+        holders=sorted(node.held_by.items()),
+        labels=sorted(node.labels.items()),
+        pods=paged(page, queries.node_pods(page.cluster, name)),
+    )
+
+
+def _use(node: NodeRow, resource: str) -> Use:
+    allocated, allocatable = node.allocated.get(resource, 0), node.allocatable.get(resource, 0)
+    foreign = node.held_by.get("", {}).get(resource, 0)
+    description = f"{say(resource, allocated)} of {say(resource, allocatable)} allocated"
+    if foreign:
+        description += f", {say(resource, foreign)} of that to other schedulers"
+    bar = meter(description, allocatable, foreign=foreign, within=allocated - foreign)
+    return Use(resource, allocated, allocatable, bar)
+
+
+def _holders(node: NodeRow, resource: str) -> list[tuple[str, int]]:
+    held = [(queue, amounts[resource]) for queue, amounts in node.held_by.items() if amounts.get(resource)]
+    return sorted(held, key=lambda pair: (-pair[1], pair[0]))

@@ -1,0 +1,97 @@
+from collections import Counter
+from typing import NamedTuple
+
+from django.db.models import Count, F, Q, Window
+from django.db.models.functions import RowNumber
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+
+from clusters import queries
+from clusters.models import Cluster, JobRow, NodeRow, QueueRow
+from dashboard import charts, shares
+from dashboard.bars import Standing, meter
+from dashboard.forms import QueueForm
+from dashboard.listing import paged
+from dashboard.marks import Marker
+from dashboard.pages import Page, live_page
+from dashboard.tree import ROWS_SHOWN, Row, TreeTable
+from scheduler_core.amounts import resource_label
+
+SPANS = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
+_WAITS_SHOWN = 4
+_CHILDREN_SHOWN = 30
+
+
+class PoolTile(NamedTuple):
+    standing: Standing
+    meter: str
+
+
+@live_page
+def tree(page: Page) -> HttpResponse:
+    cluster = page.cluster
+    root, marker = queries.queue_tree(cluster), Marker(cluster, page.resource)
+    invalid = list(queries.invalid_queues(cluster))
+    return page.render(
+        "queues/tree.html",
+        root=root,
+        tiles=[_tile(Standing.of(root.queue, resource, cluster.pool)) for resource in page.resources],
+        jobs=dict(cluster.jobs.order_by().values_list("state").annotate(Count("id"))),
+        nodes=cluster.nodes.aggregate(all=Count("id"), ready=Count("id", filter=Q(state=NodeRow.State.READY))),
+        rows=paged(page, TreeTable(page, root, marker).rows(invalid), ROWS_SHOWN),
+        queue_count=sum(1 for _ in root.walk()) - 1 + len(invalid),
+        charted=True,
+        chart=charts.share_icicle(page, root, marker),
+        waits=_telling_waits(cluster),
+    )
+
+
+@live_page
+def detail(page: Page, name: str) -> HttpResponse:
+    cluster = page.cluster
+    queue = get_object_or_404(cluster.queues, name=name)
+    root, marker = queries.queue_tree(cluster), Marker(cluster, page.resource)
+    branches = {branch.queue.name: branch for branch in root.walk()}
+    parents = {name: branch.queue.parent for name, branch in branches.items()}
+    path = [branches[step] for step in reversed(queries.lineage(parents, name)) if step in branches]
+    children = path[-1].children if path else []
+    table = TreeTable(page, root, marker)
+    span = page.request.GET.get("span", "")
+    span = span if span in SPANS else "1h"
+    return page.render(
+        "queues/detail.html",
+        queue=queue,
+        ancestors=[branch.queue for branch in path[:-1]],
+        marks=marker(queue),
+        valid=queue.state != QueueRow.INVALID,
+        standings=[Standing.of(queue, resource, cluster.pool) for resource in page.resources],
+        steps=shares.steps(path, page.resource),
+        children=[Row(table, child.queue) for child in children[:_CHILDREN_SHOWN]],
+        child_count=len(children),
+        span=span,
+        spans=SPANS,
+        charted=True,
+        chart=charts.queue_history(queries.queue_history(queue, SPANS[span]), page.resource),
+        jobs=paged(page, queries.jobs_in_start_order(cluster, name), 20),
+        action=page.url("queue-edit", name),
+        operates=page.access.operates(name),
+        form=QueueForm(None, page, queue) if page.access.can_edit(name) else None,
+    )
+
+
+def _tile(standing: Standing) -> PoolTile:
+    description = f"{resource_label(standing.resource)} allocated and reserved, of the pool"
+    return PoolTile(standing, meter(description, standing.pool, within=standing.allocated, reserved=standing.reserved))
+
+
+def _telling_waits(cluster: Cluster) -> list[JobRow]:
+    """The first in line of each queue: gangs first, then the oldest, and as many different reasons as fit."""
+    place = Window(RowNumber(), partition_by="queue", order_by=[F("position").asc(nulls_last=True), "submitted", "key"])
+    waiting = cluster.jobs.filter(state=JobRow.State.WAITING).exclude(reason="")
+    firsts = waiting.annotate(place=place).filter(place=1).order_by("submitted", "key")[:50]
+    seen: Counter[str] = Counter()
+    ranked = []
+    for job in sorted(firsts, key=lambda job: job.min_member == 1):
+        ranked.append((seen[job.reason], job))
+        seen[job.reason] += 1
+    return [job for _, job in sorted(ranked, key=lambda pair: pair[0])[:_WAITS_SHOWN]]
