@@ -8,7 +8,7 @@ import click
 
 from scheduler_core.jobs import workloads
 from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
-from scheduler_core.objects import AnyObject, Queue
+from scheduler_core.objects import AnyObject, Job, Pod, Queue
 from scheduler_core.queue_edits import QueueEditError, change_queue
 from scheduler_core.snapshot import Policy, Snapshot
 
@@ -68,6 +68,11 @@ def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
     return loaded._replace(objects=_with_settings(loaded.objects, settings)) if settings else loaded
 
 
+def newest_time(objects: Iterable[AnyObject]) -> int:
+    """The moment that a dump shows, as nearly as its timestamps tell; 0 if it has none."""
+    return max((time for item in objects for time in _times(item) if time), default=0)
+
+
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"{click.style('Warning:', fg='yellow')} {printable(warning)}", err=True)
@@ -78,6 +83,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _times(item: AnyObject) -> Iterator[int | None]:
+    yield item.created
+    if isinstance(item, Pod):
+        yield from (item.bound_at, item.finished_at)
+    elif isinstance(item, Job):
+        yield item.phase_since
 
 
 def _contents(name: str) -> Iterator[tuple[bytes, str]]:
