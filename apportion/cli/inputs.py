@@ -1,5 +1,6 @@
 """The options `-f` and `--set`, which several commands share."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -8,6 +9,7 @@ import click
 
 from scheduler_core.jobs import workloads
 from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
+from scheduler_core.manifests.jobs import FINAL_PHASES
 from scheduler_core.objects import AnyObject, Job, Pod, Queue
 from scheduler_core.queue_edits import QueueEditError, change_queue
 from scheduler_core.snapshot import Policy, Snapshot
@@ -15,7 +17,6 @@ from scheduler_core.snapshot import Policy, Snapshot
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_ENDED_JOBS = ("Completed", "Failed", "Terminated")
 
 
 class BadInput(click.ClickException):
@@ -58,10 +59,14 @@ def set_option(command: Command) -> Command:
 
 def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
     """The objects in input order, with the settings applied. Printing the warnings is left to the caller."""
+    # Reading makes millions of containers and no cycle, so the collector would only walk them again and again.
+    gc.disable()
     try:
         loaded = read_all(item for name in files for item in _contents(name))
     except ManifestError as error:
         raise BadInput(str(error)) from None
+    finally:
+        gc.enable()
     if not loaded.objects:
         sources = ", ".join("standard input" if name == "-" else name for name in files)
         loaded.warnings.append(f"{sources}: there is no node, queue or job to read.")
@@ -125,7 +130,7 @@ def _with_settings(objects: list[AnyObject], settings: Sequence[Setting]) -> lis
     busy = {
         workload.queue
         for workload in workloads(Snapshot(objects), Policy()).values()
-        if not workload.finished and not (workload.job and workload.job.phase in _ENDED_JOBS)
+        if not workload.finished and not (workload.job and workload.job.phase in FINAL_PHASES)
     }
     changes: dict[str, dict[str, str]] = {}
     for setting in settings:

@@ -98,14 +98,18 @@ def _unknown_key(wire: type[Wire], key: str) -> str | None:
     ignored = f"the unknown field {quote(key)} is ignored."
     if meant := closest(str(key), [*_attributes(wire), *(wire.unread or ())], 0.85 if wire.unread is None else 0.7):
         return f"{ignored} Did you mean {quote(meant)}?"
-    if home := _home_below(wire, key):
+    if home := _homes(wire).get(key):
         return f"{ignored} It belongs under {quote(home)}."
     return None if wire.unread is None else f"{ignored} The fields here are {', '.join(_attributes(wire))}."
 
 
-def _home_below(wire: type[Wire], key: str) -> str | None:
-    """The section that a key belongs in, if it was indented one level too little."""
-    if key in ("cpu", "memory") or "/" in str(key):
-        return next((name for name in ("resource", "requests") if name in _attributes(wire)), None)
-    sections = (field for field in msgspec.structs.fields(wire) if isinstance(field.default, Wire))
-    return next((field.encode_name for field in sections if key in _attributes(type(field.default))), None)
+@cache
+def _homes(wire: type[Wire]) -> dict[str, str]:
+    """The section that each key belongs in, for one that was indented a level too little."""
+    homes = {}
+    for field in reversed(msgspec.structs.fields(wire)):
+        if isinstance(field.default, Wire):
+            homes.update(dict.fromkeys(field.default.__struct_encode_fields__, field.encode_name))
+        elif field.name in ("resource", "requests"):
+            homes.update(dict.fromkeys(("cpu", "memory", "nvidia.com/gpu"), field.encode_name))
+    return homes

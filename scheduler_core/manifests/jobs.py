@@ -7,11 +7,9 @@ from scheduler_core.manifests.groups import JOB_ANNOTATIONS, hard_topology
 from scheduler_core.manifests.problems import Notes
 from scheduler_core.objects import DEFAULT_QUEUE, DEFAULT_SCHEDULER, Job, LifecyclePolicy, Pod, Task
 
+FINAL_PHASES = ("Completed", "Failed", "Terminated")
 _DEFAULT_RETRIES = 3
-_PHASES = (
-    *("Pending", "Running", "Restarting", "Completing", "Completed"),
-    *("Aborting", "Aborted", "Terminating", "Terminated", "Failed"),
-)
+_PHASES = ("Pending", "Running", "Restarting", "Completing", "Aborting", "Aborted", "Terminating", *FINAL_PHASES)
 
 
 def job(given: wire_volcano.Job, notes: Notes) -> Job:

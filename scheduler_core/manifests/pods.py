@@ -22,6 +22,10 @@ def pod(given: wire.Pod, notes: Notes) -> Pod:
     # Kubernetes names the claim of a generic ephemeral volume after its pod.
     claims = tuple(f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral)
     base = template(metadata, spec, claims, "", notes)
+    if (base.group or base.queue) and not (spec.scheduler_name or spec.node_name):
+        notes.warn(
+            "spec.schedulerName", "it is missing, so this pod is left to the default scheduler. Set it to volcano."
+        )
     phase = _PHASES.get(fields.choice(status.phase or "Pending", _PHASES, "status.phase", notes), PodPhase.UNKNOWN)
     met = {condition.type: condition for condition in status.conditions if condition.status.lower() == "true"}
     ends = [item.state.terminated for item in status.container_statuses]

@@ -129,7 +129,7 @@ class _Reader:
         self._objects.append(result)
 
     def _count_replicas(self, result: AnyObject) -> None:
-        if isinstance(result, Job) and not result.uid:
+        if isinstance(result, Job) and result.phase not in jobs.FINAL_PHASES:
             self._replicas += sum(task.replicas for task in result.tasks)
             if self._replicas > MAX_TOTAL_REPLICAS:
                 raise FieldError(

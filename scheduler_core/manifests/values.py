@@ -28,7 +28,12 @@ _SPOKEN_BYTES = {"B": 1} | {f"{suffix}B": factor for suffix, factor in _BINARY.i
 _NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
 _QUANTITY = re.compile(rf"([+-]?(?:{_NUMBER}))(?:[eE]([+-]?[0-9]+)|\s*([A-Za-z]*))")
 
-_SECONDS = {"d": 86_400, "h": 3600, "ms": Fraction(1, 10**3), "m": 60, "s": 1} | {
+_SECONDS: dict[str, Fraction | int] = {
+    "d": 86_400,
+    "h": 3600,
+    "ms": Fraction(1, 10**3),  # Before "m", which would match its first letter.
+    "m": 60,
+    "s": 1,
     "us": Fraction(1, 10**6),
     "µs": Fraction(1, 10**6),
     "ns": Fraction(1, 10**9),
