@@ -68,7 +68,7 @@ class QueueNotLeaf(_Blocks):
 
     @property
     def message(self) -> str:
-        below = f" Below it: {_names(self.children)}." if self.children else ""
+        below = f" Below it: {say_names(self.children)}." if self.children else ""
         return f"Queue {self.queue} is not a leaf, and jobs start only in leaves.{below}"
 
 
@@ -128,7 +128,7 @@ class Gated(_Blocks):
 
     @property
     def message(self) -> str:
-        return f"Scheduling gates hold {_count(self.pods, 'pod')}: {_names(self.gates)}."
+        return f"Scheduling gates hold {_count(self.pods, 'pod')}: {say_names(self.gates)}."
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Unsupported(_Blocks):
 
     @property
     def message(self) -> str:
-        return f"It has a hard rule that Apportion cannot judge and will not ignore: {_names(self.rules)}."
+        return f"It has a hard rule that Apportion cannot judge and will not ignore: {say_names(self.rules)}."
 
 
 @dataclass(frozen=True)
@@ -234,7 +234,7 @@ class AwaitingEvictions(_Waits):
     def message(self) -> str:
         if not self.pods:
             return "Room is kept for it. It waits for another nominated job to start."
-        return f"Room is kept for it. It waits for {_count(len(self.pods), 'pod')} to end: {_names(self.pods)}."
+        return f"Room is kept for it. It waits for {_count(len(self.pods), 'pod')} to end: {say_names(self.pods)}."
 
 
 @dataclass(frozen=True)
@@ -295,7 +295,7 @@ class GuaranteedToOthers(_Waits):
     def message(self) -> str:
         return (
             f"It needs {say_named(self.resource, self.needed)} more, and {say(self.resource, self.kept)} "
-            f"of what is free is kept for the guarantee of {_names(self.queues)}."
+            f"of what is free is kept for the guarantee of {say_names(self.queues)}."
         )
 
 
@@ -311,7 +311,7 @@ class Reserved(_Waits):
     def message(self) -> str:
         return (
             f"It needs {say_named(self.resource, self.needed)} more, and {say(self.resource, self.kept)} "
-            f"of what is free is kept for {_names(self.jobs)}."
+            f"of what is free is kept for {say_names(self.jobs)}."
         )
 
 
@@ -322,7 +322,7 @@ class NodesReserved(_Waits):
 
     @property
     def message(self) -> str:
-        return f"The nodes that it would fit on are kept for {_names(self.jobs)}."
+        return f"The nodes that it would fit on are kept for {say_names(self.jobs)}."
 
 
 @dataclass(frozen=True)
@@ -378,10 +378,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _names(names: Sequence[str]) -> str:
+def say_names(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _tally(refusals: Sequence[Refusal]) -> str:
-    return _names([f"{_count(nodes, 'node')} {rule}" for nodes, rule in refusals]) or "the cluster has no nodes"
+    return say_names([f"{_count(nodes, 'node')} {rule}" for nodes, rule in refusals]) or "the cluster has no nodes"

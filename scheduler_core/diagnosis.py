@@ -1,0 +1,191 @@
+"""Gives every job that still waits after the plan its one reason."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+from scheduler_core import reasons
+from scheduler_core.gangs import Gang, Member, Step
+from scheduler_core.ledger import Account, Limit, Obstacle, first_overuse, obstacles
+from scheduler_core.nodes.placement import find_nodes, refusals
+from scheduler_core.nodes.room import NOW, Profile
+from scheduler_core.objects import Pod
+from scheduler_core.plan import Reason, Waiting
+from scheduler_core.screening import Screen, wants_pods_placed
+from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING
+from scheduler_core.state import CycleState
+
+Runs = tuple[tuple[Profile, int], ...]
+
+
+def waiting_jobs(state: CycleState, held_back: Mapping[Gang, int]) -> list[Waiting]:
+    """By queue, and within one in the order in which they are tried."""
+    gangs = [
+        gang
+        for gang in state.gangs
+        if wants_pods_placed(gang) and (not gang.candidates or gang.counts[WAITING] or gang.counts[NOMINATED])
+    ]
+    gangs.sort(key=lambda gang: (gang.workload.queue, not gang.counts[NOMINATED], gang.order))
+    found = _Diagnosis(state, held_back).reasons(gangs)
+    places: Counter[str] = Counter()
+    waiting = []
+    for gang in gangs:
+        queue, reason = gang.workload.queue, found[gang]
+        places[queue] += not reason.blocked
+        waiting.append(Waiting(gang.key, queue, reason, None if reason.blocked else places[queue]))
+    return waiting
+
+
+class _Diagnosis:
+    def __init__(self, state: CycleState, held_back: Mapping[Gang, int]) -> None:
+        self._state, self._held_back = state, held_back
+        self._screen = Screen(state)
+        self._nominated = [gang for gang in state.gangs if gang.counts[NOMINATED]]
+        self._refusals = cache(self._count_refusals)
+        self._keepers = cache(self._jobs_that_reserve)
+        self._idle_guarantees = cache(self._queues_below_guarantee)
+
+    def reasons(self, gangs: Sequence[Gang]) -> dict[Gang, Reason]:
+        found, steps = {}, []
+        for gang in gangs:
+            step = next(gang.steps(), None)
+            if reason := gang.blocked or self._not_ready(gang, step):
+                found[gang] = reason
+            elif step:
+                steps.append(step)
+        free_nodes = self._nodes_but_for_nominations({_runs(step) for step in steps})
+        for step in steps:
+            found[step.gang] = self._lack_of_room(step, free_nodes[_runs(step)])
+        return found
+
+    def _not_ready(self, gang: Gang, step: Step | None) -> Reason | None:
+        if gang in self._held_back and not gang.started:
+            return reasons.Queued(gang.workload.queue, self._held_back[gang])
+        if gang.counts[NOMINATED]:
+            return reasons.AwaitingEvictions(self._awaited(gang))
+        if step:
+            return None
+        if gang.ousted:
+            return reasons.Restarting()
+        waiting = [member for member in gang.candidates if member.stance is WAITING]
+        if gang.complete:
+            return self._screen.fault_of(waiting[:1])
+        lacking, by_task = gang.shortfall()
+        made = Counter(member.pod.task for member in waiting)
+        for task, count in by_task.items():
+            if len(waiting) >= lacking and made[task] < count:
+                least = gang.task_minimums[task]
+                return reasons.TooFewPods(least - count + made[task], least, task)
+        return reasons.TooFewPods(len(gang.succeeded) + gang.counts[BOUND] + len(waiting), gang.min_member)
+
+    def _lack_of_room(self, step: Step, nodes: list[int] | None) -> Reason:
+        found = list(obstacles(step.gang.account, step.ask))
+        for obstacle in found:
+            if reason := self._full_queue(obstacle):
+                return reason
+        if nodes is None:
+            return self._no_room(step)
+        root, names = self._state.root, self._state.resources
+        pool = [(resource, amount) for _, account, resource, amount in found if account is root]
+        for resource, amount in pool:
+            if (free := self._state.pool[resource] - root.allocated[resource]) < amount:
+                return reasons.PoolFull(names[resource], amount, max(free, 0), self._state.pool[resource])
+        for _, account, resource, amount in found:
+            if account.claims[resource] + amount <= account.limit[resource]:
+                own = {queue.name for queue in step.gang.account.path}
+                queues = tuple(name for name in self._idle_guarantees(account, resource) if name not in own)
+                kept = min(account.holds(resource), account.limit[resource]) - account.claims[resource]
+                return reasons.GuaranteedToOthers(names[resource], amount, kept, queues)
+        for resource, amount in pool:
+            kept = min(root.claims[resource], self._state.pool[resource]) - root.allocated[resource]
+            return reasons.Reserved(names[resource], amount, kept, self._keepers(resource))
+        holders = [
+            gang.key
+            for gang in self._nominated
+            if any(member.stance is NOMINATED and member.node in nodes for member in gang.candidates)
+        ]
+        return reasons.NodesReserved(tuple(holders or (gang.key for gang in self._nominated)))
+
+    def _full_queue(self, obstacle: Obstacle) -> Reason | None:
+        limit, account, resource, amount = obstacle
+        if limit is Limit.JOBS:
+            return reasons.AtJobLimit(account.name, account.running, account.branch.spec.max_running_jobs or 0)
+        name, capability = self._state.resources[resource], account.capability[resource]
+        if limit is Limit.DRIVERS:
+            queue = account.name if capability == account.limit[resource] else None
+            return reasons.AtDriverLimit(queue, name, account.drivers[resource], account.limit[resource] // 2)
+        if account.claims[resource] + amount > capability:
+            return reasons.AtCapability(account.name, name, amount, account.claims[resource], capability)
+        return None
+
+    def _no_room(self, step: Step) -> Reason:
+        fitting, refused = self._refusals(_runs(step))
+        overuse = None
+        if found := first_overuse(step.gang.account, step.ask):
+            account, resource = found
+            name = self._state.resources[resource]
+            overuse = reasons.Overuse(account.name, name, account.holds(resource), account.deserved[resource])
+        return reasons.NoRoom(fitting, len(step.members), refused, overuse)
+
+    def _nodes_but_for_nominations(self, wanted: set[Runs]) -> dict[Runs, list[int] | None]:
+        room = self._state.room
+        found = {runs: find_nodes(room, _pods(runs), NOMINATED) for runs in wanted}
+        if self._nominated and None in found.values():
+            with self._state.tentative():
+                for gang in self._nominated:
+                    self._state.withdraw(Step(gang, [m for m in gang.candidates if m.stance is NOMINATED]))
+                found = {runs: nodes or find_nodes(room, _pods(runs), BOUND) for runs, nodes in found.items()}
+        return found
+
+    def _count_refusals(self, runs: Runs) -> tuple[int, tuple[reasons.Refusal, ...]]:
+        return refusals(self._state.room, _pods(runs), NOMINATED)
+
+    def _awaited(self, gang: Gang) -> tuple[str, ...]:
+        nominated = [member for member in gang.candidates if member.stance is NOMINATED]
+        on_nodes = {pod.key for node in {member.node for member in nominated} for pod in self._leaving_on[node]}
+        crowded = any(not self._state.room.has_room(member.request, member.node, NOW) for member in nominated)
+        if on_nodes and crowded:
+            return tuple(sorted(on_nodes))
+        capped = [
+            account
+            for account in gang.account.path
+            if any(
+                leaving and claimed + leaving > capability
+                for leaving, claimed, capability in zip(
+                    account.leaving, account.claims, account.capability, strict=True
+                )
+            )
+        ]
+        in_queue = {member.pod.key for other, member in self._leaving if capped and capped[0] in other.account.path}
+        return tuple(sorted(in_queue | on_nodes))
+
+    @cached_property
+    def _leaving(self) -> list[tuple[Gang, Member]]:
+        gangs = (gang for gang in self._state.gangs if gang.counts[LEAVING])
+        return [(gang, member) for gang in gangs for member in gang.members if member.stance is LEAVING]
+
+    @cached_property
+    def _leaving_on(self) -> defaultdict[int, list[Pod]]:
+        by_node = defaultdict(list)
+        for member in (*(member for _, member in self._leaving), *self._state.outsiders):
+            if member.stance is LEAVING:
+                by_node[member.node].append(member.pod)
+        return by_node
+
+    def _jobs_that_reserve(self, resource: int) -> tuple[str, ...]:
+        return tuple(gang.key for gang in self._state.gangs if gang.claims[resource] > gang.totals[BOUND][resource])
+
+    def _queues_below_guarantee(self, top: Account, resource: int) -> tuple[str, ...]:
+        return tuple(
+            account.name
+            for account in self._state.accounts.values()
+            if account.guarantee[resource] > account.inside[resource] and top in account.path
+        )
+
+
+def _runs(step: Step) -> Runs:
+    return tuple(Counter(step.profiles).items())
+
+
+def _pods(runs: Runs) -> list[Profile]:
+    return [profile for profile, count in runs for _ in range(count)]

@@ -1,0 +1,1 @@
+"""Who may be evicted, for whom, and how few will do."""

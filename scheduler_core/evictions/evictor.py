@@ -1,0 +1,155 @@
+"""A plan's victims: takes them for one step at a time, and puts back those that the plan turns out not to need."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from scheduler_core.evictions.protection import Protection
+from scheduler_core.evictions.rights import Preemption, Reclaim, Right, entitled_reach
+from scheduler_core.evictions.search import Search
+from scheduler_core.evictions.victims import Targets, Victim, run_time
+from scheduler_core.gangs import NO_NODE, Gang, Member, Step
+from scheduler_core.ledger import Account, Limit, obstacles
+from scheduler_core.nodes.room import LATER
+from scheduler_core.plan import Eviction
+from scheduler_core.stance import BOUND, NOMINATED
+from scheduler_core.state import CycleState
+
+
+class Evictor:
+    def __init__(self, state: CycleState, protection: Protection) -> None:
+        self._state, self._protection = state, protection
+        self._targets = Targets(state, protection)
+        self._victims: dict[Victim, None] = {}  # In the order taken.
+        self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
+        self._of_gang: defaultdict[Gang, list[Victim]] = defaultdict(list)
+        self._lowest = {leaf: min(gang.priority for gang in gangs) for leaf, gangs in state.by_leaf.items()}
+        # Both hold until the next placement.
+        self._failed: set[object] = set()
+        self._reach: dict[Account, Account] | None = None
+
+    def note_placement(self, gang: Gang) -> None:
+        self._targets.forget(gang)
+        self._failed.clear()
+        self._reach = None
+
+    def make_room(self, step: Step) -> bool:
+        """Places the step by reclaim, else by preemption."""
+        gang = step.gang
+        if not gang.may_evict or gang in self._of_gang or any(member.cancelled for member in step.members):
+            return False
+        attempt = (gang.account, gang.priority, step.ask, tuple(step.profiles))
+        if attempt in self._failed:
+            return False
+        for right in self._rights(step):
+            if victims := Search(self._state, self._targets, step, right).run():
+                self._settle(step, victims)
+                return True
+        self._failed.add(attempt)
+        return False
+
+    def put_back_unneeded(self) -> bool:
+        """Says whether any victim was put back."""
+        return sum(self._put_back(victim, may_move_step=True) for victim in list(reversed(self._victims))) > 0
+
+    def evictions(self) -> list[Eviction]:
+        return [
+            Eviction(
+                pod.key,
+                pod.node,
+                victim.gang.key,
+                victim.gang.workload.queue,
+                victim.cause,
+                victim.beneficiary.gang.key,
+                run_time(pod, self._state.now),
+            )
+            for victim in self._victims
+            for pod in sorted(victim.evicted, key=lambda pod: pod.name)
+        ]
+
+    def _rights(self, step: Step) -> Iterable[Right]:
+        yield Reclaim(self._state, step)
+        if step.gang.priority > self._lowest[step.gang.account]:
+            if self._reach is None:
+                self._reach = entitled_reach(self._state)
+            yield Preemption(step, self._is_contested)
+
+    def _is_contested(self, leaf: Account) -> bool:
+        """Whether another leaf has a waiting step within deserved all the way up to the ancestor that they share."""
+        return any(other is not leaf and top.path[1] in leaf.path for other, top in (self._reach or {}).items())
+
+    def _settle(self, step: Step, victims: Sequence[Victim]) -> None:
+        self._state.place_on_free_room(step)
+        earlier = {
+            other: None for victim in victims for _, _, node in victim.places for other in self._on_node.get(node, ())
+        }
+        for victim in victims:
+            for member, _, _ in victim.places:
+                member.cancelled = not member.pod.node
+            if victim.evicted:
+                self._record(victim)
+        # A step that pods were evicted for is never cancelled, so no victim goes for nothing.
+        for member in step.members:
+            member.pinned = any(victim.evicted for victim in victims)
+        self.note_placement(step.gang)
+        # Before another step takes the room that is left over.
+        for victim in reversed(earlier):
+            self._put_back(victim, may_move_step=False)
+
+    def _record(self, victim: Victim) -> None:
+        self._victims[victim] = None
+        self._protection.spend(victim.evicted)
+        self._of_gang[victim.gang].append(victim)
+        for _, _, node in victim.places:
+            self._on_node[node].append(victim)
+        victim.gang.ousted |= victim.whole
+
+    def _put_back(self, victim: Victim, *, may_move_step: bool) -> bool:
+        state, gang, step = self._state, victim.gang, victim.beneficiary
+        if victim not in self._victims or (gang.ousted and not victim.whole):
+            return False
+        members = [member for member, _, _ in victim.places if member.pod.node]
+        if not self._restore(gang, members):
+            if not (may_move_step and self._has_other_room(step)):
+                return False
+            with state.tentative() as transaction:
+                state.withdraw(step)
+                if not (self._restore(gang, members) and state.place_on_free_room(step)):
+                    return False
+                transaction.commit()
+        del self._victims[victim]
+        self._protection.refund(victim.evicted)
+        self._of_gang[gang].remove(victim)
+        if not self._of_gang[gang]:
+            del self._of_gang[gang]
+        gang.ousted &= not victim.whole
+        self.note_placement(gang)
+        return True
+
+    def _has_other_room(self, step: Step) -> bool:
+        if any(self._state.supported.get(tally) for member in step.members for tally in member.tallies):
+            return False
+        return any(self._state.room.ranking(profile.need, NOMINATED).slots.any() for profile in set(step.profiles))
+
+    def _restore(self, gang: Gang, members: Sequence[Member]) -> bool:
+        """Lets evicted pods stay, if nothing that the plan places is in their way."""
+        state = self._state
+        for limit, account, resource, _ in obstacles(gang.account, gang.ask(members)):
+            if limit is not Limit.HOLDING or (account, resource) in state.raised:
+                return False
+        with state.tentative() as transaction:
+            for member in members:
+                if member.node != NO_NODE and not self._has_its_place(member):
+                    return False
+                state.move(gang, [(member, BOUND, member.node)])
+            transaction.commit()
+        return True
+
+    def _has_its_place(self, member: Member) -> bool:
+        return self._state.room.has_room(member.request, member.node, LATER) and not any(
+            topology.domains[reader.node] == topology.domains[member.node] != topology.missing
+            for tally in member.tallies
+            for reader in self._state.limited.get(tally, ())
+            if reader.profile.peers
+            for limiting, topology in reader.profile.peers.limits()
+            if limiting is tally
+        )

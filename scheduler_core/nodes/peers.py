@@ -1,0 +1,236 @@
+"""The rules that depend on other pods: affinity, anti-affinity, topology spread and host ports.
+
+Each rule reads a tally of pods by topology domain. Only the tallies that some waiting pod reads are kept, so a cluster
+without such rules pays nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler_core.nodes.rules import EACH_NODE, Mask, NodeRules, Numbers, Rule, Topology
+from scheduler_core.objects import Namespace, Pod
+from scheduler_core.shapes import HostPort, PodTerm, Requirement, Selector, Shape, Spread, selects
+from scheduler_core.snapshot import Snapshot
+from scheduler_core.stance import BOUND, LEAVING, NOMINATED, TRIAL, Stance
+
+# A tally's rows: pods there now or later, pods there later, pods there both now and later, and pods on trial.
+_EVER, _LATER, _ALWAYS, _ON_TRIAL = range(4)
+_COUNTED_IN = {BOUND: (_EVER, _LATER, _ALWAYS), NOMINATED: (_EVER, _LATER), LEAVING: (_EVER,), TRIAL: (_ON_TRIAL,)}
+# A bind must suit the cluster whether or not the leaving pods have gone and the nominated ones have come.
+_REPELLED_BY = {BOUND: _EVER, NOMINATED: _LATER, TRIAL: _ON_TRIAL}
+_SUPPORTED_BY = {BOUND: _ALWAYS, NOMINATED: _LATER}
+_SOFT_SPREAD_PENALTY = 50
+
+
+class Match(NamedTuple):
+    """A pod term with its own pod's namespace and labels filled in."""
+
+    selector: Selector | None
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None
+
+
+class Tally:
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self.counts = np.zeros((4, topology.missing + 1), dtype=np.int32)
+
+    def add(self, node: int, stance: Stance, pods: int) -> None:
+        domain = self.topology.domains[node]
+        if domain != self.topology.missing:
+            for row in _COUNTED_IN[stance]:
+                self.counts[row, domain] += pods
+
+    def by_node(self, row: int) -> Numbers:
+        return self.counts[row].take(self.topology.domains)
+
+
+@dataclass(eq=False)
+class Skew:
+    spread: Spread
+    tally: Tally  # By node, since only the pods on eligible nodes count.
+    topology: Topology
+    eligible: Mask
+    counts_itself: bool
+
+    def by_domain(self, row: int) -> Numbers:
+        counts = np.zeros(self.topology.missing + 1, dtype=np.int64)
+        occupied = np.flatnonzero(self.tally.counts[row, :-1] * self.eligible)
+        np.add.at(counts, self.topology.domains[occupied], self.tally.counts[row, occupied].astype(np.int64))
+        return counts
+
+    def allows(self, stance: Stance) -> Mask:
+        domains = np.flatnonzero(np.bincount(self.topology.domains[self.eligible]))
+        enough = len(domains) >= max(self.spread.min_domains, 1)
+        lowest = self.by_domain(_SUPPORTED_BY[stance])[domains].min() if enough else 0
+        within = self.by_domain(_LATER) + self.counts_itself - lowest <= self.spread.max_skew
+        return np.asarray(within[self.topology.domains])
+
+
+@dataclass(eq=False)
+class PeerRules:
+    repelled_by: list[tuple[Tally, str]] = field(default_factory=list)
+    drawn_to: list[Tally] = field(default_factory=list)
+    may_be_first: bool = False  # It matches its own affinity terms.
+    skews: list[Skew] = field(default_factory=list)
+    preferences: list[tuple[Tally, int]] = field(default_factory=list)
+
+    def hard_rules(self, stance: Stance) -> Iterator[Rule]:
+        for tally, refusal in self.repelled_by:
+            yield Rule(refusal, tally.by_node(_REPELLED_BY[stance]) == 0)
+        # On empty nodes the pods that it needs beside it could be anywhere.
+        if stance is TRIAL:
+            return
+        if not self.may_be_first or any(tally.counts[_LATER].any() for tally in self.drawn_to):
+            for tally in self.drawn_to:
+                refusal = f"ruled out by its pod affinity ({tally.topology.key})"
+                yield Rule(refusal, tally.by_node(_SUPPORTED_BY[stance]) > 0)
+        for skew in self.skews:
+            if skew.spread.hard:
+                yield Rule(f"ruled out by its topology spread ({skew.topology.key})", skew.allows(stance))
+
+    def penalties(self) -> Iterator[Numbers]:
+        for tally, weight in self.preferences:
+            yield -weight * tally.by_node(_LATER).astype(np.int64)
+        for skew in self.skews:
+            if not skew.spread.hard:
+                counts = skew.by_domain(_LATER)
+                counts[-1] = counts.max() + 1
+                yield _SOFT_SPREAD_PENALTY * counts[skew.topology.domains]
+
+    def supports(self) -> list[Tally]:
+        """The tallies whose pods may be the reason that a node passes."""
+        return self.drawn_to + [skew.tally for skew in self.skews if skew.spread.hard]
+
+    def limits(self) -> list[tuple[Tally, Topology]]:
+        """The tallies of which one more pod in the same domain may be too many."""
+        repelling = [(tally, tally.topology) for tally, _ in self.repelled_by]
+        return repelling + [(skew.tally, skew.topology) for skew in self.skews if skew.spread.hard]
+
+
+class _Index:
+    """Finds the terms that match a pod without trying them all."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._namespaces = snapshot[Namespace]
+        self._by_label: defaultdict[tuple[str, str] | None, dict[tuple[Match, ...], None]] = defaultdict(dict)
+
+    def add(self, matches: tuple[Match, ...]) -> None:
+        exact = [item for item in matches[0].selector or () if item.operator == "In"]
+        # The last requirement comes from matchLabelKeys where there is one, and is then the most telling.
+        for label in [(exact[-1].key, value) for value in exact[-1].values] if exact else [None]:
+            self._by_label[label][matches] = None
+
+    def matching(self, pod: Pod) -> Iterator[tuple[Match, ...]]:
+        if self._by_label:
+            for label in (None, *pod.labels.items()):
+                yield from (matches for matches in self._by_label.get(label, ()) if self.match_all(matches, pod))
+
+    def match_all(self, matches: Sequence[Match], pod: Pod) -> bool:
+        return all(selects(match.selector, pod.labels) and self._covers(match, pod.namespace) for match in matches)
+
+    def _covers(self, match: Match, name: str) -> bool:
+        if name in match.namespaces:
+            return True
+        labels = self._namespaces[name].labels if name in self._namespaces else {}
+        return selects(match.namespace_selector, {**labels, "kubernetes.io/metadata.name": name})
+
+
+class Peers:
+    """Ask for every waiting pod's rules first, and only then for any pod's tallies."""
+
+    def __init__(self, snapshot: Snapshot, nodes: NodeRules) -> None:
+        self._nodes = nodes
+        self._watched, self._repelling = _Index(snapshot), _Index(snapshot)
+        self._matching: defaultdict[tuple[Match, ...], dict[str, Tally]] = defaultdict(dict)
+        self._repelling_keys: defaultdict[Match, set[str]] = defaultdict(set)
+        self._holders: dict[tuple[Match, str], Tally] = {}
+        self._ports: dict[HostPort, Tally] = {}
+        self._known: dict[object, PeerRules] = {}
+        self._spread_over = cache(self._eligible_for)
+        for pod in snapshot[Pod].values():
+            if pod.shape.anti_affinity and not pod.finished:
+                for term in pod.shape.anti_affinity:
+                    match = _resolve(term, pod)
+                    self._repelling.add((match,))
+                    self._repelling_keys[match].add(term.topology_key)
+
+    def rules_of(self, pod: Pod) -> PeerRules | None:
+        shape = pod.shape
+        repelled = [(match, key) for (match,) in self._repelling.matching(pod) for key in self._repelling_keys[match]]
+        terms = [*shape.affinity, *shape.anti_affinity, *(item.term for item in shape.preferred_pods), *shape.spread]
+        if not (repelled or terms or shape.host_ports):
+            return None
+        matches = [_resolve(term, pod) for term in terms]
+        matched = tuple(self._watched.match_all((match,), pod) for match in matches)
+        identity = (shape, frozenset(repelled), tuple(matches), matched)
+        if identity not in self._known:
+            self._known[identity] = self._build(pod, sorted(repelled, key=lambda item: item[1]))
+        return self._known[identity]
+
+    def tallies_of(self, pod: Pod) -> tuple[Tally, ...]:
+        if not self._known:
+            return ()
+        found = [tally for matches in self._watched.matching(pod) for tally in self._matching[matches].values()]
+        for term in pod.shape.anti_affinity:
+            if tally := self._holders.get((_resolve(term, pod), term.topology_key)):
+                found.append(tally)
+        for port in pod.shape.host_ports:
+            found += [tally for wanted, tally in self._ports.items() if wanted.conflicts(port)]
+        return tuple(sorted(set(found), key=id))
+
+    def _build(self, pod: Pod, repelled: list[tuple[Match, str]]) -> PeerRules:
+        shape, rules = pod.shape, PeerRules()
+        for port in shape.host_ports:
+            tally = self._ports.setdefault(port, Tally(self._nodes.topology(EACH_NODE)))
+            rules.repelled_by.append((tally, f"with host port {port.port} in use"))
+        for term in shape.anti_affinity:
+            tally = self._watch((_resolve(term, pod),), term.topology_key)
+            rules.repelled_by.append((tally, f"ruled out by its pod anti-affinity ({term.topology_key})"))
+        for match, key in repelled:
+            tally = self._holders.setdefault((match, key), Tally(self._nodes.topology(key)))
+            rules.repelled_by.append((tally, f"ruled out by another pod's anti-affinity ({key})"))
+        # As in kube-scheduler, one and the same pod must match all the affinity terms.
+        together = tuple(_resolve(term, pod) for term in shape.affinity)
+        rules.drawn_to = [self._watch(together, term.topology_key) for term in shape.affinity]
+        rules.may_be_first = self._watched.match_all(together, pod)
+        for spread in shape.spread:
+            matches = (_resolve(spread, pod),)
+            tally, topology = self._watch(matches, EACH_NODE), self._nodes.topology(spread.topology_key)
+            eligible = self._spread_over(shape, spread)
+            rules.skews.append(Skew(spread, tally, topology, eligible, self._watched.match_all(matches, pod)))
+        for item in shape.preferred_pods:
+            rules.preferences.append((self._watch((_resolve(item.term, pod),), item.term.topology_key), item.weight))
+        return rules
+
+    def _watch(self, matches: tuple[Match, ...], key: str) -> Tally:
+        self._watched.add(matches)
+        return self._matching[matches].setdefault(key, Tally(self._nodes.topology(key)))
+
+    def _eligible_for(self, shape: Shape, spread: Spread) -> Mask:
+        mask = self._nodes.spread_over(shape, honor_affinity=spread.honor_affinity, honor_taints=spread.honor_taints)
+        for other in shape.spread:
+            if other.hard == spread.hard:
+                mask &= self._nodes.topology(other.topology_key).labelled
+        return mask
+
+
+def _resolve(term: PodTerm | Spread, pod: Pod) -> Match:
+    selector = _with_own_labels(term.selector, "In", term.match_label_keys, pod)
+    if isinstance(term, Spread):
+        return Match(selector, (pod.namespace,))
+    selector = _with_own_labels(selector, "NotIn", term.mismatch_label_keys, pod)
+    if term.namespaces or term.namespace_selector is not None:
+        return Match(selector, term.namespaces, term.namespace_selector)
+    return Match(selector, (pod.namespace,))
+
+
+def _with_own_labels(selector: Selector | None, operator: str, keys: Sequence[str], pod: Pod) -> Selector | None:
+    if selector is None or not keys:
+        return selector
+    return (*selector, *(Requirement(key, operator, (pod.labels[key],)) for key in keys if key in pod.labels))

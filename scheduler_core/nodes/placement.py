@@ -1,0 +1,181 @@
+"""Finds a node for every pod of a step, or for none. The room is left as it was found."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from scheduler_core.nodes.room import UNSUITABLE, Profile, Room
+from scheduler_core.nodes.rules import Mask
+from scheduler_core.reasons import Refusal
+from scheduler_core.stance import Stance
+
+# Packing mixed pods is a hard problem, so the searches behind the greedy one are bounded.
+_DOMAINS_TRIED = 32
+_BACKTRACKING_PODS = 16
+_BACKTRACKING_TRIES = 400
+
+
+class _Draft:
+    def __init__(self, room: Room, stance: Stance) -> None:
+        self.room, self.stance = room, stance
+        self.placed: list[tuple[Profile, int]] = []
+
+    def put(self, profile: Profile, node: int) -> None:
+        self.room.add(profile.need.request, profile.tallies, node, self.stance, 1)
+        self.placed.append((profile, node))
+
+    def take_back(self, keep: int = 0) -> None:
+        while len(self.placed) > keep:
+            profile, node = self.placed.pop()
+            self.room.add(profile.need.request, profile.tallies, node, self.stance, -1)
+
+
+@contextmanager
+def _drafting(room: Room, stance: Stance) -> Iterator[_Draft]:
+    draft = _Draft(room, stance)
+    try:
+        yield draft
+    finally:
+        draft.take_back()
+
+
+def find_nodes(room: Room, pods: Sequence[Profile], stance: Stance) -> list[int] | None:
+    if not room.nodes.nodes:
+        return None
+    if len(pods) == 1:
+        costs = room.costs(pods[0], stance)
+        best = int(costs.argmin())
+        return None if costs[best] == UNSUITABLE else [best]
+
+    counts = Counter(pods)
+    if any(room.ranking(profile.need, stance).slots.sum() < count for profile, count in counts.items()):
+        return None
+    if len(counts) == 1 and _in_one_step(room, pods[0]):
+        return _fill(room, pods[0], len(pods), stance)
+
+    runs = _most_constrained_first(room, counts, stance)
+    with _drafting(room, stance) as draft:
+        if not _search(draft, runs):
+            return None
+        nodes = defaultdict(list)
+        for profile, node in reversed(draft.placed):
+            nodes[profile].append(node)
+        return [nodes[profile].pop() for profile in pods]
+
+
+def fit_on(room: Room, pods: Sequence[Profile], nodes: Sequence[int], stance: Stance) -> bool:
+    """Whether the pods pass every rule on exactly these nodes, in some order."""
+    with _drafting(room, stance) as draft:
+        left = list(zip(pods, nodes, strict=True))
+        while left:
+            refused = []
+            for profile, node in left:
+                if room.costs(profile, stance)[node] == UNSUITABLE:
+                    refused.append((profile, node))
+                else:
+                    draft.put(profile, node)
+            if len(refused) == len(left):
+                return False
+            left = refused
+        return True
+
+
+def refusals(room: Room, pods: Sequence[Profile], stance: Stance) -> tuple[int, tuple[Refusal, ...]]:
+    """For pods that do not fit: how many do, and the nodes by the first rule that refuses the next one."""
+    with _drafting(room, stance) as draft:
+        runs = _most_constrained_first(room, Counter(pods), stance)
+        stuck = [profile for profile, count in runs if not _place_run(draft, profile, count)]
+        tally: Counter[str] = Counter()
+        left = np.ones(len(room.nodes.nodes), dtype=bool)
+        for rule in room.all_rules(stuck[0], stance):
+            tally[rule.refusal] += int(np.count_nonzero(left & ~rule.passes))
+            left &= rule.passes
+        return len(draft.placed), tuple(Refusal(nodes, rule) for rule, nodes in tally.most_common() if nodes)
+
+
+def _in_one_step(room: Room, profile: Profile) -> bool:
+    return profile.peers is None and room.fills_nodes
+
+
+def _fill(room: Room, profile: Profile, count: int, stance: Stance) -> list[int]:
+    """Nodes for up to `count` equal pods: the best one until it is full, then the next."""
+    ranking = room.ranking(profile.need, stance)
+    nodes = np.flatnonzero(ranking.slots)
+    if len(nodes) > count:
+        nodes = nodes[ranking.cost[nodes] <= np.partition(ranking.cost[nodes], count - 1)[count - 1]]
+    nodes = nodes[np.argsort(ranking.cost[nodes], kind="stable")[:count]]
+    filled = np.minimum(ranking.slots[nodes].cumsum(), count)
+    return list(np.repeat(nodes, np.diff(filled, prepend=0)).tolist())
+
+
+def _most_constrained_first(room: Room, counts: Counter[Profile], stance: Stance) -> list[tuple[Profile, int]]:
+    def order(run: tuple[Profile, int]) -> tuple[bool, int]:
+        profile, count = run
+        # A pod that must join others comes after them, since they may be of this same gang.
+        follows = bool(profile.peers and profile.peers.drawn_to and not profile.peers.may_be_first)
+        return follows, int(room.ranking(profile.need, stance).slots.sum()) * 1024 // count
+
+    return sorted(counts.items(), key=order)
+
+
+def _search(draft: _Draft, runs: list[tuple[Profile, int]]) -> bool:
+    for start in _starting_places(draft, runs):
+        if all(_place_run(draft, profile, count, start) for profile, count in runs):
+            return True
+        draft.take_back()
+    pods = [profile for profile, count in runs for _ in range(count)]
+    return (
+        len(runs) > 1 and len(pods) <= _BACKTRACKING_PODS and _backtrack(draft, pods, iter(range(_BACKTRACKING_TRIES)))
+    )
+
+
+def _starting_places(draft: _Draft, runs: list[tuple[Profile, int]]) -> Iterator[Mask | None]:
+    """Where the first pod may go: anywhere, and then, since affinity keeps the rest with it, each roomy domain."""
+    yield None
+    for profile, count in runs:
+        if profile.peers and profile.peers.drawn_to:
+            topology = min((tally.topology for tally in profile.peers.drawn_to), key=lambda item: -item.missing)
+            slots = np.zeros(topology.missing + 1, dtype=np.int64)
+            np.add.at(slots, topology.domains, draft.room.ranking(profile.need, draft.stance).slots)
+            roomiest = np.argsort(-slots, kind="stable")[:_DOMAINS_TRIED]
+            yield from (topology.domains == domain for domain in roomiest if slots[domain] >= count)
+            return
+
+
+def _place_run(draft: _Draft, profile: Profile, count: int, start: Mask | None = None) -> bool:
+    room, goal = draft.room, len(draft.placed) + count
+    if start is None and _in_one_step(room, profile):
+        for node in _fill(room, profile, count, draft.stance):
+            draft.put(profile, node)
+        return len(draft.placed) == goal
+    while len(draft.placed) < goal and room.nodes.nodes:
+        costs = room.costs(profile, draft.stance)
+        if start is not None and not draft.placed:
+            costs = np.where(start, costs, UNSUITABLE)
+        best = int(costs.argmin())
+        if costs[best] == UNSUITABLE:
+            break
+        draft.put(profile, best)
+    return len(draft.placed) == goal
+
+
+def _backtrack(draft: _Draft, pods: list[Profile], tries: Iterator[int]) -> bool:
+    depth = len(draft.placed)
+    if depth == len(pods):
+        return True
+    profile = pods[depth]
+    costs = draft.room.costs(profile, draft.stance)
+    nodes = np.flatnonzero(costs != UNSUITABLE)
+    # Equal pods are tried on nodes in rising order only, unless a rule makes their order matter.
+    if depth and pods[depth - 1] is profile and profile.peers is None:
+        nodes = nodes[nodes >= draft.placed[-1][1]]
+    for node in nodes[np.argsort(costs[nodes], kind="stable")].tolist():
+        if next(tries, None) is None:
+            return False
+        draft.put(profile, node)
+        if _backtrack(draft, pods, tries):
+            return True
+        draft.take_back(keep=depth)
+    return False

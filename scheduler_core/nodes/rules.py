@@ -1,0 +1,176 @@
+"""The hard rules and preferences that depend on a node alone, as masks over all nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler_core.objects import Node, Pod, Queue, StorageClass, Volume, VolumeClaim
+from scheduler_core.shapes import NodeTerm, Requirement, Selector, Shape, Taint, Toleration
+from scheduler_core.snapshot import Policy, Snapshot
+
+Mask = NDArray[np.bool_]
+Numbers = NDArray[np.int64]
+
+NODE_GROUP_LABEL = "volcano.sh/nodegroup-name"
+# Not a valid label key, so it can stand for "each node by itself" among topology keys.
+EACH_NODE = ""
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+# As heavy as the heaviest preferred affinity term.
+_SOFT_TAINT_PENALTY = 100
+
+
+class Rule(NamedTuple):
+    refusal: str
+    passes: Mask
+
+
+class Topology(NamedTuple):
+    """Nodes by their value of one label. Those without it share the last domain, `missing`."""
+
+    key: str
+    values: list[str]
+    domains: Numbers
+
+    @property
+    def missing(self) -> int:
+        return len(self.values)
+
+    @property
+    def labelled(self) -> Mask:
+        return self.domains < self.missing
+
+
+class NodeRules:
+    def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
+        self._snapshot = snapshot
+        self.nodes: list[Node] = [snapshot[Node][name] for name in sorted(snapshot[Node])]
+        self.index = {node.name: position for position, node in enumerate(self.nodes)}
+        self.topology = cache(self._topology)
+        self.matching = cache(self._matching)
+
+        tainted = defaultdict(list)
+        for position, node in enumerate(self.nodes):
+            for taint in node.taints:
+                tainted[taint].append(position)
+        self._tainted = {taint: self._mask_of(positions) for taint, positions in tainted.items()}
+        self._ready = np.array([node.ready for node in self.nodes], dtype=bool)
+        self._cordoned = np.array([node.cordoned for node in self.nodes], dtype=bool)
+        self._selected = self.matching(tuple(Requirement(k, "In", (v,)) for k, v in policy.node_selector.items()))
+        self.pooled = self._ready & ~self._cordoned & self._selected
+        for taint, mask in self._tainted.items():
+            if taint.key in _CONTROL_PLANE and taint.effect != "PreferNoSchedule":
+                self.pooled &= ~mask
+
+    def hard_rules(self, pod: Pod, queue: Queue | None) -> list[Rule]:
+        """In the order in which a node is blamed. `queue` is the nearest one that names node groups."""
+        shape = pod.shape
+        rules = [Rule("not ready", self._ready), Rule("outside the cluster's node selector", self._selected)]
+        if not _tolerated(_CORDON, shape.tolerations):
+            rules.append(Rule("cordoned", ~self._cordoned))
+        rules += self._selection_rules(shape)
+        rules += self._taint_rules(shape)
+        if queue:
+            rules.append(Rule(f"outside the node groups of queue {queue.name}", self._in_node_groups(queue)))
+        rules += [self._volume_rule(pod.namespace, claim) for claim in shape.volume_claims]
+        keys = [term.topology_key for term in shape.affinity] + [s.topology_key for s in shape.spread if s.hard]
+        return rules + [Rule(f"without the label {key}", self.topology(key).labelled) for key in keys]
+
+    def penalties(self, shape: Shape) -> Numbers:
+        penalty = np.zeros(len(self.nodes), dtype=np.int64)
+        for preference in shape.preferred_nodes:
+            penalty -= preference.weight * self._matching_any((preference.term,))
+        for taint, mask in self._tainted.items():
+            if taint.effect == "PreferNoSchedule" and not _tolerated(taint, shape.tolerations):
+                penalty += _SOFT_TAINT_PENALTY * mask
+        return penalty
+
+    def passing(self, rules: Iterable[Rule]) -> Mask:
+        return self._all(rule.passes for rule in rules)
+
+    def spread_over(self, shape: Shape, *, honor_affinity: bool, honor_taints: bool) -> Mask:
+        """The nodes whose pods count towards a topology spread constraint."""
+        return self.passing(
+            [
+                *(self._selection_rules(shape) if honor_affinity else ()),
+                *(self._taint_rules(shape) if honor_taints else ()),
+            ]
+        )
+
+    def _selection_rules(self, shape: Shape) -> Iterator[Rule]:
+        if shape.node_selector:
+            wanted = ", ".join(f"{item.key}={','.join(item.values)}" for item in shape.node_selector)
+            yield Rule(f"outside its nodeSelector ({wanted})", self.matching(shape.node_selector))
+        if shape.node_affinity is not None:
+            yield Rule("outside its required node affinity", self._matching_any(shape.node_affinity))
+
+    def _taint_rules(self, shape: Shape) -> Iterator[Rule]:
+        for taint, mask in self._tainted.items():
+            if taint.effect != "PreferNoSchedule" and not _tolerated(taint, shape.tolerations):
+                yield Rule(f"with the untolerated taint {taint.key}", ~mask)
+
+    def _in_node_groups(self, queue: Queue) -> Mask:
+        required = (Requirement(NODE_GROUP_LABEL, "In", queue.node_groups),) if queue.node_groups else ()
+        return self.matching((*required, Requirement(NODE_GROUP_LABEL, "NotIn", queue.forbidden_node_groups)))
+
+    def _volume_rule(self, namespace: str, name: str) -> Rule:
+        nowhere, refusal = self._mask_of([]), f"out of reach of volume claim {name}"
+        claim = self._snapshot[VolumeClaim].get(f"{namespace}/{name}")
+        if claim is None:
+            return Rule(f"unusable while volume claim {name} does not exist", nowhere)
+        if claim.volume:
+            volume = self._snapshot[Volume].get(claim.volume)
+            if volume is None:
+                return Rule(f"unusable while volume {claim.volume} does not exist", nowhere)
+            return Rule(refusal, self._matching_any(volume.node_affinity))
+        if claim.selected_node:
+            return Rule(refusal, self._named((Requirement("metadata.name", "In", (claim.selected_node,)),)))
+        storage = self._snapshot[StorageClass].get(claim.storage_class)
+        # A claim that no cluster has seen yet is about to be provisioned; a real one is waiting for its volume.
+        if claim.resource_version and not (storage and storage.waits_for_consumer):
+            return Rule(f"unusable until volume claim {name} is bound", nowhere)
+        return Rule(refusal, self._matching_any(storage.allowed_topologies if storage else None))
+
+    def _topology(self, key: str) -> Topology:
+        found = [node.name if key == EACH_NODE else node.labels.get(key) for node in self.nodes]
+        values = [value for value in dict.fromkeys(found) if value is not None]
+        numbers: dict[str | None, int] = {value: number for number, value in enumerate(values)}
+        return Topology(key, values, np.array([numbers.get(value, len(values)) for value in found], dtype=np.int64))
+
+    def _matching(self, selector: Selector) -> Mask:
+        return self._all(self._holds(requirement, self.topology(requirement.key)) for requirement in selector)
+
+    def _named(self, fields: Selector) -> Mask:
+        return self._all(self._holds(requirement, self.topology(EACH_NODE)) for requirement in fields)
+
+    def _matching_any(self, terms: Sequence[NodeTerm] | None) -> Mask:
+        mask = np.full(len(self.nodes), terms is None)
+        for term in terms or ():
+            if term.labels or term.fields:
+                mask |= self.matching(term.labels) & self._named(term.fields)
+        return mask
+
+    @staticmethod
+    def _holds(requirement: Requirement, topology: Topology) -> Mask:
+        by_value = [requirement.holds({requirement.key: value}) for value in topology.values]
+        return np.array([*by_value, requirement.holds({})], dtype=bool)[topology.domains]
+
+    def _all(self, masks: Iterable[Mask]) -> Mask:
+        result = np.ones(len(self.nodes), dtype=bool)
+        for mask in masks:
+            result &= mask
+        return result
+
+    def _mask_of(self, positions: list[int]) -> Mask:
+        mask = np.zeros(len(self.nodes), dtype=bool)
+        mask[positions] = True
+        return mask
+
+
+def _tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
+    return any(toleration.tolerates(taint) for toleration in tolerations)

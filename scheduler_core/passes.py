@@ -1,0 +1,67 @@
+"""The two passes: first the steps that keep their queues within deserved, then those that borrow."""
+
+from scheduler_core.evictions.evictor import Evictor
+from scheduler_core.gangs import Gang, Step
+from scheduler_core.ledger import first_overuse
+from scheduler_core.order import surplus_steps, walk
+from scheduler_core.stance import BOUND, NOMINATED, WAITING
+from scheduler_core.state import CycleState
+
+# After an eviction the round starts again, so that room left over is offered in order. That costs a walk each time,
+# so once a cycle has tried this many steps it finishes the round first; the next then cancels what was out of turn.
+_STEPS_WITH_RESTARTS = 5000
+
+
+class Passes:
+    def __init__(self, state: CycleState, evictor: Evictor) -> None:
+        self._state, self._evictor = state, evictor
+        self._tried = self._placed = self._displaced = 0
+        # A pod with such a rule can come to fit because another pod was placed.
+        self._dependents = [
+            member
+            for gang in state.gangs
+            for member in gang.placeable
+            if member.profile.peers and member.profile.peers.supports()
+        ]
+
+    def run(self) -> None:
+        while self._round() or self._evictor.put_back_unneeded():
+            pass
+
+    def _round(self) -> bool:
+        """Says whether another round could place more."""
+        placed, displaced = self._placed, self._displaced
+        for entitled_only in (True, False):
+            for step in walk(self._state):
+                before = self._displaced
+                if entitled_only and not _is_entitled(step):
+                    continue
+                if self._try(step) and not entitled_only:
+                    self._place_entitled_surplus(step.gang)
+                if self._displaced > before and self._tried < _STEPS_WITH_RESTARTS:
+                    return True
+        if self._displaced > displaced:
+            return True
+        return self._placed > placed and any(member.stance is WAITING for member in self._dependents)
+
+    def _place_entitled_surplus(self, gang: Gang) -> None:
+        """A gang that borrows GPUs may have further pods that are within its queue's share of CPUs."""
+        if gang.counts[WAITING] and gang.counts[BOUND] + gang.counts[NOMINATED] <= gang.min_member:
+            for step in surplus_steps(gang):
+                if _is_entitled(step):
+                    self._try(step)
+
+    def _try(self, step: Step) -> bool:
+        self._tried += 1
+        if self._state.place_on_free_room(step):
+            self._evictor.note_placement(step.gang)
+        elif self._evictor.make_room(step):
+            self._displaced += 1
+        else:
+            return False
+        self._placed += 1
+        return True
+
+
+def _is_entitled(step: Step) -> bool:
+    return first_overuse(step.gang.account, step.ask) is None
