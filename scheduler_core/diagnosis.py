@@ -26,7 +26,7 @@ def waiting_jobs(state: CycleState, held_back: Mapping[Gang, int]) -> list[Waiti
         if wants_pods_placed(gang) and (not gang.candidates or gang.counts[WAITING] or gang.counts[NOMINATED])
     ]
     gangs.sort(key=lambda gang: (gang.workload.queue, not gang.counts[NOMINATED], gang.order))
-    found = _Diagnosis(state, held_back).reasons(gangs)
+    found = _Diagnosis(state, held_back).explain(gangs)
     places: Counter[str] = Counter()
     waiting = []
     for gang in gangs:
@@ -45,7 +45,7 @@ class _Diagnosis:
         self._keepers = cache(self._jobs_that_reserve)
         self._idle_guarantees = cache(self._queues_below_guarantee)
 
-    def reasons(self, gangs: Sequence[Gang]) -> dict[Gang, Reason]:
+    def explain(self, gangs: Sequence[Gang]) -> dict[Gang, Reason]:
         found, steps = {}, []
         for gang in gangs:
             step = next(gang.steps(), None)
