@@ -43,6 +43,7 @@ def pod(given: wire.Pod, notes: Notes) -> Pod:
         phase=phase,
         ready="Ready" in met,
         terminating=bool(metadata.deletion_timestamp),
+        gone_by=fields.moment(metadata.deletion_timestamp, "metadata.deletionTimestamp"),
         bound_at=_bound_at(status, met.get("PodScheduled"), identity["created"]) if spec.node_name else None,
         finished_at=(max(end_times, default=0) or None) if finished else None,
         exit_code=ends[0].exit_code if finished and ends and ends[0] else None,

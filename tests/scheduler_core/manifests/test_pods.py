@@ -185,6 +185,7 @@ status:
         nominated_node="m",
         phase=PodPhase.FAILED,
         terminating=True,
+        gone_by=60,
         bound_at=20,
         finished_at=50,
         exit_code=137,

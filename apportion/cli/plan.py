@@ -1,0 +1,43 @@
+"""`apportion plan`: one scheduling cycle on files, with no database."""
+
+import json
+from time import perf_counter
+
+import click
+
+from apportion.cli import inputs
+from apportion.cli.plan_table import print_plan
+from scheduler_core.cycle import schedule
+from scheduler_core.manifests import parse_time
+from scheduler_core.plan_json import plan_json
+from scheduler_core.sandbox import expand_jobs
+from scheduler_core.snapshot import Snapshot
+
+
+@click.command()
+@inputs.files_option()
+@inputs.set_option
+@click.option(
+    "--now",
+    type=parse_time,
+    metavar="TIME",
+    help="The time of the cycle, as in 2026-01-31T09:00:00Z.  [default: the newest in the input]",
+)
+@click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
+def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int | None, output: str) -> None:
+    """Show what one scheduling cycle would do with some manifests. Nothing is changed."""
+    started = perf_counter()
+    objects, warnings = inputs.load(files, settings)
+    snapshot = expand_jobs(Snapshot(objects))
+    if now is None:
+        now = inputs.newest_time(objects)
+    read = perf_counter()
+    result = schedule(snapshot, now)
+    timing = {"read_s": round(read - started, 6), "cycle_s": round(perf_counter() - read, 6)}
+
+    warnings = [*warnings, *result.warnings]
+    if output == "json":
+        click.echo(json.dumps(plan_json(result) | {"warnings": warnings, "timing": timing}, indent=2))
+    else:
+        print_plan(result, snapshot)
+    inputs.warn(warnings)
