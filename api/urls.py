@@ -1,3 +1,40 @@
-from django.urls import URLPattern
+from django.urls import include, path, re_path
+from drf_spectacular.views import SpectacularAPIView
 
-urlpatterns: list[URLPattern] = []
+from api.views import service
+from api.views.clusters import Audit, Clusters, Events, Evictions, Manifests, Nodes
+from api.views.jobs import Jobs
+from api.views.queues import Queues, QueueTree
+
+app_name = "api"
+
+_LIST, _ONE = {"get": "list"}, {"get": "retrieve"}
+
+_in_a_cluster = [
+    path("", Clusters.as_view(_ONE)),
+    path("queues/", Queues.as_view(_LIST | {"post": "create"})),
+    path("queues/<name>/", Queues.as_view(_ONE | {"patch": "partial_update", "delete": "destroy"})),
+    path("queue-tree/", QueueTree.as_view(_ONE)),
+    path("jobs/", Jobs.as_view(_LIST)),
+    path("jobs/<namespace>/<name>/", Jobs.as_view(_ONE | {"delete": "destroy"})),
+    *(
+        path(f"jobs/<namespace>/<name>/{command}/", Jobs.as_view({"post": command}))
+        for command in ("suspend", "resume", "restart")
+    ),
+    path("nodes/", Nodes.as_view(_LIST)),
+    path("nodes/<name>/", Nodes.as_view(_ONE)),
+    path("manifests/", Manifests.as_view({"post": "create"})),
+    path("events/", Events.as_view(_LIST)),
+    path("evictions/", Evictions.as_view(_LIST)),
+    path("audit/", Audit.as_view(_LIST)),
+]
+
+urlpatterns = [
+    path("healthz", service.healthz),
+    path("readyz", service.readyz),
+    path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("api/docs/", service.Docs.as_view(url_name="api:schema"), name="docs"),
+    path("api/v1/clusters/", Clusters.as_view(_LIST)),
+    path("api/v1/clusters/<cluster>/", include(_in_a_cluster)),
+    re_path("^api/", service.unknown_path),
+]

@@ -11,6 +11,8 @@ from typing import Any
 from kombu.transport import filesystem
 from kombu.utils.json import dumps, loads
 
+BACKLOG = 1000  # Messages are hints, so the oldest may go while no worker reads them.
+
 
 class Channel(filesystem.Channel):
     supports_fanout = False  # So routes stay in memory, and need no files.
@@ -35,6 +37,8 @@ class Channel(filesystem.Channel):
             draft.rename(draft.with_suffix(f".{queue}.msg"))
         finally:
             draft.unlink(missing_ok=True)
+        for path in sorted(self.folder.iterdir())[:-BACKLOG]:
+            path.unlink(missing_ok=True)
 
     def _get(self, queue: str) -> Any:
         for path in sorted(self.folder.glob(f"*.{queue}.msg")):

@@ -134,7 +134,10 @@ REST_FRAMEWORK = {
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
+    "DEFAULT_PARSER_CLASSES": ["api.protocol.JSONObjectParser"],
+    "DEFAULT_PAGINATION_CLASS": "api.protocol.Pages",
+    "DEFAULT_FILTER_BACKENDS": ["api.protocol.Filters"],
+    "EXCEPTION_HANDLER": "api.protocol.exception_handler",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
 }
 SPECTACULAR_SETTINGS = {
@@ -144,6 +147,11 @@ SPECTACULAR_SETTINGS = {
     "SERVE_INCLUDE_SCHEMA": False,
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
     "SCHEMA_PATH_PREFIX": r"/api/v1(/clusters/\{cluster\}(?=/.))?",
+    "ENUM_NAME_OVERRIDES": {
+        "JobState": "clusters.models.JobRow.State",
+        "NodeState": "clusters.models.NodeRow.State",
+        "QueueState": ["Open", "Closed"],
+    },
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
 }

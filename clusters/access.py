@@ -1,12 +1,18 @@
 """Who may change what. Every signed-in user may read."""
 
+from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import product
 
 from django.contrib.auth.models import AnonymousUser, User
 from django.core.exceptions import PermissionDenied
 
 from clusters import queries
 from clusters.models import Cluster
+from scheduler_core.amounts import say_named
+from scheduler_core.objects import ROOT, Queue
+from scheduler_core.tree import Branch, Tree, queue_specs
 
 Actor = User | AnonymousUser
 
@@ -55,6 +61,38 @@ class Access:
         if not self.can_edit(queue):
             raise PermissionDenied(f"Only an admin, or an operator of a queue above {queue}, may change it.")
 
+    def require_queue_changes(self, before: Mapping[str, Queue], after: Mapping[str, Queue]) -> None:
+        """Each queue that changes must lie below one of the user's, both before and after."""
+        if self.is_admin:
+            return
+        old, new = queue_specs(before), queue_specs(after)
+        parents = {name: queue.parent for name, queue in new.items() if name != ROOT}
+        for name in sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name)):
+            if name in old or name in self._parents:
+                self.require_editor(name)
+            if name in new and self.granted.isdisjoint(queries.lineage(parents, name)[1:]):
+                self.require_operator(new[name].parent)
+                raise PermissionDenied(f"{name} would no longer lie below a queue that you operate.")
+        self._require_same_share(Tree(before), Tree(after))
+        self._parents = parents
+
+    def _require_same_share(self, before: Tree, after: Tree) -> None:
+        """A queue is owed at least what its children are, so their guarantees and floors could raise its share."""
+        own = [name for name in sorted(self.granted & before.named.keys() - {ROOT}) if not self.can_edit(name)]
+        for name, field in product(own, ("guarantee", "floor")):
+            was, now = (_owed(tree.named[name], field) for tree in (before, after))
+            for resource in now - was:
+                raise PermissionDenied(
+                    f"This would raise the {field} of {name} from {say_named(resource, was[resource])} to "
+                    f"{say_named(resource, now[resource])}. Only an admin, or an operator above {name}, may do that."
+                )
+
     @cached_property
     def _parents(self) -> dict[str, str]:
         return queries.queue_parents(self.cluster) if self.granted else {}
+
+
+def _owed(branch: Branch, field: str) -> Counter[str]:
+    below = sum((_owed(child, field) for child in branch.children), Counter[str]())
+    most = below | Counter(branch.spec.guarantee) | Counter(getattr(branch.spec, field))
+    return Counter({name: min(amount, branch.spec.capability.get(name, amount)) for name, amount in most.items()})

@@ -1,4 +1,4 @@
-"""A service refuses with one of these, or with Django's PermissionDenied or ValidationError (by field, where it can)."""
+"""A service refuses with one of these, or with PermissionDenied or ValidationError (by field, where it can)."""
 
 from django.http import Http404
 

@@ -1,4 +1,4 @@
-"""The query parameters of lists, for pages and the API alike: `JobFilter(request.GET, cluster.jobs.all(), cluster=…)`."""
+"""The query parameters of lists, for pages and the API alike."""
 
 from typing import Any
 

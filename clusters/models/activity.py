@@ -10,6 +10,7 @@ class Event(models.Model):
     at = models.BigIntegerField()
     job = models.TextField()
     queue = models.TextField(blank=True)
+    pod = models.TextField(blank=True)
     type = models.TextField()
     message = models.TextField()
 

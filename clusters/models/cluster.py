@@ -1,4 +1,5 @@
-from datetime import timedelta
+import hashlib
+from datetime import datetime, timedelta
 
 import msgspec
 from django.db import models
@@ -6,7 +7,14 @@ from django.utils import timezone
 
 from scheduler_core.snapshot import Policy
 
+HEARTBEAT = timedelta(seconds=2)
 STALE_AFTER = timedelta(seconds=30)
+# A longer gap between cycles means that Apportion, or its machine, was not running.
+LONGEST_TICK = timedelta(seconds=5)
+
+
+def etag_of(editable: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(editable, order="deterministic")).hexdigest()[:20]
 
 
 class Cluster(models.Model):
@@ -26,7 +34,8 @@ class Cluster(models.Model):
     lease_expires = models.DateTimeField(null=True)
     fence = models.BigIntegerField(default=0, help_text="Rises whenever the lease changes hands.")
 
-    clock = models.FloatField(help_text="The cluster's time at `as_of`.")
+    clock = models.FloatField(help_text="The cluster's time at `ticked_at`.")
+    ticked_at = models.DateTimeField(default=timezone.now)
     paused = models.BooleanField(default=False)
     speed = models.PositiveIntegerField(default=1)
     wake_at = models.BigIntegerField(null=True, help_text="When time alone next changes something.")
@@ -48,6 +57,10 @@ class Cluster(models.Model):
         return msgspec.convert(self.stored_policy, Policy)
 
     @property
+    def etag(self) -> str:
+        return etag_of((self.stored_policy, self.paused, self.speed))
+
+    @property
     def now(self) -> int:
         """The time that ages are measured from. A sandbox's clock pauses, runs fast and stops with Apportion."""
         return int(self.clock)
@@ -61,17 +74,30 @@ class Cluster(models.Model):
         """Whether the stored figures take in every edit."""
         return self.planned_revision == self.revision
 
+    def clock_at(self, moment: datetime) -> float:
+        elapsed = min(max(moment - self.ticked_at, timedelta()), LONGEST_TICK)
+        return self.clock if self.paused else self.clock + elapsed.total_seconds() * self.speed
+
+    def cycle_due(self, moment: datetime) -> bool:
+        if not self.settled or self.as_of is None or abs(moment - self.as_of) >= HEARTBEAT:
+            return True
+        return self.wake_at is not None and self.clock_at(moment) >= self.wake_at
+
 
 class MirroredObject(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="mirror", db_index=False)
     kind = models.CharField(max_length=32)
     key = models.TextField()
+    namespace = models.TextField(blank=True)
     revision = models.BigIntegerField()
     body = models.BinaryField(null=True, help_text="One of the engine's objects, as JSON. Null in a tombstone.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "kind", "key"], name="one_mirrored_object")]
-        indexes = [models.Index(fields=["cluster", "revision"], name="mirror_changes")]
+        indexes = [
+            models.Index(fields=["cluster", "revision"], name="mirror_changes"),
+            models.Index(fields=["cluster", "namespace"], name="mirror_by_namespace"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"

@@ -1,19 +1,14 @@
 """What the last cycle found, as pages and the API read it. Amounts are the engine's integers."""
 
-import hashlib
 from functools import cached_property
 
 import msgspec
 from django.db import models
 
-from clusters.models.cluster import Cluster
+from clusters.models.cluster import Cluster, etag_of
 from scheduler_core.amounts import Amounts
 from scheduler_core.objects import Queue
 from scheduler_core.plan import Decider, QueueFigures
-
-
-def etag_of(editable: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(editable, order="deterministic")).hexdigest()[:20]
 
 
 class QueueRow(models.Model):
@@ -57,7 +52,7 @@ class QueueRow(models.Model):
 
     @property
     def etag(self) -> str:
-        return queue_etag(self.spec)
+        return etag_of(msgspec.structs.replace(self.spec, uid="", resource_version="", created=None))
 
     @property
     def figures(self) -> QueueFigures:
@@ -80,10 +75,6 @@ class QueueRow(models.Model):
         )
 
 
-def queue_etag(spec: Queue) -> str:
-    return etag_of(msgspec.structs.replace(spec, uid="", resource_version="", created=None))
-
-
 class JobRow(models.Model):
     class State(models.TextChoices):
         """The same four for every kind of job, whatever its phases are called."""
@@ -104,7 +95,7 @@ class JobRow(models.Model):
     phase = models.TextField()
     priority = models.BigIntegerField(default=0)
     min_member = models.BigIntegerField(default=1)
-    commands = models.JSONField(default=list, help_text="Which of suspend, resume and restart it takes now.")
+    commands = models.JSONField(default=dict, help_text="Those it takes now, delete included, with what each costs.")
 
     position = models.IntegerField(null=True, help_text="From 1, among its queue's waiting jobs.")
     reason = models.TextField(blank=True)
@@ -140,6 +131,7 @@ class JobRow(models.Model):
 class PodRow(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="pods", db_index=False)
     key = models.TextField(help_text="namespace/name")
+    namespace = models.TextField()
     job = models.TextField(blank=True, help_text="Empty for another scheduler's pod.")
     queue = models.TextField(blank=True)
     role = models.TextField(blank=True, help_text="Its task, or Spark's driver or executor.")
@@ -192,6 +184,10 @@ class NodeRow(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def etag(self) -> str:
+        return etag_of((self.state, self.labels, self.taints, self.allocatable))
 
     @property
     def free(self) -> Amounts:

@@ -9,7 +9,7 @@ from clusters.services.accounts import (
     revoke_tokens,
     set_role,
 )
-from clusters.services.controls import MAX_SPEED, create_sandbox, set_clock, set_evictions
+from clusters.services.controls import MAX_SPEED, create_demo, create_sandbox, set_clock, set_evictions
 from clusters.services.jobs import command_job, delete_job
 from clusters.services.manifests import Applied, apply_manifest
 from clusters.services.queues import create_queue, delete_queue, edit_queue
@@ -20,6 +20,7 @@ __all__ = [
     "Applied",
     "apply_manifest",
     "command_job",
+    "create_demo",
     "create_queue",
     "create_sandbox",
     "create_sign_in_link",

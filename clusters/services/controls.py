@@ -1,18 +1,95 @@
-from clusters.access import Actor
-from clusters.models import Cluster
+"""A cluster as a whole: its making, its clock and its policy."""
+
+import time
+from collections.abc import Iterable
+
+import msgspec
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+
+from clusters import mirror
+from clusters.access import Access, Actor
+from clusters.history import Sampler
+from clusters.models import Cluster, QueueSample
+from clusters.results import activity, edits
+from clusters.services.audit import audit
+from clusters.services.editing import wake
+from scheduler_core.cycle import schedule
+from scheduler_core.jobs import workloads
+from scheduler_core.objects import AnyObject, Queue
+from scheduler_core.plan import Plan
+from scheduler_core.sandbox import demo
+from scheduler_core.snapshot import Policy, Snapshot
 
 MAX_SPEED = 600
 
 
-def create_sandbox(name: str) -> Cluster:
-    raise NotImplementedError
+@transaction.atomic
+def create_sandbox(name: str, objects: Iterable[AnyObject], now: int, *, evictions: bool = True) -> Cluster:
+    """For the command line. Its clock starts at `now`."""
+    cluster, snapshot = _new_sandbox(name, now, evictions), Snapshot(objects)
+    _fill(cluster, snapshot)
+    activity.record(cluster, activity.past_events(workloads(snapshot, cluster.policy).values()))
+    return cluster
+
+
+@transaction.atomic
+def create_demo(name: str, *, evictions: bool = True) -> Cluster:
+    """For the command line. The demo starts with some history."""
+    cluster = _new_sandbox(name, int(time.time()), evictions, is_demo=True)
+    sampler, samples = Sampler(cluster.pk), list[QueueSample]()
+
+    def schedule_and_sample(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
+        plan = schedule(snapshot, now, policy)
+        samples.extend(sampler.sample(now, plan.queues))
+        return plan
+
+    sandbox = demo.start(cluster.now, cluster.policy, schedule_and_sample)
+    _fill(cluster, sandbox.snapshot)
+    past = sandbox.drain()
+    activity.record(cluster, past.events, past.evictions, samples)
+    return cluster
 
 
 def set_clock(cluster: Cluster, *, actor: Actor, paused: bool | None = None, speed: int | None = None) -> None:
-    """Admins only. `speed` is from 1 to MAX_SPEED."""
-    raise NotImplementedError
+    Access(actor, cluster).require_admin("change the clock")
+    if speed is not None and not 1 <= speed <= MAX_SPEED:
+        raise ValidationError({"speed": f"The speed must be from 1 to {MAX_SPEED}."})
+    with mirror.locked(cluster):
+        before = {"paused": cluster.paused, "speed": cluster.speed}
+        after = {"paused": cluster.paused if paused is None else paused, "speed": speed or cluster.speed}
+        if after != before:
+            # The time since the last cycle must not be counted at the new speed.
+            _change_settings(cluster, ticked_at=timezone.now(), **after)
+            audit(actor, cluster, "edit", "Cluster", cluster.name, before, after)
 
 
 def set_evictions(cluster: Cluster, on: bool, *, actor: Actor | None) -> None:
-    """Admins only."""
-    raise NotImplementedError
+    """With no actor, it is for the command line."""
+    if actor:
+        Access(actor, cluster).require_admin("turn evictions on or off")
+    with mirror.locked(cluster):
+        if cluster.policy.evictions != on:
+            policy = msgspec.structs.replace(cluster.policy, evictions=on)
+            _change_settings(cluster, stored_policy=msgspec.to_builtins(policy))
+            audit(actor, cluster, "edit", "Cluster", cluster.name, {"evictions": not on}, {"evictions": on})
+
+
+def _new_sandbox(name: str, now: int, evictions: bool, is_demo: bool = False) -> Cluster:
+    policy = msgspec.to_builtins(Policy(evictions=evictions))
+    cluster = Cluster.objects.create(name=name, clock=now, stored_policy=policy, demo=is_demo)
+    audit(None, cluster, "create", "Cluster", name)
+    return cluster
+
+
+def _fill(cluster: Cluster, snapshot: Snapshot) -> None:
+    mirror.write(cluster, (mirror.Change(type(item), item.key, item) for item in snapshot))
+    edits.show_queues(cluster, snapshot[Queue])
+
+
+def _change_settings(cluster: Cluster, **settings: object) -> None:
+    Cluster.objects.filter(pk=cluster.pk).update(**settings)
+    cluster.refresh_from_db()
+    mirror.write(cluster)
+    wake(cluster)

@@ -1,7 +1,24 @@
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from clusters.access import Actor
+import msgspec
+from django.core.exceptions import ValidationError
+
+from clusters import queries
+from clusters.access import Access, Actor
 from clusters.models import Cluster
+from clusters.services.audit import audit
+from clusters.services.editing import busy_queues, editing
+from clusters.services.queues import audited
+from scheduler_core import manifests, queue_edits
+from scheduler_core.jobs import Workload, workloads
+from scheduler_core.objects import DEFAULT_QUEUE, Job, Object, Pod, PodGroup, Queue
+from scheduler_core.sandbox import Refused, revised
+from scheduler_core.snapshot import Snapshot
+from scheduler_core.tree import Tree, queue_specs
+
+# An edit holds the cluster's lock while it makes them. Larger inputs go through `apportion up -f`.
+MOST_PODS = 20_000
 
 
 class Outcome(NamedTuple):
@@ -16,6 +33,127 @@ class Applied(NamedTuple):
     warnings: list[str]
 
 
-def apply_manifest(cluster: Cluster, manifest: bytes, *, actor: Actor) -> Applied:
+def apply_manifest(cluster: Cluster, manifest: bytes | str, *, actor: Actor) -> Applied:
     """All or nothing. A ValidationError has its messages under `manifest`."""
-    raise NotImplementedError
+    access = Access(actor, cluster)
+    access.require_writer()
+    try:
+        loaded = manifests.read(manifest, "manifest")
+        objects = list(Snapshot(loaded.objects))
+        _check_size(objects, loaded.warnings)
+        outcomes, jobs = _apply(cluster, access, objects)
+    except (manifests.ManifestError, Refused) as error:
+        raise ValidationError({"manifest": str(error).removeprefix("manifest: ")}) from None
+    return Applied(outcomes, jobs, [warning.removeprefix("manifest: ") for warning in loaded.warnings])
+
+
+def _apply(cluster: Cluster, access: Access, objects: Sequence[Object]) -> tuple[list[Outcome], list[str]]:
+    with editing(cluster, {item.namespace for item in objects}) as editor:
+        before, after = editor.snapshot, editor.snapshot.copy()
+        for item in objects:
+            _require_kind(access, item)
+            old = before[type(item)].get(item.key)
+            after.put(revised(old, item) if old else item)
+        access.require_queue_changes(before[Queue], after[Queue])
+        jobs = _changed_jobs(access, before, after)
+        _check_queues(before[Queue], after[Queue], busy_queues(cluster))
+        _check_new_jobs([job for key, job in after[Job].items() if key not in before[Job] and not job.uid], after)
+        editor.apply(objects)
+        return [
+            _record(access, before[type(item)].get(item.key), after[type(item)][item.key]) for item in objects
+        ], jobs
+
+
+def _check_size(objects: Sequence[Object], warnings: list[str]) -> None:
+    if not objects:
+        raise Refused(" ".join(["There is no object to apply.", *warnings]))
+    replicas = sum(task.replicas for item in objects if isinstance(item, Job) for task in item.tasks)
+    if replicas + sum(isinstance(item, Pod) for item in objects) > MOST_PODS:
+        raise Refused(f"One manifest may make at most {MOST_PODS:,} pods.")
+
+
+def _require_kind(access: Access, item: Object) -> None:
+    """An operator may submit only what goes through the scheduler, and so through their queue's limits."""
+    if not isinstance(item, Queue | Job | PodGroup | Pod):
+        access.require_admin(f"apply a {type(item).__name__}")
+    if item.uid:
+        access.require_admin("apply an object that has a uid")
+    pods = [task.template for task in item.tasks] if isinstance(item, Job) else [item] if isinstance(item, Pod) else []
+    names = access.cluster.policy.scheduler_names
+    if any(pod.node or pod.nominated_node or pod.scheduler_name not in names for pod in pods):
+        access.require_admin("apply a pod that names its node or another scheduler")
+
+
+def _changed_jobs(access: Access, before: Snapshot, after: Snapshot) -> list[str]:
+    """Checks the actor's rights over every job that changes, which also covers a pod that joins someone else's."""
+    old, new = (workloads(snapshot, access.cluster.policy) for snapshot in (before, after))
+    changed = sorted(key for key in old.keys() | new.keys() if _parts(old.get(key)) != _parts(new.get(key)))
+    for key in changed:
+        for workload in filter(None, (old.get(key), new.get(key))):
+            access.require_operator(workload.queue)
+            if workload.job:
+                access.require_operator(workload.job.queue)
+    for key, pod in before[Pod].items():
+        if pod.scheduler_name != after[Pod][key].scheduler_name:
+            access.require_admin("change a pod's scheduler")
+    return [key for key in changed if key in new]
+
+
+def _parts(workload: Workload | None) -> object:
+    return workload and (workload.job, workload.group, {pod.name: pod for pod in workload.pods})
+
+
+def _check_queues(before: Mapping[str, Queue], after: Mapping[str, Queue], busy: set[str]) -> None:
+    """Replays the changes as single edits. They pass if any order of them does, whatever the manifest's order."""
+    current, wanted = queue_specs(before), queue_specs(after)
+    parents = {name: queue.parent for name, queue in wanted.items()}
+    waiting = [queue for name, queue in wanted.items() if queue != current.get(name)]
+    waiting.sort(key=lambda queue: len(queries.lineage(parents, queue.name)))
+    while waiting:
+        refused = []
+        for queue in waiting:
+            edit = queue_edits.change_queue if queue.name in current else queue_edits.create_queue
+            try:
+                current[queue.name] = edit(current, busy, queue.name, _as_edit(queue))
+            except queue_edits.QueueEditError as error:
+                refused.append((queue, error))
+        if len(refused) == len(waiting):
+            raise Refused(f"Queue {refused[0][0].name}: {refused[0][1]}")
+        waiting = [queue for queue, _ in refused]
+
+
+def _as_edit(queue: Queue) -> dict[str, object]:
+    amounts = {
+        field: {name: manifests.format_quantity(name, amount) for name, amount in getattr(queue, field).items()}
+        for field in queue_edits.AMOUNT_FIELDS
+    }
+    return {"parent": queue.parent, "state": "Open" if queue.state == "Open" else "Closed", **amounts}
+
+
+def _check_new_jobs(jobs: Sequence[Job], snapshot: Snapshot) -> None:
+    tree = Tree(snapshot[Queue], in_use=[DEFAULT_QUEUE])
+    for job in jobs:
+        branch = tree.named.get(job.queue)
+        if job.queue in tree.invalid:
+            cause = f"is invalid: {tree.invalid[job.queue].cause}"
+        elif branch is None:
+            cause = "does not exist"
+        elif not tree.is_leaf(branch):
+            cause = "is not a leaf, and jobs start only in leaves"
+        elif closed := branch.closed_by:
+            cause = "is closed" if closed is branch else f"is closed, as it lies below {closed.name}"
+        else:
+            continue
+        raise Refused(f"Job {job.key}: spec.queue: queue {job.queue} {cause}.")
+
+
+def _record(access: Access, old: Object | None, new: Object) -> Outcome:
+    kind = type(new).__name__
+    if old == new:
+        return Outcome(kind, new.key, "unchanged")
+    audit(access.user, access.cluster, "edit" if old else "create", kind, new.key, _audited(old), _audited(new))
+    return Outcome(kind, new.key, "changed" if old else "created")
+
+
+def _audited(item: Object | None) -> object:
+    return audited(item) if isinstance(item, Queue) else msgspec.to_builtins(item)

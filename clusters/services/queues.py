@@ -1,24 +1,85 @@
-"""`fields` are those of the API: parent, weight, guarantee, floor, capability, reclaimable, priority and state.
+"""`fields` are the changes that `scheduler_core.queue_edits` describes. A ValidationError names the field."""
 
-Amounts map resources to numbers or quantities, as typed, and replace the old ones whole. `state` (Open or Closed)
-holds for the whole subtree. A ValidationError names the field.
-"""
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-from collections.abc import Mapping
+from django.core.exceptions import ValidationError
 
-from clusters.access import Actor
+from clusters.access import Access, Actor
+from clusters.backends.base import Editor
+from clusters.errors import NotFound, require_current
 from clusters.models import Cluster, QueueRow
+from clusters.services.audit import audit
+from clusters.services.editing import busy_queues, editing
+from scheduler_core import queue_edits
+from scheduler_core.amounts import to_json
+from scheduler_core.objects import Queue
+from scheduler_core.sandbox.updates import stamped
+
+Fields = Mapping[str, object]
 
 
-def create_queue(cluster: Cluster, name: str, fields: Mapping[str, object], *, actor: Actor) -> QueueRow:
-    raise NotImplementedError
+def create_queue(cluster: Cluster, name: str, fields: Fields, *, actor: Actor) -> QueueRow:
+    access = Access(actor, cluster)
+    access.require_writer()
+    with editing(cluster) as editor, _naming_the_field():
+        queue = queue_edits.create_queue(editor.snapshot[Queue], busy_queues(cluster), name, fields)
+        _save(cluster, editor, access, None, queue)
+        return cluster.queues.get(name=name)
 
 
-def edit_queue(
-    cluster: Cluster, name: str, fields: Mapping[str, object], *, actor: Actor, etag: str | None = None
-) -> QueueRow:
-    raise NotImplementedError
+def edit_queue(cluster: Cluster, name: str, fields: Fields, *, actor: Actor, etag: str | None = None) -> QueueRow:
+    """Also moves a queue (`parent`), and opens or closes it with all below it (`state`)."""
+    access = Access(actor, cluster)
+    access.require_writer()
+    with editing(cluster) as editor, _naming_the_field():
+        before = _current(cluster, access, name, etag)
+        queue = queue_edits.change_queue(editor.snapshot[Queue], busy_queues(cluster), name, fields)
+        if queue != before:
+            _save(cluster, editor, access, before, queue)
+        return cluster.queues.get(name=name)
 
 
 def delete_queue(cluster: Cluster, name: str, *, actor: Actor, etag: str | None = None) -> None:
-    raise NotImplementedError
+    access = Access(actor, cluster)
+    access.require_writer()
+    with editing(cluster) as editor, _naming_the_field():
+        before = _current(cluster, access, name, etag)
+        queue_edits.check_deletion(editor.snapshot[Queue], busy_queues(cluster), name)
+        editor.delete_queue(name)
+        # Or its operators would gain a later queue of the same name.
+        cluster.grants.filter(queue=name).delete()
+        audit(actor, cluster, "delete", "Queue", name, audited(before), None)
+
+
+def audited(queue: Queue) -> dict[str, object]:
+    """The fields that can be edited, in the form that would set them again."""
+    amounts = {field: to_json(getattr(queue, field)) for field in queue_edits.AMOUNT_FIELDS}
+    own = {field: getattr(queue, field) for field in queue_edits.FIELDS}
+    return own | amounts | {"weight": 0 if queue.paused else queue.weight}
+
+
+def _current(cluster: Cluster, access: Access, name: str, etag: str | None) -> Queue:
+    row = cluster.queues.filter(name=name).first()
+    if row is None:
+        raise NotFound(f"There is no queue {name}.")
+    access.require_editor(name)
+    require_current(f"Queue {name}", row.etag, etag)
+    return row.spec
+
+
+def _save(cluster: Cluster, editor: Editor, access: Access, before: Queue | None, queue: Queue) -> None:
+    queues = editor.snapshot[Queue]
+    access.require_queue_changes(queues, {**queues, queue.name: queue})
+    # With a uid it counts as the object itself, state included, and not as a manifest of it.
+    editor.apply([stamped(queue, cluster.now)])
+    action = "edit" if before else "create"
+    audit(access.user, cluster, action, "Queue", queue.name, audited(before) if before else None, audited(queue))
+
+
+@contextmanager
+def _naming_the_field() -> Iterator[None]:
+    try:
+        yield
+    except queue_edits.QueueEditError as error:
+        raise ValidationError({error.field: error.message}) from None

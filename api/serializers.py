@@ -1,0 +1,234 @@
+"""The JSON of each resource. Writes are validated by the services, so nothing here reads input."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from clusters.models import AuditEntry, Cluster, Event, EvictionRecord, JobRow, NodeRow, PodRow, QueueRow
+from clusters.queries import Branch, job_pods, job_timeline, node_pods
+from scheduler_core.amounts import Amounts, to_json
+
+_QUANTITIES = {"type": "object", "additionalProperties": {"oneOf": [{"type": "number"}, {"type": "string"}]}}
+
+
+@extend_schema_field({"type": "object", "additionalProperties": {"type": "number"}})
+class AmountsField(serializers.Field[Amounts, Any, Any, Any]):
+    def to_representation(self, value: Amounts) -> dict[str, int | float]:
+        return to_json(value)
+
+
+@extend_schema_field(_QUANTITIES)
+class QuantitiesField(AmountsField):
+    pass
+
+
+class ClockField(serializers.DateTimeField):
+    """A time by the cluster's clock."""
+
+    def to_representation(self, value: Any) -> Any:
+        return super().to_representation(datetime.fromtimestamp(value, UTC))
+
+
+class OptionalText(serializers.CharField):
+    """Stored as empty text, and shown as null."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_null=True, **options)
+
+    def to_representation(self, value: str) -> Any:
+        return value or None
+
+
+class ClusterSerializer(serializers.ModelSerializer[Cluster]):
+    pool = AmountsField()
+    allocated = AmountsField()
+    stale = serializers.BooleanField(help_text="No cycle has been stored for 30 s.")
+    settled = serializers.BooleanField(help_text="The figures take in every edit so far.")
+    now = ClockField(help_text="The cluster's own time, which is that of its jobs and events.")
+    evictions = serializers.BooleanField(source="policy.evictions")
+    warnings = serializers.ListField(child=serializers.CharField())
+
+    class Meta:
+        model = Cluster
+        fields = [
+            *("name", "mode", "pool", "allocated", "as_of", "stale", "settled"),
+            *("now", "paused", "speed", "evictions", "warnings"),
+        ]
+
+
+class QueueSerializer(serializers.ModelSerializer[QueueRow]):
+    parent = OptionalText()
+    cause = OptionalText(help_text="Why its state is Invalid.")
+    reclaimable = serializers.BooleanField(source="spec.reclaimable")
+    guarantee = AmountsField(source="spec.guarantee")
+    floor = AmountsField(source="spec.floor")
+    capability = AmountsField(source="spec.capability", help_text="A resource that is left out is unlimited.")
+    demand = AmountsField()
+    entitlement = AmountsField()
+    deserved = AmountsField()
+    allocated = AmountsField()
+    reserved = AmountsField()
+    available = AmountsField()
+    as_of = serializers.SerializerMethodField()
+
+    class Meta:
+        model = QueueRow
+        fields = [
+            *("name", "parent", "weight", "state", "cause", "leaf", "reclaimable", "priority"),
+            *("guarantee", "floor", "capability", "demand", "entitlement", "deserved", "allocated", "reserved"),
+            *("available", "share", "running_jobs", "waiting_jobs", "as_of"),
+        ]
+
+    @extend_schema_field(serializers.DateTimeField(allow_null=True))
+    def get_as_of(self, queue: QueueRow) -> datetime | None:
+        return queue.cluster.as_of
+
+
+class QueueTreeSerializer(QueueSerializer):
+    children = serializers.SerializerMethodField()
+
+    class Meta(QueueSerializer.Meta):
+        fields = [*QueueSerializer.Meta.fields, "children"]
+
+    @extend_schema_field({"type": "array", "items": {"$ref": "#/components/schemas/QueueTree"}})
+    def get_children(self, queue: QueueRow) -> list[dict[str, Any]]:
+        branch: Branch = self.context["branches"][queue.name]
+        return [self.to_representation(child.queue) for child in branch.children]
+
+
+class QueueChangeSerializer(serializers.Serializer[Any]):
+    parent = serializers.CharField(required=False)
+    weight = serializers.IntegerField(required=False, min_value=0, help_text="0 pauses the queue.")
+    guarantee = QuantitiesField(required=False)
+    floor = QuantitiesField(required=False)
+    capability = QuantitiesField(required=False)
+    reclaimable = serializers.BooleanField(required=False)
+    priority = serializers.IntegerField(required=False, min_value=0)
+    state = serializers.ChoiceField(["Open", "Closed"], required=False)
+
+
+class NewQueueSerializer(QueueChangeSerializer):
+    name = serializers.CharField()
+
+
+class PodSerializer(serializers.ModelSerializer[PodRow]):
+    pod = serializers.CharField(source="key")
+    job = OptionalText(help_text="Null for another scheduler's pod.")
+    queue = OptionalText()
+    role = OptionalText(help_text="Its task, or Spark's driver or executor.")
+    node = OptionalText()
+    nominated_node = OptionalText()
+    requests = AmountsField()
+    started = ClockField(allow_null=True)
+    finished = ClockField(allow_null=True)
+
+    class Meta:
+        model = PodRow
+        fields = [
+            *("pod", "job", "queue", "role", "phase", "ready", "node", "nominated_node", "requests"),
+            *("started", "finished", "exit_code", "restarts"),
+        ]
+
+
+class EventSerializer(serializers.ModelSerializer[Event]):
+    at = ClockField()
+    pod = OptionalText()
+
+    class Meta:
+        model = Event
+        fields = ["id", "at", "job", "queue", "pod", "type", "message"]
+
+
+class JobSerializer(serializers.ModelSerializer[JobRow]):
+    job = serializers.CharField(source="key")
+    pods = serializers.DictField(child=serializers.IntegerField(), help_text="Counts by phase.")
+    reason = OptionalText()
+    message = OptionalText()
+    requests = AmountsField()
+    allocated = AmountsField()
+    submitted = ClockField(allow_null=True)
+    started = ClockField(allow_null=True)
+    finished = ClockField(allow_null=True)
+    retry_at = ClockField(allow_null=True)
+
+    class Meta:
+        model = JobRow
+        fields = [
+            *("job", "kind", "queue", "state", "phase", "priority", "min_member", "pods", "reason", "message"),
+            *("position", "requests", "allocated", "submitted", "started", "finished"),
+            *("retries", "requeues", "retry_at"),
+        ]
+
+
+class JobDetailSerializer(JobSerializer):
+    commands = serializers.DictField(child=serializers.CharField(), help_text="Those it takes now, with their cost.")
+    pod_list = serializers.SerializerMethodField()
+    timeline = serializers.SerializerMethodField()
+
+    class Meta(JobSerializer.Meta):
+        fields = [*JobSerializer.Meta.fields, "commands", "pod_list", "timeline"]
+
+    @extend_schema_field(PodSerializer(many=True))
+    def get_pod_list(self, job: JobRow) -> Any:
+        return PodSerializer(job_pods(job), many=True).data
+
+    @extend_schema_field(EventSerializer(many=True))
+    def get_timeline(self, job: JobRow) -> Any:
+        return EventSerializer(job_timeline(job), many=True).data
+
+
+class NodeSerializer(serializers.ModelSerializer[NodeRow]):
+    allocatable = AmountsField()
+    allocated = AmountsField(help_text="To all pods, whoever scheduled them.")
+    free = AmountsField()
+    labels = serializers.DictField(child=serializers.CharField())
+    taints = serializers.ListField(child=serializers.CharField())
+
+    class Meta:
+        model = NodeRow
+        fields = ["name", "state", "allocatable", "allocated", "free", "pod_count", "labels", "taints"]
+
+
+class NodeDetailSerializer(NodeSerializer):
+    pods = serializers.SerializerMethodField()
+
+    class Meta(NodeSerializer.Meta):
+        fields = [*NodeSerializer.Meta.fields, "pods"]
+
+    @extend_schema_field(PodSerializer(many=True))
+    def get_pods(self, node: NodeRow) -> Any:
+        return PodSerializer(node_pods(node.cluster, node.name), many=True).data
+
+
+class EvictionSerializer(serializers.ModelSerializer[EvictionRecord]):
+    at = ClockField()
+    run_time_lost_s = serializers.IntegerField(source="run_time_lost")
+
+    class Meta:
+        model = EvictionRecord
+        fields = ["id", "at", "pod", "node", "job", "queue", "reason", "run_time_lost_s"]
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {"for": OptionalText(source="for_job")}
+
+
+class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
+    actor = OptionalText(help_text="Null for the command line.")
+
+    class Meta:
+        model = AuditEntry
+        fields = ["id", "at", "actor", "action", "kind", "target", "before", "after"]
+
+
+class OutcomeSerializer(serializers.Serializer[Any]):
+    kind = serializers.CharField()
+    name = serializers.CharField()
+    action = serializers.ChoiceField(["created", "changed", "unchanged"])
+
+
+class AppliedSerializer(serializers.Serializer[Any]):
+    objects = OutcomeSerializer(many=True)
+    jobs = serializers.ListField(child=serializers.CharField(), help_text="Those that it made or changed.")
+    warnings = serializers.ListField(child=serializers.CharField())

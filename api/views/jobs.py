@@ -1,0 +1,59 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import status
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from api import serializers
+from api.views.base import IF_MATCH, RowsViewSet
+from clusters import filters, services
+from clusters.models import JobRow
+
+
+def _command_schema(name: str) -> Any:
+    return extend_schema(operation_id=f"jobs_{name}", request=None, parameters=[IF_MATCH])
+
+
+class Jobs(RowsViewSet):
+    """Volcano Jobs, Spark applications, other PodGroups and single pods, with why each waits."""
+
+    rows = "jobs"
+    filterset_class = filters.JobFilter
+
+    def get_serializer_class(self) -> Any:
+        return serializers.JobSerializer if self.action == "list" else serializers.JobDetailSerializer
+
+    def retrieve(self, request: Request, **path: str) -> Response:
+        return self.one(self._job())
+
+    @extend_schema(parameters=[IF_MATCH])
+    def destroy(self, request: Request, **path: str) -> Response:
+        """Delete a job and its pods."""
+        job = self._job()
+        services.delete_job(self.cluster, job.key, actor=request.user, etag=self.expected_etag(job.etag))
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    @_command_schema("suspend")
+    def suspend(self, request: Request, **path: str) -> Response:
+        """Stop a job's pods, and hold it until it is resumed."""
+        return self._command("suspend")
+
+    @_command_schema("resume")
+    def resume(self, request: Request, **path: str) -> Response:
+        """Let a suspended job wait for room again. This spends one of a Volcano Job's retries."""
+        return self._command("resume")
+
+    @_command_schema("restart")
+    def restart(self, request: Request, **path: str) -> Response:
+        """Start a Volcano Job's pods again. This spends one of its retries."""
+        return self._command("restart")
+
+    def _command(self, command: str) -> Response:
+        job = self._job()
+        services.command_job(self.cluster, job.key, command, actor=self.request.user, etag=self.expected_etag(job.etag))
+        return self.one(self._job())
+
+    def _job(self) -> JobRow:
+        job: JobRow = self.find("job", key=f"{self.kwargs['namespace']}/{self.kwargs['name']}")
+        return job

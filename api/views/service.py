@@ -1,0 +1,51 @@
+"""Outside the versioned API: probes, the schema's page, and the answer to an unknown path."""
+
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import redirect_to_login
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse, HttpResponsePermanentRedirect, JsonResponse
+from django.urls import is_valid_path
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_safe
+from drf_spectacular.views import SpectacularSwaggerSplitView
+from rest_framework.exceptions import NotAuthenticated
+
+from clusters.models import Cluster
+
+
+@login_not_required
+@require_safe
+def healthz(request: HttpRequest) -> JsonResponse:
+    return JsonResponse({"detail": "Alive."})
+
+
+@login_not_required
+@require_safe
+def readyz(request: HttpRequest) -> JsonResponse:
+    """Anyone may ask, so the answer names no cluster."""
+    try:
+        stale = any(cluster.stale for cluster in Cluster.objects.only("as_of"))
+    except DatabaseError:
+        return JsonResponse({"detail": "The database does not answer."}, status=503)
+    if stale:
+        return JsonResponse({"detail": "A cluster has had no recent cycle."}, status=503)
+    return JsonResponse({"detail": "Ready."})
+
+
+@login_not_required
+@csrf_exempt
+def unknown_path(request: HttpRequest) -> HttpResponse:
+    slashed = is_valid_path(f"{request.path_info}/")
+    if slashed and slashed.func is not unknown_path:
+        # A 308, because clients follow a 301 with a GET, and would take a lost write for a success.
+        return HttpResponsePermanentRedirect(request.get_full_path(force_append_slash=True), preserve_request=True)
+    return JsonResponse({"detail": "There is no such path. /api/docs/ lists them all."}, status=404)
+
+
+class Docs(SpectacularSwaggerSplitView):
+    def handle_exception(self, exc: Exception) -> Any:
+        if isinstance(exc, NotAuthenticated):
+            return redirect_to_login(self.request.get_full_path())
+        return super().handle_exception(exc)

@@ -1,0 +1,128 @@
+import fcntl
+import http.client
+import os
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from ipaddress import ip_address
+from pathlib import Path
+
+import click
+
+from apportion.cli.inputs import files_option, load, newest_time, printable, warn
+from apportion.cli.installation import data_dir_option, open_lock, set_up
+from apportion.supervisor import Supervisor
+from scheduler_core.manifests.values import parse_short_name
+from scheduler_core.objects import AnyObject
+
+POLL = 0.1
+MOST_FAILED_STARTS = 6
+
+
+@click.command()
+@files_option(required=False)
+@click.option("--evictions", type=click.Choice(["on", "off"]), help="They start on in a sandbox, and stay as last set.")
+@click.option("--cluster", type=parse_short_name, metavar="NAME", help="By default demo, or with -f, default.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
+@data_dir_option
+def up(files: Sequence[str], evictions: str | None, cluster: str | None, host: str, port: int, data_dir: Path) -> None:
+    """Run the scheduler and its control room, on the manifests of -f or else on a demo cluster."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    loaded = load(files) if files else None
+    name = cluster or ("default" if files else "demo")
+    with open_lock(data_dir, "up") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise click.ClickException(
+                printable(f"Apportion is already running on {data_dir}. Stop it, or choose another --data-dir.")
+            ) from None
+        with _listen(host, port) as listener, Supervisor(lambda text: warn([text])) as supervisor:
+            address = _allow_host(host, listener)
+            set_up(data_dir)
+            from clusters import lease, services
+
+            lease.release_all()
+            supervisor.start("worker")
+            supervisor.start("sync")
+            supervisor.start("web", listener.fileno())
+            if _open_cluster(name, loaded.objects if loaded else None, evictions) and loaded:
+                warn(loaded.warnings)
+            _wait_until_ready(supervisor, name, address)
+            secret = services.create_sign_in_link(services.FIRST_ADMIN)
+            click.echo("Apportion is up; Ctrl-C stops it. This link signs you in as admin, once:", err=True)
+            click.echo(f"http://{address}/sign-in/{secret}/?next=/clusters/{name}/")
+            while True:
+                time.sleep(5 * POLL)
+                supervisor.revive()
+
+
+def _stop(*_: object) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    raise SystemExit(0)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Here and not in the web server, so that a refusal comes early and the port is held while that restarts."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else "Unknown address"
+        raise click.ClickException(
+            printable(f"Cannot listen on {host} port {port}: {cause}. Choose another --port or --host.")
+        ) from None
+
+
+def _allow_host(host: str, listener: socket.socket) -> str:
+    """Lets requests name the host, and gives the address at which this machine reaches the server."""
+    bound, port = listener.getsockname()[:2]
+    everywhere = ip_address(bound).is_unspecified
+    if everywhere:
+        host = "::1" if ":" in bound else "127.0.0.1"
+    host = f"[{host}]" if ":" in host else host
+    stated = os.environ.get("APPORTION_ALLOWED_HOSTS")
+    os.environ["APPORTION_ALLOWED_HOSTS"] = f"{host},{stated}" if stated else "*" if everywhere else host
+    return f"{host}:{port}"
+
+
+def _open_cluster(name: str, objects: list[AnyObject] | None, evictions: str | None) -> bool:
+    """Whether it had to be created."""
+    from clusters import services
+    from clusters.models import Cluster
+
+    if cluster := Cluster.objects.filter(name=name).first():
+        unused = " The files were not applied: to load them, choose another --cluster or --data-dir."
+        click.echo(f"Cluster {name} exists, and goes on where it was.{'' if objects is None else unused}", err=True)
+        if evictions:
+            services.set_evictions(cluster, evictions == "on", actor=None)
+    elif objects is None:
+        services.create_demo(name, evictions=evictions != "off")
+    else:
+        services.create_sandbox(name, objects, newest_time(objects) or int(time.time()), evictions=evictions != "off")
+    return cluster is None
+
+
+def _wait_until_ready(supervisor: Supervisor, name: str, address: str) -> None:
+    from clusters.models import Cluster
+
+    before = Cluster.objects.get(name=name).as_of
+    while Cluster.objects.get(name=name).as_of == before or not _answers(address):
+        time.sleep(POLL)
+        supervisor.revive()
+        if supervisor.restarts >= MOST_FAILED_STARTS:
+            raise click.ClickException("Apportion cannot start: its processes keep ending, as the lines above show.")
+
+
+def _answers(address: str) -> bool:
+    connection = http.client.HTTPConnection(address, timeout=2)
+    try:
+        connection.request("GET", "/healthz")
+        return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()

@@ -1,0 +1,70 @@
+"""The children of `apportion up`: `python -m apportion.processes web SOCKET | worker | sync`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from typing import Any
+
+import django
+from django.core.management import call_command
+from django.urls import get_resolver
+
+from apportion.supervisor import STOP_WITHIN
+
+
+def web(socket: str) -> None:
+    from gunicorn.app.base import BaseApplication
+
+    from apportion.wsgi import application
+
+    options = {
+        "bind": f"fd://{socket}",
+        "workers": 2,
+        "threads": 6,
+        "graceful_timeout": 2,
+        "control_socket_disable": True,
+        "loglevel": "warning",
+    }
+
+    class Server(BaseApplication):  # type: ignore[misc]
+        def load_config(self) -> None:
+            for name, value in options.items():
+                self.cfg.set(name, value)
+
+        def load(self) -> Any:
+            return application
+
+    get_resolver().check()  # Imports the views once, before the workers are forked.
+    Server().run()
+
+
+def worker() -> None:
+    from celery.exceptions import SecurityWarning
+
+    from apportion.celery import app
+
+    warnings.simplefilter("ignore", SecurityWarning)  # About running as root, which is not the worker's choice.
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
+    alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    app.worker_main(["--quiet", "worker", "--pool=threads", "--concurrency=4", *alone])
+
+
+def sync() -> None:
+    call_command("sync")
+
+
+def _end_with_supervisor() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(STOP_WITHIN)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_supervisor, daemon=True).start()
+    django.setup()
+    roles: dict[str, Any] = {"web": web, "worker": worker, "sync": sync}
+    roles[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,54 @@
+"""What services and the cycle need from a cluster, be it simulated or real."""
+
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from clusters.history import Sampler
+from clusters.mirror import Change
+from clusters.models import Cluster, QueueSample
+from scheduler_core.objects import Object
+from scheduler_core.plan import Eviction, Plan
+from scheduler_core.sandbox import Action, Event
+from scheduler_core.snapshot import Snapshot
+
+
+class Editor(Protocol):
+    """Makes one edit. Once a method returns, the mirror and the result rows show it; a refusal is a ValidationError."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The objects to check the edit against, as they were before it."""
+
+    def apply(self, objects: Sequence[Object]) -> None: ...
+
+    def delete_queue(self, name: str) -> None: ...
+
+    def command(self, job: str, action: Action) -> None: ...
+
+
+@dataclass(slots=True)
+class Step:
+    """What one cycle did, for the caller to store in one transaction."""
+
+    plan: Plan
+    clock: float
+    wake_at: int | None
+    changes: list[Change] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    evictions: list[tuple[int, Eviction]] = field(default_factory=list)
+    samples: list[QueueSample] = field(default_factory=list)
+
+
+class Driver(Protocol):
+    """Runs cycles on one snapshot. It is made anew when anything but its own steps changes the mirror."""
+
+    def step(self, until: float, sampler: Sampler) -> Step: ...
+
+
+class Backend(Protocol):
+    def editing(self, cluster: Cluster, namespaces: Collection[str] = ()) -> AbstractContextManager[Editor]:
+        """The editor sees the objects of these namespaces, and those that have none."""
+
+    def driver(self, cluster: Cluster, snapshot: Snapshot) -> Driver: ...

@@ -1,0 +1,104 @@
+"""A simulated cluster, whose only state is its mirror and its clock."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from django.core.exceptions import ValidationError
+
+from clusters import mirror
+from clusters.backends.base import Driver, Editor, Step
+from clusters.history import Sampler
+from clusters.mirror import Change
+from clusters.models import Cluster
+from clusters.results import activity, edits
+from scheduler_core.objects import Object, Queue
+from scheduler_core.sandbox import Action, Changes, Refused, Sandbox, demo
+from scheduler_core.snapshot import Snapshot
+
+# Seconds that a cycle may spend on moving the clock. A clock that is too fast for the machine falls behind.
+TIME_BUDGET = 0.25
+FINISHED_JOBS_KEPT = 2000
+FINISHED_JOBS_KEPT_FOR = 7 * 24 * 3600
+
+
+@contextmanager
+def editing(cluster: Cluster, namespaces: Collection[str] = ()) -> Iterator[Editor]:
+    with mirror.locked(cluster):
+        yield _Editor(cluster, namespaces)
+
+
+def driver(cluster: Cluster, snapshot: Snapshot) -> Driver:
+    return _Driver(cluster, snapshot)
+
+
+def mirror_changes(changes: Changes) -> list[Change]:
+    put = [Change(type(item), item.key, item) for item in changes.put]
+    return put + [Change(type(item), item.key, None) for item in changes.deleted]
+
+
+class _Editor:
+    """The controllers answer an edit at once, so that the next edit meets its outcome. The engine does not run."""
+
+    def __init__(self, cluster: Cluster, namespaces: Collection[str]) -> None:
+        self._cluster, self._namespaces = cluster, namespaces
+        self.snapshot = mirror.read_part(cluster, namespaces)
+        self._sandbox = Sandbox(self.snapshot, cluster.now, cluster.policy)
+
+    def apply(self, objects: Sequence[Object]) -> None:
+        try:
+            self._sandbox.apply(objects)
+        except Refused as refusal:
+            raise ValidationError(str(refusal)) from None
+        self._store()
+
+    def delete_queue(self, name: str) -> None:
+        mirror.write(self._cluster, [Change(Queue, name, None)])
+        edits.show_queues(self._cluster, {key: queue for key, queue in self.snapshot[Queue].items() if key != name})
+
+    def command(self, job: str, action: Action) -> None:
+        try:
+            self._sandbox.command(job, action)
+        except Refused as refusal:
+            raise ValidationError(str(refusal)) from None
+        self._store()
+
+    def _store(self) -> None:
+        self._sandbox.react()
+        changes, snapshot = self._sandbox.drain(), self._sandbox.snapshot
+        mirror.write(self._cluster, mirror_changes(changes))
+        activity.record(self._cluster, changes.events)
+        edits.show_jobs(self._cluster, snapshot, self._namespaces)
+        edits.show_queues(self._cluster, snapshot[Queue])
+
+
+class _Driver:
+    def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
+        self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy)
+        self._demo = cluster.demo
+
+    def step(self, until: float, sampler: Sampler) -> Step:
+        sandbox, samples = self._sandbox, []
+        deadline = time.monotonic() + TIME_BUDGET
+        sandbox.advance(sandbox.now)
+        while sandbox.now < int(until):
+            at = min(self._next_at() or int(until), int(until))
+            if self._demo:
+                demo.advance(sandbox, at)
+            else:
+                sandbox.advance(at)
+            samples += sampler.sample(at, sandbox.plan.queues)
+            if at < int(until) and time.monotonic() > deadline:
+                until = at
+        if self._demo:
+            sandbox.prune()
+        else:
+            sandbox.prune(max_age=FINISHED_JOBS_KEPT_FOR, keep=FINISHED_JOBS_KEPT)
+        changes = sandbox.drain()
+        samples += sampler.sample(sandbox.now, sandbox.plan.queues)
+        return Step(
+            sandbox.plan, until, self._next_at(), mirror_changes(changes), changes.events, changes.evictions, samples
+        )
+
+    def _next_at(self) -> int | None:
+        return demo.next_at(self._sandbox) if self._demo else self._sandbox.next_at

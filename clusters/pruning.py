@@ -1,0 +1,39 @@
+"""Keeps the database bounded. The audit log is never pruned; a sandbox prunes its own finished jobs."""
+
+from typing import Any
+
+from django.contrib.sessions.models import Session
+from django.db.models import QuerySet
+from django.utils import timezone
+from knox.models import AuthToken
+
+from clusters import mirror
+from clusters.history import SAMPLE_AT_LEAST_EVERY
+from clusters.models import Cluster, SignInLink
+from clusters.queries import HISTORY_SPAN
+
+EVENTS_KEPT = 24 * 3600
+EVICTIONS_KEPT = 30 * 24 * 3600
+MOST_ROWS = 100_000
+
+
+def prune() -> None:
+    for cluster in Cluster.objects.all():
+        # A job keeps its timeline for as long as it is listed.
+        _delete(cluster.events.filter(at__lt=cluster.now - EVENTS_KEPT).exclude(job__in=cluster.jobs.values("key")))
+        _delete(cluster.evictions.filter(at__lt=cluster.now - EVICTIONS_KEPT))
+        for rows in (cluster.events.all(), cluster.evictions.all()):
+            for newest_to_go in rows.values_list("id", flat=True)[MOST_ROWS : MOST_ROWS + 1]:
+                _delete(rows.filter(id__lte=newest_to_go))
+        _delete(cluster.samples.filter(at__lt=cluster.now - HISTORY_SPAN - SAMPLE_AT_LEAST_EVERY))
+        mirror.prune_tombstones(cluster)
+    now = timezone.now()
+    _delete(Session.objects.filter(expire_date__lt=now))
+    _delete(SignInLink.objects.filter(expires__lt=now))
+    _delete(AuthToken.objects.filter(expiry__lt=now))
+
+
+def _delete(rows: QuerySet[Any]) -> None:
+    """In batches, since on SQLite every other writer waits meanwhile."""
+    while batch := list(rows.order_by().values_list("pk", flat=True)[: mirror.BATCH]):
+        rows.model.objects.filter(pk__in=batch).delete()

@@ -1,0 +1,51 @@
+from collections.abc import Iterable, Iterator
+
+from clusters import models
+from clusters.mirror import BATCH
+from clusters.results.rows import finish_time
+from scheduler_core.jobs import Workload
+from scheduler_core.plan import Eviction
+from scheduler_core.sandbox import Event, phase
+from scheduler_core.sandbox.lifecycle import FINAL_PHASES
+
+
+def record(
+    cluster: models.Cluster,
+    events: Iterable[Event],
+    evictions: Iterable[tuple[int, Eviction]] = (),
+    samples: Iterable[models.QueueSample] = (),
+) -> None:
+    models.Event.objects.bulk_create(
+        (models.Event(cluster=cluster, **event._asdict() | {"pod": event.pod or ""}) for event in events), BATCH
+    )
+    models.EvictionRecord.objects.bulk_create(
+        (
+            models.EvictionRecord(cluster=cluster, at=at, **eviction._asdict() | {"for_job": eviction.for_job or ""})
+            for at, eviction in evictions
+        ),
+        BATCH,
+    )
+    models.QueueSample.objects.bulk_create(samples, BATCH)
+
+
+def past_events(workloads: Iterable[Workload]) -> list[Event]:
+    """What the timestamps of jobs that a real cluster made say of their lives so far, oldest first."""
+    return sorted((event for workload in workloads for event in _past(workload)), key=lambda event: event.at)
+
+
+def _past(workload: Workload) -> Iterator[Event]:
+    head = workload.job or workload.group or workload.pods[0]
+    if not head.uid or not workload.created:
+        return
+
+    def event(at: int, kind: str, message: str) -> Event:
+        return Event(max(at, workload.created), workload.key, workload.queue, kind, message)
+
+    yield event(workload.created, "Submitted", f"Submitted to queue {workload.queue}.")
+    if binds := [pod.bound_at for pod in workload.pods if pod.bound_at is not None]:
+        yield event(min(binds), "Started", "Its first pod was bound.")
+    if workload.job:
+        for at, entered in workload.job.past_phases:
+            yield event(at, entered, "As the Job's status records.")
+    elif phase(workload) in FINAL_PHASES and (ended := finish_time(workload)):
+        yield event(ended, phase(workload), "Its pods have all ended.")

@@ -1,0 +1,42 @@
+"""Shows an edit in the result rows at once. The figures that the engine computes follow with the next cycle."""
+
+from collections.abc import Collection, Mapping
+
+from clusters.models import Cluster, JobRow, PodRow, QueueRow
+from clusters.results import rows
+from clusters.results.table import Table
+from scheduler_core.jobs import workloads
+from scheduler_core.objects import DEFAULT_QUEUE, Pod, Queue
+from scheduler_core.snapshot import Snapshot
+from scheduler_core.tree import Tree
+
+
+def show_queues(cluster: Cluster, queues: Mapping[str, Queue]) -> None:
+    table = Table(cluster.pk, QueueRow.objects.all(), "name")
+    default_is_used = cluster.jobs.filter(queue=DEFAULT_QUEUE).exclude(state=JobRow.State.FINISHED).exists()
+    tree = Tree(queues, in_use=[DEFAULT_QUEUE] if default_is_used else [])
+    shown = {name: rows.invalid_queue_row(queue) for name, queue in tree.invalid.items()}
+    for name, branch in tree.named.items():
+        shown[name] = rows.spec_columns(branch.spec) | {
+            "parent": branch.parent.name if branch.parent else "",
+            "leaf": tree.is_leaf(branch),
+            "weight": branch.weight,
+            "paused": branch.paused_by is not None,
+            "state": branch.spec.state if branch.closed_by in (None, branch) else "Closed",
+            "cause": "",
+        }
+    table.store({name: table.stored.get(name, {}) | row for name, row in shown.items()})
+
+
+def show_jobs(cluster: Cluster, snapshot: Snapshot, namespaces: Collection[str]) -> None:
+    """`snapshot` has the pods, groups and Jobs of just these namespaces."""
+    found = workloads(snapshot, cluster.policy)
+    jobs, shown = Table(cluster.pk, JobRow.objects.filter(namespace__in=namespaces), "key"), {}
+    for key, workload in found.items():
+        earlier = jobs.stored.get(key)
+        shown[key] = rows.job_row(workload, None, earlier)
+        if earlier and (earlier["uid"], earlier["state"]) == (shown[key]["uid"], shown[key]["state"]):
+            shown[key] |= {column: earlier[column] for column in ("position", "reason", "message", "blocked")}
+    jobs.store(shown)
+    pods = Table(cluster.pk, PodRow.objects.filter(namespace__in=namespaces), "key")
+    pods.store(rows.pod_rows(snapshot[Pod], found.values()))

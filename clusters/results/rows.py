@@ -1,0 +1,171 @@
+"""The column values of result rows, by each row's key. They hold only what reads back from the database unchanged."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import msgspec
+
+from clusters.models import JobRow, NodeRow, QueueRow
+from scheduler_core.amounts import Amounts, total
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import Node, Pod, Queue
+from scheduler_core.plan import InvalidQueue, Plan, QueueFigures, Waiting
+from scheduler_core.sandbox import commands, phase
+from scheduler_core.sandbox.lifecycle import FINAL_PHASES
+
+Row = dict[str, Any]
+Rows = dict[str, Row]
+
+_FIGURES = [field.name for field in fields(QueueFigures) if field.name not in ("spec", "parent")]
+
+
+def spec_columns(spec: Queue) -> Row:
+    return {"stored_spec": msgspec.json.decode(msgspec.json.encode(spec)), "priority": spec.priority}
+
+
+def invalid_queue_row(queue: InvalidQueue) -> Row:
+    spec = queue.spec
+    blank = QueueRow(parent=spec.parent, weight=spec.weight, state=QueueRow.INVALID)
+    columns = {name: getattr(blank, name) for name in (*_FIGURES, "parent")}
+    return columns | spec_columns(spec) | {"cause": queue.cause}
+
+
+def queue_rows(plan: Plan, jobs: Rows) -> Rows:
+    rows = {
+        queue.name: {name: getattr(queue, name) for name in _FIGURES}
+        | spec_columns(queue.spec)
+        | {"parent": queue.parent or "", "cause": ""}
+        for queue in plan.queues
+    }
+    rows |= {queue.spec.name: invalid_queue_row(queue) for queue in plan.invalid_queues}
+    counts = Counter((job["queue"], job["state"]) for job in jobs.values())
+    for state in (JobRow.State.RUNNING, JobRow.State.WAITING):
+        column = f"{state}_jobs"
+        for name, row in rows.items():
+            row[column] = counts[name, state]
+        for queue in reversed(plan.queues):
+            if queue.parent:
+                rows[queue.parent][column] += rows[queue.name][column]
+    return rows
+
+
+def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, started: int | None = None) -> Row:
+    """`earlier` and `started` know of starts whose pods are gone."""
+    job, group, memo, pods = workload.job, workload.group, workload.memo, workload.pods
+    head = job or group or min(pods, key=lambda pod: (pod.created or 0, pod.name))
+    namespace, _, name = workload.key.partition("/")
+    now_in = phase(workload)
+    state = _state(workload, now_in)
+    over = state == JobRow.State.FINISHED
+    live = [pod for pod in pods if pod.live]
+    starts = [started, first_start(workload), earlier["started"] if earlier and earlier["uid"] == head.uid else None]
+    return {
+        "namespace": namespace,
+        "name": name,
+        "uid": head.uid,
+        "kind": workload.kind,
+        "queue": workload.queue,
+        "state": state,
+        "phase": now_in,
+        "priority": workload.priority,
+        "min_member": workload.min_member,
+        "commands": commands(workload),
+        "position": waiting.position if waiting else None,
+        "reason": waiting.reason.code if waiting else "",
+        "message": waiting.reason.message if waiting else "",
+        "blocked": bool(waiting and waiting.reason.blocked),
+        "pods": dict(Counter(map(_pod_phase, pods))),
+        "requests": _at_least(_requests(live), group.min_resources if group and not over else {}),
+        "allocated": _requests(pod for pod in live if pod.node),
+        "submitted": workload.created or None,
+        "started": min((at for at in starts if at is not None), default=None),
+        "finished": finish_time(workload) if over else None,
+        "run_time": head.run_time or max((pod.run_time or 0 for pod in pods), default=0) or None,
+        "retries": job.retry_count if job else 0,
+        "max_retry": job.max_retry if job else None,
+        "requeues": memo.requeues if memo else 0,
+        "retry_at": memo.retry_at if memo else None,
+    }
+
+
+def first_start(workload: Workload) -> int | None:
+    starts = [pod.bound_at for pod in workload.pods if pod.bound_at is not None]
+    if workload.job:
+        starts += [at for at, entered in workload.job.past_phases if entered == "Running"]
+    return min(starts, default=None)
+
+
+def finish_time(workload: Workload) -> int | None:
+    if workload.job:
+        return workload.job.phase_since
+    return max((pod.finished_at for pod in workload.pods if pod.finished_at is not None), default=None)
+
+
+def pod_rows(pods: Mapping[str, Pod], workloads: Iterable[Workload]) -> Rows:
+    """Our jobs' pods, and those of other schedulers that take room on a node."""
+    rows = {pod.key: _pod_row(pod, workload.key, workload.queue) for workload in workloads for pod in workload.pods}
+    others = (pod for key, pod in pods.items() if key not in rows and pod.node and not pod.finished)
+    return rows | {pod.key: _pod_row(pod, "", "") for pod in others}
+
+
+def node_rows(nodes: Mapping[str, Node], pods: Mapping[str, Pod], rows_of_pods: Rows) -> Rows:
+    tenants: defaultdict[str, defaultdict[str, list[Pod]]] = defaultdict(lambda: defaultdict(list))
+    for key, pod in pods.items():
+        if pod.node and not pod.finished:
+            tenants[pod.node][rows_of_pods[key]["queue"]].append(pod)
+    return {name: _node_row(node, tenants[name]) for name, node in nodes.items()}
+
+
+def _pod_row(pod: Pod, job: str, queue: str) -> Row:
+    return {
+        "namespace": pod.namespace,
+        "job": job,
+        "queue": queue,
+        "role": pod.labels.get("spark-role", pod.task),
+        "phase": _pod_phase(pod),
+        "ready": pod.ready,
+        "node": pod.node,
+        "nominated_node": pod.nominated_node,
+        "requests": dict(pod.shape.requests),
+        "started": pod.bound_at,
+        "finished": pod.finished_at,
+        "exit_code": pod.exit_code,
+        "restarts": pod.restarts,
+    }
+
+
+def _node_row(node: Node, tenants: Mapping[str, list[Pod]]) -> Row:
+    held_by = {queue: _requests(pods) for queue, pods in tenants.items()}
+    ready = NodeRow.State.CORDONED if node.cordoned else NodeRow.State.READY
+    return {
+        "state": ready if node.ready else NodeRow.State.NOT_READY,
+        "labels": node.labels,
+        "taints": [f"{taint.key}{taint.value and '='}{taint.value}:{taint.effect}" for taint in node.taints],
+        "allocatable": node.allocatable,
+        "allocated": total(amounts.items() for amounts in held_by.values()),
+        "held_by": held_by,
+        "pod_count": sum(map(len, tenants.values())),
+        "max_pods": node.max_pods,
+    }
+
+
+def _state(workload: Workload, now_in: str) -> JobRow.State:
+    if now_in in FINAL_PHASES:
+        return JobRow.State.FINISHED
+    if workload.suspended or now_in in ("Aborting", "Aborted"):
+        return JobRow.State.SUSPENDED
+    return JobRow.State.RUNNING if workload.started else JobRow.State.WAITING
+
+
+def _pod_phase(pod: Pod) -> str:
+    return "Terminating" if pod.terminating and not pod.finished else pod.phase.value
+
+
+def _requests(pods: Iterable[Pod]) -> Amounts:
+    return total(pod.shape.requests for pod in pods)
+
+
+def _at_least(amounts: Amounts, least: Amounts) -> Amounts:
+    return amounts | {resource: amount for resource, amount in least.items() if amount > amounts.get(resource, 0)}

@@ -1,0 +1,72 @@
+"""Clusters and users in this process's test database, and real installations in processes of their own."""
+
+import pytest
+from django.contrib.auth.models import User
+
+from clusters import services
+from scheduler_core import manifests
+from tests.installation import Installation
+from tests.sandboxes import NOON, SAMPLES, TEAMS, Cycles
+
+
+@pytest.fixture
+def cycle(db):
+    """`cycle(cluster, seconds=0)` runs a real cycle in this process, and moves the clock on by that much."""
+    return Cycles()
+
+
+@pytest.fixture
+def make_cluster(cycle):
+    """A sandbox from YAML, after its first cycle. Its clock is paused, so only `cycle` moves it."""
+
+    def make(*documents, name="test", now=NOON):
+        cluster = services.create_sandbox(name, manifests.read("\n---\n".join(documents), "test").objects, now)
+        cluster.paused = True
+        cluster.save()
+        cycle(cluster)
+        return cluster
+
+    return make
+
+
+@pytest.fixture
+def cluster(make_cluster):
+    return make_cluster(TEAMS)
+
+
+@pytest.fixture
+def admin(db):
+    return User.objects.create_user("admin", is_superuser=True)
+
+
+@pytest.fixture
+def viewer(db):
+    return User.objects.create_user("viewer")
+
+
+@pytest.fixture
+def operator(cluster):
+    """The operator of `eng`."""
+    return services.set_role("operator", operates=[cluster.queues.get(name="eng")])
+
+
+@pytest.fixture(scope="session")
+def cluster_dump():
+    if not SAMPLES.is_dir():
+        pytest.skip("The sample files are absent.")
+    return SAMPLES / "cluster-dump.yaml"
+
+
+@pytest.fixture(scope="module")
+def start_up(tmp_path_factory):
+    """`start_up("-f", path)` gives a real `apportion up` on a new data folder, until the module's tests end."""
+    started = []
+
+    def start(*arguments, data_dir=None):
+        started.append(Installation(data_dir or tmp_path_factory.mktemp("up") / "data", *arguments))
+        started[-1].wait_until_up()
+        return started[-1]
+
+    yield start
+    for installation in started:
+        installation.stop()

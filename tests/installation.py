@@ -1,0 +1,73 @@
+"""A real `apportion up` on a free loopback port."""
+
+import json
+import subprocess
+import sys
+import time
+from functools import cached_property
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+APPORTION = Path(sys.executable).with_name("apportion")
+PATIENCE = 90
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The condition never held."
+        time.sleep(0.05)
+    return result
+
+
+def apportion(*arguments):
+    return subprocess.run([APPORTION, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE)
+
+
+class Installation:
+    """Has `url`, `link` (which signs in once), `token`, `data_dir` and `log`."""
+
+    def __init__(self, data_dir, *arguments):
+        self.data_dir = data_dir
+        self._output, self._errors = (data_dir.with_suffix(f".{time.time_ns()}.{end}") for end in ("out", "err"))
+        command = [APPORTION, "up", "--port", "0", "--data-dir", data_dir, *arguments]
+        with self._output.open("w") as output, self._errors.open("w") as errors:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+
+    def wait_until_up(self):
+        wait_for(lambda: self._output.read_text().endswith("\n") or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        self.link = self._output.read_text().strip()
+        self.url = f"http://{urlsplit(self.link).netloc}"
+
+    @property
+    def log(self):
+        return self._errors.read_text()
+
+    @cached_property
+    def token(self):
+        return apportion("token", "--data-dir", self.data_dir).stdout.strip()
+
+    def request(self, method, path, body=None):
+        """The status and the text of the answer. A body that is not text is sent as JSON."""
+        data = body if body is None or isinstance(body, str) else json.dumps(body)
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        request = Request(self.url + path, data and data.encode(), headers, method=method)
+        try:
+            response = build_opener(ProxyHandler({})).open(request, timeout=PATIENCE)
+        except HTTPError as error:
+            response = error
+        with response:
+            return response.status, response.read().decode()
+
+    def get(self, path):
+        """The JSON at a path under /api/v1/clusters/."""
+        status, text = self.request("GET", f"/api/v1/clusters/{path}")
+        assert status == 200, text
+        return json.loads(text)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE)

@@ -1,0 +1,76 @@
+"""Manifests for the service's tests, and a worker that runs in the test's own process."""
+
+import json
+from pathlib import Path
+
+from clusters import lease
+from clusters.cycle import Runner
+from clusters.models import Cluster
+
+NOON = 1_767_268_800
+SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
+
+
+def _manifest(version, kind, name, annotations=None, namespace=None, **sections):
+    metadata = {"name": name, "namespace": namespace, "annotations": annotations}
+    return json.dumps({"apiVersion": version, "kind": kind, "metadata": metadata, **sections})
+
+
+def node(name, cpu=12):
+    return _manifest("v1", "Node", name, status={"allocatable": {"cpu": cpu, "memory": "64Gi"}})
+
+
+def queue(name, annotations=None, **spec):
+    return _manifest("scheduling.volcano.sh/v1beta1", "Queue", name, annotations, spec=spec)
+
+
+def _pod_spec(cpu, **more):
+    containers = [{"name": "main", "image": "busybox", "resources": {"requests": {"cpu": cpu}}}]
+    return {"containers": containers, "restartPolicy": "Never", **more}
+
+
+def job(name, queue, pods=1, cpu=1, run_time=None, pod_spec=None, **spec):
+    task = {"name": "worker", "replicas": pods, "template": {"spec": _pod_spec(cpu, **pod_spec or {})}}
+    annotations = run_time and {"apportion/run-time": run_time}
+    spec = {"queue": queue, "tasks": [task], **spec}
+    return _manifest("batch.volcano.sh/v1alpha1", "Job", name, annotations, "team", spec=spec)
+
+
+def pod(name, queue=None, group=None, cpu=1, **spec):
+    link = {"scheduling.k8s.io/group-name": group} if group else {"scheduling.volcano.sh/queue-name": queue}
+    return _manifest("v1", "Pod", name, link, "team", spec=_pod_spec(cpu, **{"schedulerName": "volcano", **spec}))
+
+
+def pod_group(name, queue, **spec):
+    return _manifest("scheduling.volcano.sh/v1beta1", "PodGroup", name, None, "team", spec={"queue": queue, **spec})
+
+
+def together(*documents):
+    return "\n---\n".join(documents)
+
+
+# 12 CPUs. dev and sci each want them all and hold half; prod is idle.
+TEAMS = together(
+    node("node-1.example"),
+    queue("eng"),
+    queue("dev", parent="eng"),
+    queue("prod", parent="eng"),
+    queue("sci"),
+    job("build", "dev", pods=12, minAvailable=1),
+    job("fold", "sci", pods=12, minAvailable=1),
+)
+
+
+class Cycles:
+    def __init__(self):
+        self.runners = {}
+
+    def __call__(self, cluster, seconds=0):
+        runner = self.runners.setdefault(cluster.name, Runner(cluster.name))
+        runner.run(lease.acquire(cluster.name, runner.holder))
+        cluster.refresh_from_db()
+        until = cluster.now + seconds
+        while cluster.now < until:
+            Cluster.objects.filter(pk=cluster.pk).update(clock=until)
+            runner.run(lease.acquire(cluster.name, runner.holder))
+            cluster.refresh_from_db()
