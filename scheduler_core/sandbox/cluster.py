@@ -179,10 +179,13 @@ class Sandbox:
         plan = self._plan = self._scheduler(store.active, self.now, self.policy)
         store.unscheduled = False
         self._wake_at = None if plan.wake_at is None else max(plan.wake_at, self.now + 1)
-        for key in plan.admitted:
-            group = store.active[PodGroup][key]
+        admitted = [store.active[PodGroup][key] for key in plan.admitted]
+        for group in admitted:
             store.put(replace(group, phase="Inqueue"))
             self._emit(group, "Admitted", f"Admitted to queue {group.queue}.")
+        # Let those Jobs make their pods first, or their room would be given away and taken back in the same second.
+        if any(group.owner_job for group in admitted):
+            return
         pods, nominations = store.active[Pod], dict(plan.nominations)
         for key in sorted(store.nominated | nominations.keys()):
             store.put(replace(store.everything[Pod][key], nominated_node=nominations.get(key, "")))

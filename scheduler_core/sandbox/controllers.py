@@ -1,4 +1,4 @@
-"""Everything in a cluster but the scheduler: kubelets, owners, the Job controller and the garbage collector.
+"""Everything in a cluster but the scheduler: kubelets, the owners of pods, and the Job controller.
 
 All of it works from the objects as they are, so it can take over from a stored sandbox or a real cluster's dump.
 """
@@ -15,7 +15,7 @@ from scheduler_core.sandbox.events import Event, Standing, news, say_exit
 from scheduler_core.sandbox.job_controller import JobController, Signal
 from scheduler_core.sandbox.lifecycle import FINAL_PHASES, commands, phase
 from scheduler_core.sandbox.store import Family, Store
-from scheduler_core.sandbox.updates import made_in_sandbox, remade
+from scheduler_core.sandbox.updates import remade
 from scheduler_core.snapshot import Policy
 
 _JOB_ACTIONS = {"suspend": "AbortJob", "resume": "ResumeJob", "restart": "RestartJob"}
@@ -70,7 +70,7 @@ class Controllers:
         if command.action not in commands(workload):
             self.emit(workload, "Refused", f"The job is {phase(workload)}, so the {command.action} was not done.")
         elif command.action == "delete":
-            self.delete(family, "By an operator's command.")
+            self._delete(family, "By an operator's command.")
         elif workload.job and not (workload.suspended and command.action == "resume"):
             self._control_job(family, lambda job: job.command(_JOB_ACTIONS[command.action]))
         elif workload.group:
@@ -80,7 +80,7 @@ class Controllers:
         self._store.dirty.add(family)
         self.reconcile()
 
-    def delete(self, family: Family, why: str) -> None:
+    def _delete(self, family: Family, why: str) -> None:
         self.emit(self._store.workload(family), "Deleted", why)
         self._store.delete_family(family)
 
@@ -120,8 +120,6 @@ class Controllers:
             self.emit(before, "Deleted", "Its last pod is gone.")
         elif workload.job:
             self._control_job(family)
-        elif family.head == "job" and any(map(made_in_sandbox, store.members(family))):
-            self.delete(family, "Its Job is gone.")
         if workload.group and workload.group.suspended and workload.started:
             self.evict(family, [pod for pod in workload.pods if pod.node and pod.live])
         if family not in store.dirty:
@@ -174,7 +172,7 @@ class Controllers:
     def _tick(self, family: Family) -> None:
         workload = self._store.workload(family)
         if workload.job and job_controller.expiry(workload.job) is not None:
-            self.delete(family, "Its ttlSecondsAfterFinished has passed.")
+            self._delete(family, "Its ttlSecondsAfterFinished has passed.")
             return
         steps = ((pod, kubelet.step(pod, kubelet.run_time(pod, workload), self.now)) for pod in workload.pods)
         changes = [(before, after) for before, after in steps if after is not before]

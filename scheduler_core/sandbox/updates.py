@@ -10,7 +10,7 @@ from scheduler_core.objects import Job, Object, Pod, PodGroup, Queue
 Kind = TypeVar("Kind", bound=Object)
 
 _POD_STATUS = (
-    *("node", "nominated_node", "phase", "ready", "terminating"),
+    *("node", "nominated_node", "phase", "ready", "terminating", "gone_by"),
     *("bound_at", "finished_at", "exit_code", "restarts", "restart_at"),
 )
 _STATUS: dict[type[Object], tuple[str, ...]] = {
@@ -37,11 +37,6 @@ def stamped(item: Kind, now: int) -> Kind:
     created = now if item.created is None else item.created
     uid = item.uid or str(uuid5(NAMESPACE_OID, f"{type(item).__name__}/{item.key}/{created}"))
     return replace(item, uid=uid, created=created)
-
-
-def made_in_sandbox(item: Object) -> bool:
-    """A real API server gives random uids, which are of version 4."""
-    return item.uid[13:15] == "-5"
 
 
 def remade(pod: Pod) -> Pod:

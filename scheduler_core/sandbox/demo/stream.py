@@ -140,7 +140,7 @@ def submissions(after: int, until: int | None) -> Iterator[tuple[int, list[Submi
     for tick in count(after // TICK + 1):
         if until is not None and tick * TICK > until:
             return
-        if batch := _draw(Random(tick), f"{tick:05x}"[-5:], TICK):
+        if batch := _draw(Random(tick), f"{tick:06x}"[-6:], TICK):
             yield tick * TICK, batch
 
 

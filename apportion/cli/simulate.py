@@ -1,0 +1,153 @@
+"""`apportion simulate`: plays manifests in virtual time, with no database and without Django."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+from apportion.cli import inputs
+from scheduler_core.amounts import display_order, say_duration
+from scheduler_core.manifests import parse_duration
+from scheduler_core.objects import AnyObject
+from scheduler_core.sandbox import Refused, simulation
+from scheduler_core.sandbox.record import Record
+
+_ROWS = 100
+_PHASE_STYLES = {"Completed": "green", "Running": "blue", "Failed": "red", "Terminated": "red"}
+
+
+def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _report_path(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    # Checked now, so that a long run is not lost to a typing slip.
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"the folder {click.format_filename(path.parent)} does not exist.")
+    return path
+
+
+@click.command()
+@inputs.files_option()
+@inputs.set_option
+@click.option("--until", metavar="DURATION", callback=_duration, help="Stop after this much virtual time, as in 1h30m.")
+@click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, writable=True, readable=False, path_type=Path),
+    callback=_report_path,
+    help="Also write charts of the run to this self-contained HTML file.",
+)
+def simulate(
+    files: tuple[str, ...], settings: tuple[inputs.Setting, ...], until: int | None, output: str, report: Path | None
+) -> None:
+    """Play manifests in virtual time, until nothing more can happen.
+
+    Each object arrives at its creationTimestamp. A pod ends after its apportion/run-time annotation, or its
+    PodGroup's or Job's; with none, it runs for ever.
+    """
+    loaded = inputs.load(files, settings)
+    inputs.warn(loaded.warnings)
+    record = _run(loaded.objects, until)
+    inputs.warn(record.warnings)
+    if output == "json":
+        click.echo(json.dumps(_as_json(record) | {"warnings": loaded.warnings + record.warnings}, indent=2))
+    else:
+        _print_table(record)
+    if report:
+        from apportion.cli.report import render  # Plotly is slow to import.
+
+        try:
+            report.write_text(render(record), encoding="utf-8")
+        except OSError as error:
+            raise click.FileError(str(report), error.strerror) from None
+
+
+def _run(objects: list[AnyObject], until: int | None) -> Record:
+    console = Console(stderr=True)
+    columns = (TextColumn("Simulating"), BarColumn(), TextColumn("{task.description}"))
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("")
+
+        def show(elapsed: int, ended: int, jobs: int) -> None:
+            done = max(ended / max(jobs, 1), elapsed / until if until else 0)
+            bar.update(
+                task, total=1, completed=done, description=f"{say_duration(elapsed)}, {ended:,} of {jobs:,} jobs"
+            )
+
+        try:
+            return simulation.simulate(objects, until, progress=show)
+        except Refused as error:
+            raise inputs.BadInput(str(error)) from None
+
+
+def _as_json(record: Record) -> dict[str, Any]:
+    def since_start(at: int | None) -> int | None:
+        return None if at is None else at - record.start
+
+    utilisation = record.utilisation
+    return {
+        "jobs": [
+            {
+                "job": job.job,
+                "queue": job.queue,
+                "phase": job.phase,
+                "submitted_s": since_start(job.submitted),
+                "started_s": since_start(job.started),
+                "finished_s": since_start(job.finished),
+                "runs": len(job.runs),
+                "evictions": job.evictions,
+            }
+            for job in record.jobs.values()
+        ],
+        "events": [
+            {"at_s": since_start(event.at), "job": event.job, "type": event.type, "message": event.message}
+            for event in record.events
+        ],
+        "summary": {
+            "makespan_s": record.makespan,
+            "utilisation": {resource: round(utilisation[resource], 6) for resource in display_order(utilisation)},
+            "wait_s": {"mean": record.mean_wait, "p95": record.p95_wait},
+            "evictions": len(record.evictions),
+        },
+    }
+
+
+def _print_table(record: Record) -> None:
+    def when(at: int | None) -> str:
+        return "-" if at is None else say_duration(at - record.start)
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for title in ("Job", "Queue", "Phase"):
+        table.add_column(title, overflow="fold")
+    for title in ("Submitted", "Started", "Finished", "Runs", "Evicted"):
+        table.add_column(title, justify="right", no_wrap=True)
+    jobs = list(record.jobs.values())
+    for job in jobs[:_ROWS]:
+        names = (Text(inputs.printable(name)) for name in (job.job, job.queue))
+        times = map(when, (job.submitted, job.started, job.finished))
+        phase = Text(job.phase, style=_PHASE_STYLES.get(job.phase, "yellow"))
+        table.add_row(*names, phase, *times, str(len(job.runs)), str(job.evictions))
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 1000  # A pipe has no width, and names must stay whole for grep.
+    console.print(table if jobs else "There are no jobs.")
+    if jobs[_ROWS:]:
+        console.print(f"and {len(jobs) - _ROWS:,} more; -o json lists them all.")
+    if stuck := [f"  {job.job}: {job.waits_because.message}" for job in jobs if job.waits_because]:
+        console.print("\nStill waiting at the end", style="bold")
+        for line in stuck[:_ROWS]:
+            console.print(inputs.printable(line))
+    console.print()
+    for label, value in record.summary():
+        console.print(Text.assemble((f"{label:<13}", "bold"), inputs.printable(value)))
