@@ -134,9 +134,6 @@ REST_FRAMEWORK = {
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_PARSER_CLASSES": ["api.protocol.JSONObjectParser"],
-    "DEFAULT_PAGINATION_CLASS": "api.protocol.Pages",
-    "DEFAULT_FILTER_BACKENDS": ["api.protocol.Filters"],
     "EXCEPTION_HANDLER": "api.protocol.exception_handler",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
 }

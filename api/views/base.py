@@ -7,6 +7,7 @@ from rest_framework import mixins, status, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from api import protocol
 from clusters.errors import NotFound
 from clusters.models import Cluster
 
@@ -15,6 +16,10 @@ IF_MATCH = OpenApiParameter("If-Match", location="header", description="The ETag
 
 class ClusterViewSet(viewsets.GenericViewSet[Any]):
     """Something of the cluster that the path names."""
+
+    parser_classes = [protocol.JSONObjectParser]
+    pagination_class = protocol.Pages
+    filter_backends = [protocol.Filters]
 
     @cached_property
     def cluster(self) -> Cluster:
