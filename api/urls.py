@@ -13,16 +13,16 @@ _LIST, _ONE = {"get": "list"}, {"get": "retrieve"}
 _in_a_cluster = [
     path("", Clusters.as_view(_ONE)),
     path("queues/", Queues.as_view(_LIST | {"post": "create"})),
-    path("queues/<name>/", Queues.as_view(_ONE | {"patch": "partial_update", "delete": "destroy"})),
+    path("queues/<str:name>/", Queues.as_view(_ONE | {"patch": "partial_update", "delete": "destroy"})),
     path("queue-tree/", QueueTree.as_view(_ONE)),
     path("jobs/", Jobs.as_view(_LIST)),
-    path("jobs/<namespace>/<name>/", Jobs.as_view(_ONE | {"delete": "destroy"})),
+    path("jobs/<str:namespace>/<str:name>/", Jobs.as_view(_ONE | {"delete": "destroy"})),
     *(
-        path(f"jobs/<namespace>/<name>/{command}/", Jobs.as_view({"post": command}))
+        path(f"jobs/<str:namespace>/<str:name>/{command}/", Jobs.as_view({"post": command}))
         for command in ("suspend", "resume", "restart")
     ),
     path("nodes/", Nodes.as_view(_LIST)),
-    path("nodes/<name>/", Nodes.as_view(_ONE)),
+    path("nodes/<str:name>/", Nodes.as_view(_ONE)),
     path("manifests/", Manifests.as_view({"post": "create"})),
     path("events/", Events.as_view(_LIST)),
     path("evictions/", Evictions.as_view(_LIST)),
@@ -35,6 +35,6 @@ urlpatterns = [
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", service.Docs.as_view(url_name="api:schema"), name="docs"),
     path("api/v1/clusters/", Clusters.as_view(_LIST)),
-    path("api/v1/clusters/<cluster>/", include(_in_a_cluster)),
+    path("api/v1/clusters/<str:cluster>/", include(_in_a_cluster)),
     re_path("^api/", service.unknown_path),
 ]

@@ -72,7 +72,8 @@ def job_pods(job: JobRow) -> QuerySet[PodRow]:
 def job_timeline(job: JobRow) -> QuerySet[Event]:
     """Oldest first, without the events of an earlier job of the same name."""
     events = Event.objects.filter(cluster=job.cluster_id, job=job.key, at__gte=job.submitted or 0)
-    return events.order_by("at", "id")
+    deleted = events.filter(type="Deleted").values_list("id", flat=True).first()
+    return events.filter(id__gt=deleted or 0).order_by("at", "id")
 
 
 def node_pods(cluster: Cluster, node: str) -> QuerySet[PodRow]:
