@@ -67,9 +67,9 @@ def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
         raise BadInput(str(error)) from None
     finally:
         gc.enable()
-    if not loaded.objects:
+    if not loaded.objects and not loaded.warnings:
         sources = ", ".join("standard input" if name == "-" else name for name in files)
-        loaded.warnings.append(f"{sources}: there is no node, queue or job to read.")
+        raise BadInput(f"{sources}: there is no object to read.")
     return loaded._replace(objects=_with_settings(loaded.objects, settings)) if settings else loaded
 
 
@@ -104,7 +104,7 @@ def _contents(name: str) -> Iterator[tuple[bytes, str]]:
             with click.open_file(path, "rb") as file:
                 yield file.read(MAX_BYTES + 1), "standard input" if path == "-" else click.format_filename(path)
     except OSError as error:
-        raise BadInput(f"{error.filename or name}: {error.strerror}.") from None
+        raise BadInput(f"{error.filename or repr(name)}: {error.strerror}.") from None
 
 
 def _manifests_in(folder: Path) -> list[str]:

@@ -25,6 +25,12 @@ _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _SPACE = re.compile(r"\s*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _FLOW_YAML_WITHIN = 2**20
+_SLIPS = {
+    r"^[ -]*\t": "it is indented with a tab. Use spaces",
+    r"(^ *|:)\xa0": "there is a no-break space, as in text copied from a web page. Use plain spaces",
+    r"^```": "``` is Markdown. Remove the fence around the manifest",
+    r"^\s*(//|/\*)": "only # starts a comment",
+}
 
 # The line that it starts on, and its content.
 Document = tuple[int, Any]
@@ -100,11 +106,10 @@ def _yaml(text: str) -> list[Document]:
 
 def _syntax_message(text: str, error: yaml.MarkedYAMLError) -> str:
     line, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
-    source_line = "".join(text.split("\n", line + 1)[line : line + 1])
-    if re.match(r"[ -]*\t", source_line):
-        cause = "it is indented with a tab. Use spaces"
-    elif re.search("^ *\xa0|:\xa0", source_line):
-        cause = "it has a no-break space, as text copied from a web page often does. Use plain spaces"
+    # The parser often trips one line after the mistake.
+    nearby = "\n".join(text.split("\n", line + 1)[max(line - 1, 0) : line + 1])
+    if slips := [cause for pattern, cause in _SLIPS.items() if re.search(pattern, nearby, re.MULTILINE)]:
+        cause = slips[0]
     elif error.context_mark and error.context_mark.line != line:
         cause = f"{error.problem}, {error.context} that starts on line {error.context_mark.line + 1}"
     else:

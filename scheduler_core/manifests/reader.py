@@ -1,5 +1,6 @@
 """Finds the objects in documents, hands each to the reader of its kind, and gathers what there is to say."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from scheduler_core.manifests import cluster, groups, jobs, pods, queues, wire, 
 from scheduler_core.manifests.decoding import check_spelling, decode
 from scheduler_core.manifests.documents import MAX_DEPTH, TOO_DEEP, documents
 from scheduler_core.manifests.fields import api_group
-from scheduler_core.manifests.problems import FieldError, ManifestError, Notes, closest, quote
+from scheduler_core.manifests.problems import FieldError, ManifestError, Notes, closest, did_you_mean, quote
 from scheduler_core.objects import AnyObject, Job
 
 MAX_TOTAL_REPLICAS = 500_000
@@ -38,7 +39,7 @@ _KINDS = {
     "PodGroup": _Kind("scheduling.volcano.sh/v1beta1", wire_volcano.PodGroup, groups.pod_group),
     "Job": _Kind("batch.volcano.sh/v1alpha1", wire_volcano.Job, jobs.job),
 }
-_KINDS_BY_LOWER_CASE = {name.lower(): name for name in _KINDS}
+_KINDS_BY_LOWER_CASE = {name.lower(): name for name in (*_KINDS, "List")}
 
 
 def read(data: bytes | str, source: str) -> Loaded:
@@ -150,6 +151,10 @@ def _kind_and_version(content: object, listed: tuple[str, str]) -> tuple[str, st
     meant = _KINDS_BY_LOWER_CASE.get(kind.strip().lower(), kind)
     if meant != kind:
         raise FieldError("kind", f"{quote(kind)} is not a kind. Did you mean {quote(meant)}?")
+    if not re.fullmatch("[A-Za-z][-A-Za-z0-9]*", kind):
+        raise FieldError("kind", f"{quote(kind)} is not a kind.{did_you_mean(kind, _KINDS)}")
+    if kind == "List" and "items" not in content:
+        raise FieldError("items", "it is missing.")
     return kind, version.strip()
 
 

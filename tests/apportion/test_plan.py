@@ -184,10 +184,10 @@ def test_folders_files_and_standard_input_make_one_input(tmp_path):
     assert result.stderr == f"Warning: {plan['warnings'][0]}\n"
 
 
-def test_empty_input_gets_a_warning():
-    result = run(stdin="")
-    assert result.exit_code == 0
-    assert "standard input: there is no node, queue or job to read" in result.stderr
+def test_input_of_other_kinds_alone_gives_an_empty_tree():
+    result = run(stdin="kind: Service")
+    assert (result.exit_code, len(result.stderr.splitlines())) == (0, 1)
+    assert "Pool: nothing" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -197,6 +197,7 @@ def test_empty_input_gets_a_warning():
         ([], {"files": ["nowhere.yaml"]}, "nowhere.yaml: No such file"),
         ([], {"files": [Path(__file__).parent]}, "has no .yaml, .yml or .json file"),
         ([], {"stdin": CLUSTER.replace("cpu: 6", "cpu: six")}, "standard input: Queue sci: spec.capability.cpu: 'six'"),
+        ([], {"stdin": ""}, "standard input: there is no object to read"),
         (["--now", "noon"], {}, "'noon' is not a time"),
         (["--set", "eng=5"], {}, "is not QUEUE:FIELD=VALUE"),
         (["--set", "enng:weight=5"], {}, "--set enng: There is no queue 'enng'. Did you mean 'eng'?"),

@@ -100,6 +100,9 @@ def test_equal_warnings_share_a_line():
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 REFUSED = {
     "a tab": ("kind: Queue\nspec:\n\tweight: hunter2\n", "line 3, column 1: invalid YAML: it is indented with a tab"),
+    "a no-break space": (CLEAN.replace(": ", ":\xa0", 1), "no-break space"),
+    "a Markdown fence": (f"```yaml\n{CLEAN}```", "Remove the fence"),
+    "a comment in JSON": ('{\n// hunter2\n"kind": "Pod",\n"a": 1}', "only # starts a comment"),
     "an open quote": ("kind: Pod\npassword: 'hunter2\n", "that starts on line 2"),
     "an alias": ("kind: Pod\npassword: *hunter2\n", "line 2: this alias has no finished anchor"),
     "an alias of itself": ("&a [*a]", "no finished anchor"),
@@ -125,6 +128,8 @@ REFUSED = {
     "no kind in a List": ("kind: List\nitems: [{a: b}]", "item 1 of the document at line 1: kind: it is missing"),
     "Kind": (CLEAN.replace("kind", "Kind"), "Write 'kind', not 'Kind'"),
     "a kind in lower case": (CLEAN.replace("Queue", "queue"), "Did you mean 'Queue'?"),
+    "a kind with a full stop": (CLEAN.replace("Queue", "Queue."), "Did you mean 'Queue'?"),
+    "a List with no items": ("kind: List\nItems: []", "items: it is missing"),
     "no name": ("kind: Queue", "metadata.name: it is missing"),
     "a misspelt name": ("kind: Queue\nmetadata: {Name: a}", "Did you mean 'name'?"),
     "a bad name": (CLEAN.replace("research", "My Team"), "'My Team' is not a valid name"),
