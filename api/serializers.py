@@ -59,7 +59,7 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
 
 
 class QueueSerializer(serializers.ModelSerializer[QueueRow]):
-    parent = OptionalText()
+    parent = OptionalText()  # type: ignore[assignment]
     cause = OptionalText(help_text="Why its state is Invalid.")
     reclaimable = serializers.BooleanField(source="spec.reclaimable")
     guarantee = AmountsField(source="spec.guarantee")
@@ -99,7 +99,7 @@ class QueueTreeSerializer(QueueSerializer):
 
 
 class QueueChangeSerializer(serializers.Serializer[Any]):
-    parent = serializers.CharField(required=False)
+    parent = serializers.CharField(required=False)  # type: ignore[assignment]
     weight = serializers.IntegerField(required=False, min_value=0, help_text="0 pauses the queue.")
     guarantee = QuantitiesField(required=False)
     floor = QuantitiesField(required=False)

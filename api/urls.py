@@ -8,25 +8,23 @@ from api.views.queues import Queues, QueueTree
 
 app_name = "api"
 
-_LIST, _ONE = {"get": "list"}, {"get": "retrieve"}
-
 _in_a_cluster = [
-    path("", Clusters.as_view(_ONE)),
-    path("queues/", Queues.as_view(_LIST | {"post": "create"})),
-    path("queues/<str:name>/", Queues.as_view(_ONE | {"patch": "partial_update", "delete": "destroy"})),
-    path("queue-tree/", QueueTree.as_view(_ONE)),
-    path("jobs/", Jobs.as_view(_LIST)),
-    path("jobs/<str:namespace>/<str:name>/", Jobs.as_view(_ONE | {"delete": "destroy"})),
+    path("", Clusters.as_view({"get": "retrieve"})),
+    path("queues/", Queues.as_view({"get": "list", "post": "create"})),
+    path("queues/<str:name>/", Queues.as_view({"get": "retrieve", "patch": "partial_update", "delete": "destroy"})),
+    path("queue-tree/", QueueTree.as_view({"get": "retrieve"})),
+    path("jobs/", Jobs.as_view({"get": "list"})),
+    path("jobs/<str:namespace>/<str:name>/", Jobs.as_view({"get": "retrieve", "delete": "destroy"})),
     *(
         path(f"jobs/<str:namespace>/<str:name>/{command}/", Jobs.as_view({"post": command}))
         for command in ("suspend", "resume", "restart")
     ),
-    path("nodes/", Nodes.as_view(_LIST)),
-    path("nodes/<str:name>/", Nodes.as_view(_ONE)),
+    path("nodes/", Nodes.as_view({"get": "list"})),
+    path("nodes/<str:name>/", Nodes.as_view({"get": "retrieve"})),
     path("manifests/", Manifests.as_view({"post": "create"})),
-    path("events/", Events.as_view(_LIST)),
-    path("evictions/", Evictions.as_view(_LIST)),
-    path("audit/", Audit.as_view(_LIST)),
+    path("events/", Events.as_view({"get": "list"})),
+    path("evictions/", Evictions.as_view({"get": "list"})),
+    path("audit/", Audit.as_view({"get": "list"})),
 ]
 
 urlpatterns = [
@@ -34,7 +32,7 @@ urlpatterns = [
     path("readyz", service.readyz),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", service.Docs.as_view(url_name="api:schema"), name="docs"),
-    path("api/v1/clusters/", Clusters.as_view(_LIST)),
+    path("api/v1/clusters/", Clusters.as_view({"get": "list"})),
     path("api/v1/clusters/<str:cluster>/", include(_in_a_cluster)),
     re_path("^api/", service.unknown_path),
 ]

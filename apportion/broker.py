@@ -8,7 +8,7 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from kombu.transport import filesystem
+from kombu.transport import filesystem, virtual
 from kombu.utils.json import dumps, loads
 
 BACKLOG = 1000  # Messages are hints, so the oldest may go while no worker reads them.
@@ -28,19 +28,19 @@ class Channel(filesystem.Channel):
         return str(self.folder)
 
     def get_table(self, exchange: str) -> Any:
-        return self.state.exchanges[exchange]["table"]
+        return virtual.Channel.get_table(self, exchange)
 
-    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:
+    def _put(self, queue: str, message: Any, **kwargs: Any) -> None:
         draft = self.folder / f"{time.time_ns()}_{uuid.uuid4()}.draft"
         try:
-            draft.write_text(dumps(payload))
+            draft.write_text(dumps(message))
             draft.rename(draft.with_suffix(f".{queue}.msg"))
         finally:
             draft.unlink(missing_ok=True)
         for path in sorted(self.folder.iterdir())[:-BACKLOG]:
             path.unlink(missing_ok=True)
 
-    def _get(self, queue: str) -> Any:
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
         for path in sorted(self.folder.glob(f"*.{queue}.msg")):
             # Whoever removes the file has the message. One that a power cut left empty is dropped.
             with suppress(FileNotFoundError, ValueError):

@@ -43,10 +43,13 @@ def web(socket: str) -> None:
 
 def worker() -> None:
     from celery.exceptions import SecurityWarning
+    from celery.signals import worker_ready
 
     from apportion.celery import app
 
     warnings.simplefilter("ignore", SecurityWarning)  # About running as root, which is not the worker's choice.
+    # A cycle is one transaction, so there is nothing to wait for, and Celery's own shutdown takes seconds.
+    worker_ready.connect(lambda **_: signal.signal(signal.SIGTERM, signal.SIG_DFL), weak=False)
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["--quiet", "worker", "--pool=threads", "--concurrency=4", *alone])

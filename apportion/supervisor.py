@@ -23,7 +23,7 @@ class Child:
             # -P keeps the current folder off the import path, where a user's own `api` would hide ours.
             [sys.executable, "-P", "-m", "apportion.processes", self.role, *map(str, self._descriptors)],
             stdin=subprocess.PIPE,  # The child ends when this closes, as it does however the supervisor dies.
-            stdout=sys.stderr,
+            stdout=subprocess.DEVNULL,
             pass_fds=self._descriptors,
             start_new_session=True,
         )

@@ -11,10 +11,6 @@ from clusters import filters, services
 from clusters.models import JobRow
 
 
-def _command_schema(name: str) -> Any:
-    return extend_schema(operation_id=f"jobs_{name}", request=None, parameters=[IF_MATCH])
-
-
 class Jobs(RowsViewSet):
     """Volcano Jobs, Spark applications, other PodGroups and single pods, with why each waits."""
 
@@ -34,17 +30,17 @@ class Jobs(RowsViewSet):
         services.delete_job(self.cluster, job.key, actor=request.user, etag=self.expected_etag(job.etag))
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @_command_schema("suspend")
+    @extend_schema(operation_id="jobs_suspend", request=None, parameters=[IF_MATCH])
     def suspend(self, request: Request, **path: str) -> Response:
         """Stop a job's pods, and hold it until it is resumed."""
         return self._command("suspend")
 
-    @_command_schema("resume")
+    @extend_schema(operation_id="jobs_resume", request=None, parameters=[IF_MATCH])
     def resume(self, request: Request, **path: str) -> Response:
         """Let a suspended job wait for room again. This spends one of a Volcano Job's retries."""
         return self._command("resume")
 
-    @_command_schema("restart")
+    @extend_schema(operation_id="jobs_restart", request=None, parameters=[IF_MATCH])
     def restart(self, request: Request, **path: str) -> Response:
         """Start a Volcano Job's pods again. This spends one of its retries."""
         return self._command("restart")

@@ -31,6 +31,7 @@ def data_dir_option(command: Command) -> Command:
 
 def open_lock(folder: Path, name: str) -> IO[str]:
     """Makes the data folder if need be."""
+    os.umask(0o077)  # The database holds sessions, and the folder may be one that others can enter.
     try:
         return (data_folder.create(folder) / f"{name}.lock").open("a")
     except OSError as error:

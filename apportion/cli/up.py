@@ -70,8 +70,8 @@ def _listen(host: str, port: int) -> socket.socket:
     """Here and not in the web server, so that a refusal comes early and the port is held while that restarts."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else "Unknown address"
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
         raise click.ClickException(
             printable(f"Cannot listen on {host} port {port}: {cause}. Choose another --port or --host.")
         ) from None
@@ -94,6 +94,8 @@ def _open_cluster(name: str, objects: list[AnyObject] | None, evictions: str | N
     from clusters import services
     from clusters.models import Cluster
 
+    if others := Cluster.objects.exclude(name=name).values_list("name", flat=True):
+        click.echo(f"This data folder's other clusters go on where they were: {', '.join(others)}.", err=True)
     if cluster := Cluster.objects.filter(name=name).first():
         unused = " The files were not applied: to load them, choose another --cluster or --data-dir."
         click.echo(f"Cluster {name} exists, and goes on where it was.{'' if objects is None else unused}", err=True)

@@ -6,7 +6,6 @@ from clusters.services.accounts import (
     create_token,
     ensure_first_admin,
     redeem_sign_in_link,
-    revoke_tokens,
     set_role,
 )
 from clusters.services.controls import MAX_SPEED, create_demo, create_sandbox, set_clock, set_evictions
@@ -30,7 +29,6 @@ __all__ = [
     "edit_queue",
     "ensure_first_admin",
     "redeem_sign_in_link",
-    "revoke_tokens",
     "set_clock",
     "set_evictions",
     "set_role",

@@ -42,16 +42,13 @@ def set_role(name: str, *, admin: bool = False, operates: Sequence[QueueRow] = (
 
 
 @transaction.atomic
-def create_token(name: str, lifetime: timedelta | None = None) -> str:
-    token: str = AuthToken.objects.create(_active_user(name), expiry=lifetime)[1]
-    audit(None, None, "create", "Token", name)
+def create_token(name: str, lifetime: timedelta | None = None, *, revoke_others: bool = False) -> str:
+    user = _active_user(name)
+    if revoke_others:
+        AuthToken.objects.filter(user=user).delete()
+    token: str = AuthToken.objects.create(user, expiry=lifetime)[1]
+    audit(None, None, "replace" if revoke_others else "create", "Token", name)
     return token
-
-
-@transaction.atomic
-def revoke_tokens(name: str) -> None:
-    AuthToken.objects.filter(user=_active_user(name)).delete()
-    audit(None, None, "delete", "Token", name)
 
 
 @transaction.atomic
@@ -70,7 +67,7 @@ def redeem_sign_in_link(secret: str) -> User | None:
     # Of two requests that race, only one deletes a row.
     if link is None or not link.delete()[0]:
         return None
-    link.user.backend = "django.contrib.auth.backends.ModelBackend"  # type: ignore[attr-defined]
+    link.user.backend = "django.contrib.auth.backends.ModelBackend"
     return link.user
 
 

@@ -52,8 +52,9 @@ def send(client, method, target, body):
 
 def test_nobody_reads_or_writes_without_a_good_token(api_as, cluster, viewer):
     client = api_as(None)
-    expired = services.create_token("viewer", timedelta(seconds=-1))
-    for header in ["", "Bearer wrong", "Bearer é", f"Bearer {expired}"]:
+    revoked = services.create_token("viewer")
+    expired = services.create_token("viewer", timedelta(seconds=-1), revoke_others=True)
+    for header in ["", "Bearer wrong", "Bearer é", f"Bearer {expired}", f"Bearer {revoked}"]:
         client.credentials(HTTP_AUTHORIZATION=header)
         for request in [("get", "queue-tree/", None), ("get", "/api/v1/clusters/", None), *INSIDE]:
             assert send(client, *request).status_code == 401, request
