@@ -115,6 +115,9 @@ def wants_pods_placed(gang: Gang) -> bool:
         return False
     if workload.job and workload.job.phase in _ABORTED:
         return not gang.counts[BOUND]
+    # A resumed Job keeps its finished pods, and gets the others only once its new group is admitted.
+    if workload.job and workload.finished and workload.group and workload.group.phase in ("", "Pending"):
+        return True
     return bool(gang.candidates) or not (workload.pods or (workload.group and workload.group.phase == "Completed"))
 
 
