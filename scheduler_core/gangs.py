@@ -25,7 +25,7 @@ class Member:
     node: int = NO_NODE  # Also for a pod whose node has left the cluster.
     tallies: tuple[Tally, ...] = ()
     pinned: bool = False  # Its nomination is never cancelled: pods were evicted for it.
-    cancelled: bool = False  # It lost a place in this plan, and may now take only free room.
+    cancelled: bool = False  # It lost a place in this plan, and may now evict nobody.
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

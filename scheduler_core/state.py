@@ -46,8 +46,7 @@ class CycleState:
     # Placed pods whose rules read a tally: those that need its pods near, and those that need them away.
     supported: defaultdict[Tally, dict[Candidate, Gang]] = field(default_factory=lambda: defaultdict(dict))
     limited: defaultdict[Tally, dict[Candidate, Gang]] = field(default_factory=lambda: defaultdict(dict))
-    # The holdings that a placement raised, as (queue, resource).
-    raised: set[tuple[Account, int]] = field(default_factory=set)
+    placed_in: set[Account] = field(default_factory=set)  # The leaves in which this plan has placed a step.
     _undo: list[tuple[Gang, list[Move]]] = field(default_factory=list)
     _open: int = 0
 
@@ -76,8 +75,7 @@ class CycleState:
         self._apply(gang, moves)
 
     def place(self, step: Step, nodes: Sequence[int], stance: Stance) -> None:
-        for resource, amount in step.ask.claim:
-            self.raised.update((account, resource) for account, _ in step.gang.account.rises(resource, amount))
+        self.placed_in.add(step.gang.account)
         self.move(step.gang, ((member, stance, node) for member, node in zip(step.members, nodes, strict=True)))
 
     def withdraw(self, step: Step) -> None:

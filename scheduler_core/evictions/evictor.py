@@ -8,7 +8,7 @@ from scheduler_core.evictions.rights import Preemption, Reclaim, Right, entitled
 from scheduler_core.evictions.search import Search
 from scheduler_core.evictions.victims import Targets, Victim, run_time
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
-from scheduler_core.ledger import Account, Limit, obstacles
+from scheduler_core.ledger import Account, Limit, Obstacle, obstacles
 from scheduler_core.nodes.room import LATER
 from scheduler_core.plan import Eviction
 from scheduler_core.stance import BOUND, NOMINATED
@@ -35,12 +35,11 @@ class Evictor:
     def make_room(self, step: Step) -> bool:
         """Places the step by reclaim, else by preemption."""
         gang = step.gang
-        if not gang.may_evict or gang in self._of_gang or any(member.cancelled for member in step.members):
+        displaced = gang in self._of_gang or any(member.cancelled for member in step.members)
+        attempt = (gang.account, gang.priority, displaced, step.ask, tuple(step.profiles))
+        if not gang.may_evict or attempt in self._failed:
             return False
-        attempt = (gang.account, gang.priority, step.ask, tuple(step.profiles))
-        if attempt in self._failed:
-            return False
-        for right in self._rights(step):
+        for right in self._rights(step, displaced):
             if victims := Search(self._state, self._targets, step, right).run():
                 self._settle(step, victims)
                 return True
@@ -66,12 +65,14 @@ class Evictor:
             for pod in sorted(victim.evicted, key=lambda pod: pod.name)
         ]
 
-    def _rights(self, step: Step) -> Iterable[Right]:
-        yield Reclaim(self._state, step)
+    def _rights(self, step: Step, displaced: bool) -> Iterable[Right]:
+        """A step that this plan displaced may only cancel lower priorities, which is why the rounds come to an end."""
+        if not displaced:
+            yield Reclaim(self._state, step)
         if step.gang.priority > self._lowest[step.gang.account]:
             if self._reach is None:
                 self._reach = entitled_reach(self._state)
-            yield Preemption(step, self._is_contested)
+            yield Preemption(step, self._is_contested, cancels_only=displaced)
 
     def _is_contested(self, leaf: Account) -> bool:
         """Whether another leaf has a waiting step within deserved all the way up to the ancestor that they share."""
@@ -133,16 +134,28 @@ class Evictor:
     def _restore(self, gang: Gang, members: Sequence[Member]) -> bool:
         """Lets evicted pods stay, if nothing that the plan places is in their way."""
         state = self._state
-        for limit, account, resource, _ in obstacles(gang.account, gang.ask(members)):
-            if limit is not Limit.HOLDING or (account, resource) in state.raised:
-                return False
+        exceeded = list(obstacles(gang.account, gang.ask(members)))
         with state.tentative() as transaction:
             for member in members:
                 if member.node != NO_NODE and not self._has_its_place(member):
                     return False
                 state.move(gang, [(member, BOUND, member.node)])
+            if any(self._is_raised_by_plan(obstacle) for obstacle in exceeded):
+                return False
             transaction.commit()
         return True
+
+    def _is_raised_by_plan(self, obstacle: Obstacle) -> bool:
+        """A limit may stay exceeded, as long as the plan's own placements add nothing to it."""
+        limit, top, resource, _ = obstacle
+        for leaf in self._state.placed_in:
+            if top in leaf.path:
+                between = leaf.path[: leaf.path.index(top) + 1]
+                if limit is Limit.HOLDING and any(a.inside[resource] <= a.guarantee[resource] for a in between):
+                    continue
+                if any(_adds_to(gang, obstacle) for gang in self._state.by_leaf[leaf]):
+                    return True
+        return False
 
     def _has_its_place(self, member: Member) -> bool:
         return self._state.room.has_room(member.request, member.node, LATER) and not any(
@@ -153,3 +166,13 @@ class Evictor:
             for limiting, topology in reader.profile.peers.limits()
             if limiting is tally
         )
+
+
+def _adds_to(gang: Gang, obstacle: Obstacle) -> bool:
+    placed = [member for member in gang.candidates if member.node != NO_NODE]
+    if not placed or obstacle.limit is not Limit.HOLDING:
+        return bool(placed)
+    claimed = gang.claims[obstacle.resource]
+    running = [member for member in gang.members if member.pod.node and member.stance is BOUND]
+    used = sum(amount for member in running for resource, amount in member.request if resource == obstacle.resource)
+    return claimed > (max(used, gang.min_resources[obstacle.resource]) if running else 0)

@@ -87,8 +87,8 @@ class Reclaim:
 class Preemption:
     cause: Cause = "preempted"
 
-    def __init__(self, step: Step, is_contested: Callable[[Account], bool]) -> None:
-        self._step, self._is_contested = step, is_contested
+    def __init__(self, step: Step, is_contested: Callable[[Account], bool], *, cancels_only: bool) -> None:
+        self._step, self._is_contested, self._cancels_only = step, is_contested, cancels_only
 
     @property
     def leaves(self) -> Sequence[Account]:
@@ -99,7 +99,7 @@ class Preemption:
         return (target for target in source.of(gang.account) if target.gang.priority < gang.priority)
 
     def covers(self, target: Target, members: Sequence[Member]) -> bool:
-        return True
+        return not (self._cancels_only and any(member.pod.node for member in members))
 
     def objections(self, victims: Sequence[Victim]) -> list[Victim]:
         """Otherwise a leaf could keep borrowed room for ever, by handing it from job to job."""

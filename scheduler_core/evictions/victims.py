@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from scheduler_core.evictions.protection import Protection, takes_others_with_it
-from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member, Step, pod_order
+from scheduler_core.gangs import NO_NODE, Gang, Member, Step, pod_order
 from scheduler_core.ledger import Account
 from scheduler_core.objects import Pod
 from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING
 from scheduler_core.state import CycleState, Move
 
 Cause = Literal["preempted", "reclaimed"]
+Harm = tuple[bool, int, int, int, str, int]
 _SIZE_STEPS = 2**32
 
 
 class Target(NamedTuple):
     """One pod above a job's minimum, or all that is left of the job."""
 
-    harm: tuple[bool, bool, int, int, str, int]
+    harm: Harm
     gang: Gang
     member: Member | None
 
@@ -104,11 +105,10 @@ class Targets:
         members = [member for member in gang.members if member.stance is not WAITING and member.pod.live]
         members.sort(key=lambda member: pod_order(member.pod, state.priorities.of_pod(member.pod)), reverse=True)
         lost = [self._work_lost(member) for member in members]
-        running = any(member.pod.node for member in members)
-        targets = [Target((running, True, gang.priority, sum(lost), gang.key, 0), gang, None)]
+        targets = [Target(_harm(gang, members, sum(lost), place=None), gang, None)]
         if len(members) + len(gang.succeeded) > gang.min_member:
             targets += [
-                Target((not isinstance(member, Candidate), False, gang.priority, work, gang.key, place), gang, member)
+                Target(_harm(gang, [member], work, place), gang, member)
                 for place, (member, work) in enumerate(zip(members, lost, strict=True))
             ]
         return targets
@@ -118,6 +118,14 @@ class Targets:
         pool = self._state.pool
         size = max((amount * _SIZE_STEPS // max(pool[resource], 1) for resource, amount in member.request), default=0)
         return size * (run_time(member.pod, self._state.now) + 1)
+
+
+def _harm(gang: Gang, members: Sequence[Member], work_lost: int, place: int | None) -> Harm:
+    whole = place is None
+    if any(member.pod.node for member in members):
+        return True, whole, gang.priority, work_lost, gang.key, place or 0
+    # Cancelling costs nobody any work, so it undoes placements in the reverse of the order in which they are made.
+    return False, gang.priority, whole, -gang.workload.created, gang.key, place or 0
 
 
 def run_time(pod: Pod, now: int) -> int:

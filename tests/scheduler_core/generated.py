@@ -1,0 +1,148 @@
+"""Seeded random clusters: small, crowded, and full of the things that interact badly."""
+
+import random
+
+from msgspec.structs import replace
+
+from scheduler_core.objects import DisruptionBudget, Pod, PodPhase
+from scheduler_core.shapes import HostPort, Spread, Taint, Toleration
+from tests.scheduler_core.builders import (
+    HOSTNAME,
+    amounts,
+    cluster,
+    group,
+    matching,
+    near,
+    node,
+    pod,
+    queue,
+)
+from tests.scheduler_core.naive import requests
+
+
+def random_tree(rng, depth=4, most=9):
+    """Gives the queues, and the names of the leaves."""
+    levels, queues = {"root": 0}, []
+    for number in range(rng.randint(2, most)):
+        parent = rng.choice([name for name, level in levels.items() if level < depth] + ["root"])
+        fields = {
+            field: amounts(rng.randint(low, high), rng.choice([0, 0, rng.randint(low, high)]))
+            for field, low, high in (("guarantee", 1, 5), ("floor", 1, 8), ("capability", 3, 12))
+            if rng.random() < 0.15
+        }
+        queues.append(
+            queue(
+                f"q{number}",
+                rng.choices([0, 1, 2, 3, 7], [1, 12, 4, 4, 2])[0],
+                parent=parent,
+                priority=int(rng.random() < 0.1),
+                reclaimable=rng.random() < 0.92,
+                state="Closed" if rng.random() < 0.03 else "Open",
+                max_running_jobs=rng.randint(1, 3) if rng.random() < 0.06 else None,
+                **fields,
+            )
+        )
+        levels[f"q{number}"] = levels[parent] + 1
+    return queues, [item.name for item in queues if all(other.parent != item.name for other in queues)]
+
+
+def random_cluster(seed, *, pod_rules=False):
+    rng = random.Random(seed)
+    queues, leaves = random_tree(rng)
+    nodes = [_random_node(rng, number) for number in range(rng.randint(1, 4))]
+    objects, running = [*queues, *nodes], {item.name: [] for item in nodes}
+    for number in range(rng.randint(3, 14)):
+        home = rng.choice(leaves if rng.random() < 0.95 else [item.name for item in queues] + ["missing"])
+        spec, members = _random_job(rng, f"j{number}", home, pod_rules)
+        if rng.random() < 0.55:
+            members = _start(rng, members, spec.min_member if spec else 1, nodes, running)
+        objects += [spec, *members] if spec else members
+    if rng.random() < 0.15:
+        objects.append(
+            DisruptionBudget(name="b", namespace="ns", selector=matching(app="a"), allowed=rng.randint(0, 2))
+        )
+    return cluster(objects)
+
+
+def rivals(seed):
+    """Two or three queues with a few large jobs of mixed priority, which is where eviction loops live."""
+    rng = random.Random(seed)
+    nodes = [node(f"n{n}", rng.randint(2, 7), rng.choice([0, rng.randint(2, 7), 6])) for n in range(rng.randint(1, 3))]
+    names = "abc"[: rng.choice([2, 2, 3])]
+    objects = [*nodes, queue("top"), *(queue(name, parent=rng.choice(["root", "root", "top"])) for name in names)]
+    running, with_memory = {item.name: [] for item in nodes}, rng.random() < 0.6
+    for name in names:
+        for priority in ["low", "high", "medium"][: rng.randint(1, 3)]:
+            memory = rng.randint(0, 5) * with_memory
+            members = [pod(f"{name}-{priority}", rng.randint(1, 5), name, memory=memory, priority=priority)]
+            objects += _start(rng, members, 1, nodes, running) if name == "a" or rng.random() < 0.3 else members
+    return cluster(objects)
+
+
+def _random_node(rng, number):
+    return node(
+        f"n{number}",
+        rng.randint(2, 10),
+        rng.randint(4, 12),
+        rng.choice([0, 0, 2, 4]),
+        labels={"zone": rng.choice("xy")} if rng.random() < 0.9 else {},
+        taints=(Taint("special", "NoSchedule"),) if rng.random() < 0.12 else (),
+        cordoned=rng.random() < 0.04,
+        max_pods=rng.randint(2, 5) if rng.random() < 0.12 else None,
+    )
+
+
+def _random_job(rng, name, home, pod_rules):
+    common = {"age": rng.randint(0, 5), "priority": rng.choice(["low", "low", "medium", "high"])}
+    template = _random_template(rng, pod_rules)
+    if rng.random() < 0.45:
+        return None, [pod(name, queue=home, **common, **template)]
+    members = [pod(f"{name}-{n}", group=name, task="worker", **common, **template) for n in range(rng.randint(1, 4))]
+    by_task = {}
+    if rng.random() < 0.25:
+        members.append(pod(f"{name}-lead", group=name, task="lead", **common, **_random_template(rng, pod_rules)))
+        by_task = rng.choice([{}, {"lead": 1}])
+    least = rng.choice([len(members), rng.randint(1, len(members))])
+    claimed = dict(requests(members[: rng.randint(least, len(members))])) if rng.random() < 0.25 else {}
+    return group(name, home, least, min_resources=claimed, min_task_member=by_task, **common), members
+
+
+def _random_template(rng, pod_rules):
+    template = {
+        "cpu": rng.choice([0.5, 1, 1, 1, 2, 2, 3, 4]),
+        "memory": rng.choice([0, 1, 1, 2, 4]),
+        "gpu": rng.choice([0] * 6 + [1, 2]),
+        "labels": {"app": rng.choice("abc")},
+        "preemptable": rng.random() < 0.95,
+    }
+    options = {"tolerations": (Toleration("special", "Exists"),), "node_selector": matching(zone=rng.choice("xy"))}
+    if pod_rules:
+        options |= {
+            "anti_affinity": near(rng.choice([HOSTNAME, HOSTNAME, "zone"]), app=rng.choice("abc")),
+            "affinity": near(rng.choice([HOSTNAME, "zone"]), app=rng.choice("abc")),
+            "spread": (
+                Spread(rng.choice([HOSTNAME, "zone"]), rng.randint(1, 2), selector=matching(**template["labels"])),
+            ),
+            "host_ports": (HostPort(80),),
+        }
+    return template | {field: value for field, value in options.items() if rng.random() < 0.14}
+
+
+def _start(rng, members, least, nodes, running):
+    """Binds pods wherever there is room, with no regard to shares. Most jobs get their minimum, or nothing."""
+    started: list[Pod] = []
+    for member in members[: rng.choice([len(members), least])]:
+        roomy = [
+            item.name
+            for item in nodes
+            if all(n <= item.allocatable.get(r, 0) for r, n in requests([*running[item.name], member]).items())
+            and len(running[item.name]) != item.max_pods
+        ]
+        if roomy:
+            where = rng.choice(roomy)
+            running[where].append(member)
+            fate = rng.choices([{}, {"terminating": True}, {"phase": PodPhase.SUCCEEDED}], [30, 2, 1])[0]
+            started.append(replace(member, node=where, bound_at=member.created, **{"phase": PodPhase.RUNNING, **fate}))
+    if len(started) < least and rng.random() < 0.8:
+        return members
+    return started + [member for member in members if all(member.name != other.name for other in started)]

@@ -1,0 +1,358 @@
+"""Checks a plan against the scheduler's promises, by brute force over the naive model.
+
+That plans settle and are deterministic takes more than one plan to see: test_properties.py checks those two.
+"""
+
+from collections import Counter
+from itertools import combinations, islice
+from math import inf
+
+from scheduler_core.jobs import workloads
+from scheduler_core.objects import DisruptionBudget, Node, Pod, PodPhase, Queue
+from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, requests
+
+CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+# The engine's packing of mixed pods is a bounded search, so only steps up to this size must be found if they fit.
+EXACT_STEP = 4
+
+
+def check(snapshot, now, policy, plan):
+    review = Review(snapshot, now, policy, plan)
+    review.shares()
+    review.room()
+    review.gangs()
+    review.limits()
+    review.no_waste()
+    review.order()
+    review.least_harm()
+    review.reasons()
+
+
+class Model:
+    """The cluster under a plan. A *world* maps the key of each pod that stays, or is nominated, to its node."""
+
+    def __init__(self, snapshot, now, policy, plan):
+        self.snapshot, self.now, self.policy, self.plan = snapshot, now, policy, plan
+        self.pods, self.nodes = snapshot[Pod], snapshot[Node]
+        self.rules = NodeModel(snapshot, policy, self.nodes)
+        self.figures = {item.name: item for item in plan.queues}
+        self.queues = {item.name: (item.parent, item.spec) for item in plan.queues}
+        self.jobs = workloads(snapshot, policy)
+        self.job_of = {pod.key: job for job in self.jobs.values() for pod in job.pods}
+        self.waits = {item.job: item.reason for item in plan.pending}
+        self.leaf_of = {}
+        for job in self.jobs.values():
+            if job.queue in self.figures and not job.missing_group:
+                self.leaf_of[job.key] = job.queue if self.figures[job.queue].leaf else f"{job.queue}/"
+                self.queues.setdefault(self.leaf_of[job.key], (job.queue, Queue(name=job.queue)))
+
+        timed_out = {item.pod for item in plan.evictions if item.reason == "pods_not_ready"}
+        self.victims = [item for item in plan.evictions if item.pod not in timed_out]
+        self.present = {key: pod.node for key, pod in self.pods.items() if pod.node and not pod.finished}
+        self.before = {
+            key: node
+            for key, node in self.present.items()
+            if key not in timed_out and (not self.pods[key].terminating or self.is_stuck(self.pods[key]))
+        }
+        self.placed = {**dict(plan.bindings), **dict(plan.nominations)}
+        self.kept = {key: node for key, node in self.placed.items() if self.pods[key].nominated_node}
+        self.after = {**self.without(self.before, (item.pod for item in self.victims)), **self.placed}
+        self.resources = {name for pod in self.pods.values() for name, _ in pod.shape.requests} | set(plan.pool)
+        self.deserved, self.guarantee = {}, {}
+
+    def is_stuck(self, pod):
+        return pod.gone_by is not None and pod.gone_by + self.policy.nomination_timeout <= self.now
+
+    @staticmethod
+    def without(world, keys):
+        keys = set(keys)
+        return {key: node for key, node in world.items() if key not in keys}
+
+    def pairs(self, world):
+        return [(self.pods[key], self.nodes[node]) for key, node in world.items() if node in self.nodes]
+
+    def path(self, leaf):
+        return [leaf, *self.path(self.queues[leaf][0])] if leaf else []
+
+    def path_apart(self, leaf, other):
+        return [name for name in self.path(leaf) if name not in self.path(other)]
+
+    def members(self, job, world):
+        return [pod for pod in job.pods if pod.key in world and not pod.terminating]
+
+    def claim(self, job, world):
+        members = self.members(job, world)
+        return requests(members) | Counter(job.group.min_resources if job.group and members else {})
+
+    def holdings(self, world):
+        inside = {name: Counter() for name in self.queues}
+        for key, leaf in self.leaf_of.items():
+            inside[leaf] += self.claim(self.jobs[key], world)
+        for name in sorted(self.queues, key=lambda name: -len(self.path(name))):
+            inside[name] |= Counter({resource: kept[name] for resource, kept in self.guarantee.items()})
+            if parent := self.queues[name][0]:
+                inside[parent] += inside[name]
+        return inside
+
+    def limit(self, name, resource):
+        capability = self.queues[name][1].capability.get(resource, inf)
+        return min(capability, self.plan.pool.get(resource, 0)) if name == "root" else capability
+
+    def breaks_limits(self, base, world):
+        old, new = self.holdings(base), self.holdings(world)
+        if any(new[q][r] > max(old[q][r], self.limit(q, r)) for q in self.queues for r in new[q]):
+            return True
+        for name, (_, spec) in self.queues.items():
+            jobs = [self.jobs[key] for key, leaf in self.leaf_of.items() if name in self.path(leaf)]
+            was, now = (sum(bool(self.members(job, one)) for job in jobs) for one in (base, world))
+            if spec.max_running_jobs is not None and now > max(was, spec.max_running_jobs):
+                return True
+        return False
+
+    def is_gang(self, job, pods):
+        pods = [*pods, *(pod for pod in job.pods if pod.phase is PodPhase.SUCCEEDED)]
+        by_task = job.group.min_task_member if job.group else {}
+        tasks = Counter(pod.task for pod in pods)
+        return len(pods) >= job.min_member and (sum(by_task.values()) > job.min_member or tasks >= Counter(by_task))
+
+    def steps(self, job):
+        """What a job that waits after the plan could do next."""
+        reason = self.waits.get(job.key)
+        if reason is None or reason.blocked or reason.code == "TooFewPods":
+            return []
+        members = self.members(job, self.after)
+        waiting = [pod for pod in job.pods if pod.live and not pod.node and pod.key not in self.after]
+        waiting = [pod for pod in waiting if not pod.shape.gates and not pod.is_spark_driver]
+        if self.is_gang(job, members):
+            return [[pod] for pod in {pod.shape: pod for pod in waiting}.values()]
+        lacking = job.min_member - len(members) - sum(pod.phase is PodPhase.SUCCEEDED for pod in job.pods)
+        shapes = {pod.shape for pod in waiting}
+        # Where a job can choose among several shapes, the engine does not try every mixture.
+        if lacking < 1 or (len(shapes) > 1 and (lacking > EXACT_STEP or 1 < lacking < len(waiting))):
+            return []
+        choices = islice(combinations(waiting, lacking), 20 if len(shapes) > 1 else 1)
+        return [list(choice) for choice in choices if self.is_gang(job, [*members, *choice])]
+
+    def all_steps(self):
+        return [(job, step) for job in self.jobs.values() for step in self.steps(job)]
+
+    def node_groups(self, job):
+        specs = (self.queues[name][1] for name in self.path(self.leaf_of[job.key]))
+        return next((spec for spec in specs if spec.node_groups or spec.forbidden_node_groups), None)
+
+    def fits(self, job, step, world):
+        def place(index, placed, first):
+            if index == len(step):
+                return True
+            pod, alike = step[index], len({pod.shape for pod in step}) == 1
+            for position, node in islice(enumerate(self.nodes.values()), first, None):
+                if self.rules.suits(pod, node, self.node_groups(job)) and self.rules.accepts(pod, node, placed):
+                    if place(index + 1, [*placed, (pod, node)], position if alike else 0):
+                        return True
+                    if alike and len(step) > EXACT_STEP:
+                        return False
+            return False
+
+        if any(pod.shape.volume_claims for pod in step):
+            return False
+        return not self.breaks_limits(world, self.plus(world, step)) and place(0, self.pairs(world), 0)
+
+    @staticmethod
+    def plus(world, step):
+        return {**world, **{pod.key: "" for pod in step}}
+
+    def wanted(self, job, step, world):
+        return set(requests(step) + (self.claim(job, self.plus(world, step)) - self.claim(job, world)))
+
+    def is_within(self, queues, resources, world):
+        held = self.holdings(world)
+        return all(held[name][resource] <= self.deserved[resource][name] for name in queues for resource in resources)
+
+    def is_entitled(self, job, step, world):
+        queues = self.path(self.leaf_of[job.key])[:-1]
+        return self.is_within(queues, self.wanted(job, step, world), self.plus(world, step))
+
+
+class Review(Model):
+    def shares(self):
+        for resource in self.resources:
+            pool = self._pool(resource)
+            assert self.plan.pool.get(resource, 0) == pool, f"the pool of {resource} is {pool}"
+            demand = Counter()
+            for key, leaf in self.leaf_of.items():
+                if leaf.endswith("/"):
+                    demand[leaf] += self.claim(self.jobs[key], self.before)[resource]
+            demand.update({name: item.demand.get(resource, 0) for name, item in self.figures.items() if item.leaf})
+            self.deserved[resource], self.guarantee[resource] = deserved_shares(self.queues, resource, pool, demand)
+            for name, item in self.figures.items():
+                assert item.deserved.get(resource, 0) == self.deserved[resource][name], f"{name}'s share of {resource}"
+
+    def _pool(self, resource):
+        ours, foreign = Counter(), Counter()
+        for key, node in self.before.items():
+            job, pod = self.job_of.get(key), self.pods[key]
+            holder = ours if job and job.key in self.leaf_of and not pod.terminating else foreign
+            holder[node] += requests([pod])[resource]
+        offered = Counter()
+        for name, node in self.nodes.items():
+            control = any(t.key in CONTROL_PLANE and t.effect != "PreferNoSchedule" for t in node.taints)
+            if self.rules.is_open(node) and not node.cordoned and not control:
+                offered[name] = node.allocatable.get(resource, 0) - foreign[name]
+        return (ours | offered).total()
+
+    def room(self):
+        assert len(self.placed) == len(self.plan.bindings) + len(self.plan.nominations), "a pod is placed twice"
+        bound = dict(self.plan.bindings)
+        later, now = self.pairs(self.after), self.pairs({**self.present, **bound})
+        for key, name in self.placed.items():
+            pod, node, job = self.pods[key], self.nodes[name], self.job_of[key]
+            assert pod.live, f"{key} has ended"
+            assert not pod.node, f"{key} is bound already"
+            assert self.figures[job.queue].leaf, f"{key} is not in a leaf"
+            assert self.rules.suits(pod, node, self.node_groups(job)), f"{key} may not use {name}"
+            for placed in (later, now) if key in bound else (later,):
+                others = [pair for pair in placed if pair[0] is not pod]
+                assert self.rules.has_room(pod, node, others), f"{key} overfills {name}"
+                assert not self.rules.is_repelled(pod, node, others), f"{key} breaks an anti-affinity on {name}"
+        assert self._can_be_ordered(), "no order of the placements meets pod affinity and topology spread"
+
+    def _can_be_ordered(self):
+        """Placing pods one at a time, with the victims gone at any moment, each must find its rules met."""
+        fussy = {key for key in self.placed if self.pods[key].shape.affinity or self.pods[key].shape.spread}
+        if not fussy - self.kept.keys() or len(self.placed) > 12:
+            return True
+        victims = frozenset(item.pod for item in self.victims)
+        places, failed = {**self.before, **self.placed}, set()
+
+        def goes_on(there):
+            if there >= fussy or there in failed:
+                return there >= fussy
+            placed = self.pairs({key: places[key] for key in there})
+            for key in self.placed.keys() - there:
+                pod, node = self.pods[key], self.nodes[places[key]]
+                met = self.rules.has_company(pod, node, placed) and self.rules.is_spread(pod, node, placed)
+                if met and goes_on(there | {key}):
+                    return True
+            failed.add(there)
+            return any(goes_on(there - {key}) for key in victims & there)
+
+        return goes_on(frozenset({**self.before, **self.kept}))
+
+    def gangs(self):
+        evicted = {item.pod for item in self.plan.evictions}
+        bound = self.without(self.after, dict(self.plan.nominations))
+        for job in {self.job_of[key].key: self.job_of[key] for key in (*self.placed, *evicted)}.values():
+            keys = {pod.key for pod in job.pods}
+            if keys & dict(self.plan.bindings).keys() or (keys & evicted and self.members(job, bound)):
+                assert self.is_gang(job, self.members(job, bound)), f"{job.key} is left with part of its minimum"
+            if keys & self.placed.keys():
+                assert self.is_gang(job, self.members(job, self.after)), f"{job.key} is nominated in part"
+
+    def limits(self):
+        base = {**self.without(self.after, self.placed), **self.kept}
+        assert not self.breaks_limits(base, self.after), "a placement breaks a limit"
+        for job in self.jobs.values():
+            if self.members(job, self.placed) and not job.started:
+                assert not self.figures[job.queue].paused, f"{job.key} starts in a paused queue"
+                assert self.figures[job.queue].state == "Open", f"{job.key} starts in a closed queue"
+        for name, item in self.figures.items():
+            jobs = [self.jobs[key] for key, leaf in self.leaf_of.items() if name in self.path(leaf)]
+            bound = self.without(self.after, dict(self.plan.nominations))
+            allocated = requests(pod for job in jobs for pod in self.members(job, bound))
+            assert item.allocated == allocated, f"{name}'s allocated"
+            assert item.reserved == sum((self.claim(job, self.after) for job in jobs), Counter()) - allocated
+
+    def no_waste(self):
+        for job, step in self.all_steps():
+            assert not self.fits(job, step, self.after), f"{job.key} waits though it fits"
+
+    def order(self):
+        """No newcomer stands where a step with a better right could have stood."""
+        newcomers = {self.job_of[key].key for key in self.placed.keys() - self.kept.keys()}
+        served = {item.for_job for item in self.victims}
+        for newcomer in (self.jobs[key] for key in newcomers - served):
+            own = [pod for pod in self.members(newcomer, self.placed) if pod.key not in self.kept]
+            # Its pods may have come in several steps, of which only the last could have been out of turn.
+            rest = self.members(newcomer, self.without(self.after, [own[-1].key]))
+            if self.is_gang(newcomer, rest) and len({pod.shape for pod in own}) > 1:
+                continue
+            own = own[-1:] if self.is_gang(newcomer, rest) else own
+            world = self.without(self.after, (pod.key for pod in own))
+            # Other newcomers may have come later, so it counts as entitled if it is so without them.
+            others = (key for key in self.placed if self.job_of[key] is not newcomer and key not in self.kept)
+            entitled = self.is_entitled(newcomer, own, self.without(world, others))
+            for job, step in self.all_steps():
+                if job is newcomer or any(pod.shape.affinity or pod.shape.spread for pod in step):
+                    continue
+                if job.queue == newcomer.queue:
+                    better = job.priority > newcomer.priority and (not entitled or self.is_entitled(job, step, world))
+                else:
+                    better = not entitled and self.is_entitled(job, step, world)
+                assert not (better and self.fits(job, step, world)), f"{newcomer.key} took the room of {job.key}"
+
+    def least_harm(self):
+        evicted = [item.pod for item in self.plan.evictions]
+        assert len(set(evicted)) == len(evicted), "a pod is evicted twice"
+        assert self.policy.evictions or not evicted
+        for pod in (self.pods[key] for key in evicted):
+            assert pod.live, f"{pod.key} has ended"
+            assert pod.node, f"{pod.key} is not bound"
+            assert pod.preemptable, f"{pod.key} is protected"
+            assert pod.namespace != "kube-system"
+            assert not pod.priority_class.startswith("system-")
+            assert (pod.bound_at or 0) + pod.cooldown <= self.now, f"{pod.key} is in its cooldown"
+        for budget in self.snapshot[DisruptionBudget].values():
+            pods = [self.pods[key] for key in evicted if self.pods[key].namespace == budget.namespace]
+            spent = sum(is_selected(budget.selector, pod.labels) for pod in pods)
+            assert budget.allowed is None or spent <= (0 if budget.stale else budget.allowed), f"{budget.key} overspent"
+        for item in self.victims:
+            self._is_allowed(item)
+            self._is_needed(item)
+
+    def _is_allowed(self, eviction):
+        victim, winner = self.job_of[eviction.pod], self.jobs[eviction.for_job]
+        won = self.members(winner, self.placed)
+        assert won, f"{eviction.pod} goes for {winner.key}, which gets no place"
+        if eviction.reason == "preempted":
+            assert victim.queue == winner.queue
+            assert victim.priority < winner.priority
+            return
+        loser, leaf = self.leaf_of[victim.key], self.leaf_of[winner.key]
+        assert loser != leaf
+        most = self.holdings({**self.before, **self.placed})
+        wanted = set(requests(won) + self.claim(winner, self.after))
+        contested = wanted & set(self.claim(victim, self.before))
+        for name in self.path_apart(loser, leaf):
+            assert self.queues[name][1].reclaimable, f"{name} is not reclaimable"
+            assert any(most[name][r] > self.deserved[r][name] for r in contested), f"{name} does not borrow"
+        least = self.without(self.after, self.placed)
+        path = self.path_apart(leaf, loser)
+        assert any(self.is_within(path, requests([pod]), self.plus(least, [pod])) for pod in won), (
+            f"{winner.key} reclaims beyond its share"
+        )
+
+    def _is_needed(self, eviction):
+        job = self.job_of[eviction.pod]
+        back = [self.pods[eviction.pod]]
+        if not self.members(job, self.after):
+            back = [self.pods[item.pod] for item in self.victims if self.job_of[item.pod] is job]
+        world = {**self.after, **{pod.key: pod.node for pod in back}}
+        base = {**self.without(world, self.placed), **self.kept}
+        pairs = self.pairs(world)
+        harmless = not self.breaks_limits(base, world) and all(
+            self.rules.accepts(pod, node, [pair for pair in pairs if pair[0] is not pod])
+            for pod, node in pairs
+            if pod.key in self.placed
+        )
+        drivers = any(self.pods[key].is_spark_driver for key in self.placed)
+        assert drivers or not harmless, f"{eviction.pod} need not go"
+
+    def reasons(self):
+        assert len(self.waits) == len(self.plan.pending), "a job has two reasons"
+        bound = dict(self.plan.bindings)
+        for job in self.jobs.values():
+            unbound = any(pod.live and not pod.node and pod.key not in bound for pod in job.pods)
+            if job.pods and not job.job:
+                assert unbound == (job.key in self.waits), f"{job.key} has a reason only while it waits"
+        for reason in self.waits.values():
+            assert reason.message.endswith(".")

@@ -1,0 +1,249 @@
+"""Small clusters with their right victims."""
+
+import pytest
+
+from scheduler_core.objects import DisruptionBudget, Job, JobMemo, LifecyclePolicy, PriorityClass, Script, Task
+from tests.scheduler_core.builders import (
+    NOON,
+    amounts,
+    by_job,
+    gang,
+    group,
+    matching,
+    near,
+    node,
+    nodes,
+    pod,
+    pods,
+    queue,
+    run,
+)
+
+AB = [queue("a"), queue("b")]
+ENG_AND_SCI = [queue("eng"), queue("dev", parent="eng"), queue("prod", parent="eng"), queue("sci")]
+
+
+def all_evicted(result):
+    return [name for outcome in result.until_settled() for name in outcome.evicted]
+
+
+def budget(name="budget", **fields):
+    return DisruptionBudget(name=name, namespace="ns", selector=matching(keep="yes"), **fields)
+
+
+def test_e1_preemption_frees_quota():
+    low, high = pod("low", 0, "q", gpu=3, on="n"), pod("high", 0, "q", gpu=3, priority="high")
+    first = run(node("n", gpu=8), queue("q", capability=amounts(gpu=3)), low, high)
+    assert (first.evicted, first.nominated, first.bound) == ({"low": "preempted"}, {"high": "n"}, {})
+    assert first.messages["high"] == "Room is kept for it. It waits for 1 pod to end: ns/low."
+    assert first.then(victims_end=False).bound == {}, "The capability is not really free until the victim has gone."
+    assert first.then().bound == {"high": "n"}
+
+
+def test_e2_a_lower_priority_waits():
+    assert all_evicted(run(nodes(1, 2), pod("high", 2, on="n0", priority="high"), pod("low", 2))) == []
+
+
+def test_e3_a_guarantee_evicts_only_once_it_is_wanted():
+    running = [pod(f"x-{number}", 1, "a", on=f"n{number // 10}") for number in range(100)]
+    idle = run(nodes(10, 10), queue("a"), queue("b", guarantee=50), running)
+    assert idle.evicted == {}
+    busy = idle.then(pods("y", 80, 1, "b"))
+    assert list(busy.evicted.values()) == ["reclaimed"] * 50
+    assert (len(busy.then().bound), busy.then().evicted) == (50, {})
+
+
+def test_e4_a_terminating_victim_is_not_followed_by_another():
+    first = run(nodes(1, 11), AB, pods("x", 11, 1, "a", on="n0"), pod("y", 1, "b"))
+    assert len(first.evicted) == 1
+    second = first.then(pod("replacement", 1, "a"), victims_end=False)
+    assert (second.evicted, second.bound, second.nominated) == ({}, {}, {"y": "n0"})
+    assert second.then().bound == {"y": "n0"}
+
+
+@pytest.mark.parametrize(("size", "victims"), [(3, {"c": 2, "d": 2}), (4, {"c": 2, "d": 2}), (5, {}), (6, {})])
+@pytest.mark.parametrize("spec", [{"allowed": 0}, {"max_unavailable": 0}, {"min_available": "100%"}])
+def test_e5_whole_gangs_outside_a_budget(size, victims, spec):
+    low = [gang(name, 2, 1, on="n0", labels={"keep": "yes" if name in "ab" else "no"}) for name in "abcd"]
+    assert (
+        by_job(all_evicted(run(nodes(1, 8), *low, budget(**spec), gang("high", size, 1, priority="high")))) == victims
+    )
+
+
+def test_e6_surplus_pods_go_before_the_job():
+    high = [gang(name, 4, 1, priority="high") for name in "xy"]
+    evicted = all_evicted(run(nodes(1, 12), gang("low", 12, 1, min_member=1, on="n0"), *high))
+    assert sorted(evicted) == sorted(f"low-{number}" for number in range(4, 12))
+
+
+def test_e7_siblings_settle_their_own_split():
+    running = [*pods("dev", 6, 1, "dev", on="n0"), *pods("sci", 6, 1, "sci", on="n0")]
+    assert by_job(all_evicted(run(nodes(1, 12), ENG_AND_SCI, running, pods("prod", 6, 1, "prod")))) == {"dev": 3}
+
+
+@pytest.mark.parametrize(("kept", "victims"), [("", {"dev": 6}), ("dev", {}), ("eng", {})])
+def test_e8_reclaim_across_the_tree(kept, victims):
+    change = [queue(kept, parent="eng" if kept == "dev" else "root", reclaimable=False)] if kept else []
+    result = run(nodes(1, 12), ENG_AND_SCI, change, pods("dev", 12, 1, "dev", on="n0"), pods("sci", 12, 1, "sci"))
+    assert by_job(all_evicted(result)) == victims
+
+
+def test_e9_an_attempt_that_cannot_succeed_rolls_back():
+    low = [*pods("safe", 3, 1, on="n0", preemptable=False), pod("open", 1, on="n0")]
+    result = run(nodes(1, 4), low, gang("high", 2, 1, priority="high"))
+    assert (result.evicted, result.nominated, result.reasons) == ({}, {}, {"high": "NoRoom"})
+
+
+def test_e10_reclaim_and_preemption_do_not_chase_each_other():
+    jobs = [pod("a-high", 4, "a", on="big", priority="high"), pod("b-high", 4, "b", priority="high")]
+    result = run(node("big", 4), node("small", 2), AB, jobs, pod("a-low", 3, "a"), pod("b-low", 3, "b"))
+    assert all_evicted(result) == ["a-high"]
+
+
+def test_e11_pairs_do_not_swap_for_ever():
+    running = [pod("a-low", 4, "a", memory=1, on="big"), pod("a-high", 2, "a", memory=5, on="big", priority="high")]
+    waiting = [pod("b-low", 3, "b", memory=2), pod("b-high", 3, "b", memory=4, priority="high")]
+    assert len(all_evicted(run(node("big", 6, 6), node("small", 2), AB, running, waiting))) <= 2
+
+
+def test_e12_a_guarantee_does_not_shield_a_larger_pod():
+    result = run(nodes(1, 10), queue("a", guarantee=1), queue("b"), pod("x", 10, "a", on="n0"), pod("y", 1, "b"))
+    assert all_evicted(result) == ["x"]
+
+
+def test_e13_victims_come_from_one_node():
+    running = [pod(f"n{number % 2}-{number}", 1, "a", on=f"n{number % 2}", age=number) for number in range(8)]
+    assert by_job(all_evicted(run(nodes(2, 4), AB, running, pod("y", 4, "b")))) == {"n0": 4}
+
+
+def test_e14_a_victim_that_a_later_one_makes_needless_is_put_back():
+    running = [pod("large", 4, "a", on="n0"), pod("small", 1, "a", on="n0")]
+    assert all_evicted(run(nodes(1, 6), AB, queue("c"), running, pod("x", 2, "b"), pod("y", 2, "c"))) == ["large"]
+
+
+def test_a_gang_reclaims_node_by_node():
+    running = [pod(f"n{number % 4}-{number}", 1, "a", on=f"n{number % 4}", age=number) for number in range(16)]
+    assert by_job(all_evicted(run(nodes(4, 4), AB, running, gang("y", 2, 4, "b")))) == {"n0": 4, "n1": 4}
+
+
+def test_the_lowest_priority_and_then_the_least_work_goes():
+    running = [
+        pod("old", 1, on="n0", age=900),
+        pod("new", 1, on="n0", age=60),
+        pod("mid", 1, on="n0", priority="medium"),
+    ]
+    (eviction,) = run(nodes(1, 3), running, pod("high", 1, priority="high")).plan.evictions
+    assert eviction == ("ns/new", "n0", "ns/new", "default", "preempted", "ns/high", 60)
+
+
+@pytest.mark.parametrize(
+    ("victim", "budgets"),
+    [
+        ({"preemptable": False}, []),
+        ({"namespace": "kube-system"}, []),
+        ({"priority": "system-node-critical"}, []),
+        ({"cooldown": 60, "age": 59}, []),
+        ({"scheduler_name": "default-scheduler"}, []),
+        ({"labels": {"keep": "yes"}}, [budget(allowed=1), budget("second", allowed=1)]),
+        ({"labels": {"keep": "yes"}}, [budget(allowed=1, stale=True)]),
+    ],
+)
+def test_protected_pods_stay(victim, budgets):
+    assert run(nodes(1, 1), pod("low", 1, on="n0", **victim), budgets, pod("high", 1, priority="high")).evicted == {}
+
+
+def test_the_plan_says_when_a_cooldown_ends():
+    first = run(nodes(1, 1), pod("low", 1, on="n0", cooldown=60, age=20), pod("high", 1, priority="high"))
+    assert first.plan.wake_at == NOON + 40
+    assert first.then(after=40).evicted == {"low": "preempted"}
+
+
+def test_a_budget_is_counted_across_the_whole_plan():
+    low = pods("low", 3, 1, on="n0", labels={"keep": "yes"})
+    assert len(run(nodes(1, 3), low, budget(allowed=2), pods("high", 3, 1, priority="high")).evicted) == 2
+
+
+def test_a_job_that_never_preempts_does_not_reclaim_either():
+    polite = PriorityClass(name="polite", value=500, preempts=False)
+    result = run(nodes(1, 2), AB, polite, pods("x", 2, 1, "a", on="n0"), gang("y", 1, 1, "b", priority="polite"))
+    assert result.evicted == {}
+
+
+def test_with_evictions_off_nobody_goes():
+    assert run(nodes(1, 1), pod("low", 1, on="n0"), pod("high", 1, priority="high"), evictions=False).evicted == {}
+
+
+def test_a_driver_is_the_last_of_its_application_to_go():
+    app = [group("app"), pod("z", 1, group="app", on="n0", labels={"spark-role": "driver"})]
+    executors = pods("exec", 2, 1, group="app", on="n0", age=50)
+    assert by_job(run(nodes(1, 3), app, executors, pod("high", 2, priority="high")).evicted) == {"exec": 2}
+
+
+@pytest.mark.parametrize(("action", "victims"), [("RestartJob", 3), ("AbortJob", 3), ("RestartPod", 1)])
+def test_a_job_that_restarts_on_eviction_goes_whole(action, victims):
+    task = Task(name="t", replicas=3, min_available=1, template=pod(""))
+    policies = (LifecyclePolicy(action, ("PodEvicted",)),)
+    job = Job(name="j", namespace="ns", tasks=(task,), min_available=1, policies=policies, phase="Running")
+    low = [job, group("j-1", owner_job="j"), *pods("j-t", 3, 1, group="j-1", task="t", on="n0")]
+    assert len(run(nodes(1, 3), low, pod("high", 1, priority="high")).evicted) == victims
+
+
+def test_preemption_clears_an_anti_affinity():
+    first = run(
+        nodes(1, 9),
+        pod("low", 1, on="n0", labels={"x": "y"}),
+        pod("high", 1, priority="high", anti_affinity=near(x="y")),
+    )
+    assert (first.evicted, first.then(victims_end=False).bound) == ({"low": "preempted"}, {})
+    assert first.then().bound == {"high": "n0"}
+
+
+def test_a_placement_of_the_same_plan_is_cancelled_before_anyone_is_evicted():
+    jobs = [pod("other", 3, "b", on="n1"), pod("low", 1, "a"), pod("high", 4, "a", priority="high")]
+    result = run(node("n0", 4), node("n1", 3), queue("a"), queue("b", 9), pod("idle", 5, "b", preempts=False), jobs)
+    assert (result.bound, result.evicted) == ({"high": "n0"}, {})
+
+
+def test_room_that_is_about_to_be_free_is_used_first():
+    running = [pod("ending", 1, on="n0", terminating=True), pod("low", 1, on="n0")]
+    result = run(nodes(1, 2), running, pod("high", 1, priority="high"))
+    assert (result.evicted, result.nominated) == ({}, {"high": "n0"})
+
+
+def test_a_nomination_is_kept_from_every_other_job():
+    nominee = gang("g", 2, 2)
+    first = run(nodes(2, 2), pod("ending", 2, on="n0", terminating=True), nominee)
+    assert (first.bound, first.reasons) == ({}, {"g": "AwaitingEvictions"})
+    second = first.then(pod("urgent", 1, priority="high"), victims_end=False)
+    assert (second.nominated, second.reasons["urgent"]) == (first.nominated, "Reserved")
+    assert "ns/g" in second.messages["urgent"]
+
+
+def test_a_nominee_takes_other_room_that_comes_free():
+    first = run(nodes(1, 1), pod("ending", 1, on="n0", terminating=True), pod("x", 1))
+    assert first.then(node("new", 1), victims_end=False).bound == {"x": "new"}
+
+
+def test_a_nomination_lapses_when_a_victim_never_ends():
+    running = [pod("stuck", 1, on="n0", terminating=True, gone_by=NOON), pod("low", 1, on="n1")]
+    first = run(nodes(2, 1), running, pod("high", 1, priority="high"))
+    assert (first.nominated, first.plan.wake_at) == ({"high": "n0"}, NOON + 600)
+    later = first.then(after=600, victims_end=False)
+    assert (later.nominated, later.evicted) == ({"high": "n1"}, {"low": "preempted"})
+
+
+def test_a_job_that_does_not_come_up_backs_off_and_is_then_suspended():
+    members = [pod("master", 1, group="g"), pod("worker", 1, group="g", script=Script(ready_after=None))]
+    spec = queue("q", pods_ready_timeout=120, requeue_limit=2)
+    result, history = run(nodes(1, 2), spec, group("g", "q", 2), members), []
+    while (result := result.then(after=0)).plan.wake_at:
+        result = result.then(after=result.plan.wake_at - result.now)
+        history.append((result.now - NOON, len(result.bound), len(result.evicted)))
+    assert history == [(120, 0, 2), (180, 2, 0), (300, 0, 2), (420, 2, 0), (540, 0, 2)]
+    assert result.reasons == {"g": "Suspended"}
+    assert result.plan.memos == [JobMemo(name="g", namespace="ns", requeues=2, suspended=True)]
+
+
+def test_a_job_that_came_up_stays_up_for_that_run():
+    first = run(nodes(1, 1), queue("q", pods_ready_timeout=60), pod("x", 1, "q", on="n0"))
+    assert first.then(pod("x", 1, "q", on="n0", ready=False), after=600).evicted == {}

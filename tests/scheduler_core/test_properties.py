@@ -1,0 +1,99 @@
+"""The promises, on generated clusters. Every `Outcome` has been through the checker in promises.py."""
+
+import os
+import random
+from dataclasses import replace
+
+import pytest
+
+from scheduler_core.cycle import schedule
+from scheduler_core.plan import Binding, Eviction, Waiting
+from scheduler_core.reasons import NoRoom
+from scheduler_core.snapshot import Policy, Snapshot
+from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod, queue, run
+from tests.scheduler_core.generated import random_cluster, rivals
+from tests.scheduler_core.promises import check
+
+KINDS = {"trees": random_cluster, "pod rules": lambda seed: random_cluster(seed, pod_rules=True), "rivals": rivals}
+SEEDS_IN_A_BATCH = 50
+# Clusters that once broke a promise.
+REGRESSIONS = [("trees", 97), ("trees", 433), ("trees", 837), ("pod rules", 216)]
+
+
+def pytest_generate_tests(metafunc):
+    if "seeds" in metafunc.fixturenames:
+        starts = range(0, int(os.environ.get("CLUSTERS", 150)), SEEDS_IN_A_BATCH)
+        metafunc.parametrize("seeds", [range(start, start + SEEDS_IN_A_BATCH) for start in starts], ids=str)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_plans_keep_their_promises_and_settle(kind, seeds):
+    histories = [Outcome(KINDS[kind](seed)).until_settled() for seed in seeds]
+    assert any(outcome.evicted for history in histories for outcome in history), "These clusters test no eviction."
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_nominee_starts_where_its_victims_were_and_nobody_else_goes_for_it(kind, seeds):
+    for seed in seeds:
+        first = Outcome(KINDS[kind](seed))
+        if first.evicted:
+            slow = first.then(victims_end=False)
+            assert first.nominated.keys() <= {*slow.nominated, *slow.bound}, seed
+            assert first.nominated.keys() <= first.then().bound.keys(), seed
+
+
+def test_with_evictions_off_one_plan_settles_it(seeds):
+    for seed in seeds:
+        first = Outcome(random_cluster(seed), evictions=False)
+        assert first.evicted == first.then(victims_end=False).evicted == {}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_order_of_objects_does_not_matter(kind, seeds):
+    for seed in seeds[::2]:
+        objects = list(KINDS[kind](seed))
+        plan = schedule(Snapshot(objects), NOON)
+        random.Random(seed).shuffle(objects)
+        assert schedule(Snapshot(objects), NOON) == plan, seed
+
+
+@pytest.mark.parametrize(("kind", "seed"), REGRESSIONS)
+def test_known_hard_clusters(kind, seed):
+    assert not Outcome(KINDS[kind](seed)).until_settled()[-1].evicted
+
+
+def bind(*names):
+    return [Binding(f"ns/{name}", "n0") for name in names]
+
+
+def waits(name):
+    return [Waiting(f"ns/{name}", "default", NoRoom(0, 1, ()), 1)]
+
+
+def evict(name, reason="preempted"):
+    return [Eviction(f"ns/{name}", "n0", f"ns/{name}", "default", reason, "ns/x", 0)]
+
+
+BROKEN_PLANS = {
+    "overfills": ([pod("x", 2), pod("y", 2)], {"bindings": bind("x", "y")}),
+    "anti-affinity": ([pod("x", anti_affinity=near()), pod("y")], {"bindings": bind("x", "y")}),
+    "pod affinity": ([pod("x", affinity=near(app="absent"))], {"bindings": bind("x")}),
+    "part of its minimum": (gang("g", 2, 1), {"bindings": bind("g-0")}),
+    "breaks a limit": ([queue("default", capability=1), pod("x", 1), pod("y", 1)], {"bindings": bind("x", "y")}),
+    "though it fits": ([pod("x")], {"bindings": [], "pending": waits("x")}),
+    "took the room of ns/x": (
+        [pod("x", 2, priority="high"), pod("y", 2)],
+        {"bindings": bind("y"), "pending": waits("x")},
+    ),
+    "is protected": ([pod("x"), pod("y", on="n0", preemptable=False)], {"evictions": evict("y")}),
+    "need not go": ([pod("x", priority="high"), pod("y", on="n0")], {"evictions": evict("y")}),
+    "does not borrow": ([queue("a"), pod("x"), pod("y", 0, "a", on="n0")], {"evictions": evict("y", "reclaimed")}),
+}
+
+
+@pytest.mark.parametrize("complaint", BROKEN_PLANS)
+def test_the_checker_catches_a_broken_plan(complaint):
+    objects, damage = BROKEN_PLANS[complaint]
+    result = run(nodes(1, 3), objects)
+    with pytest.raises(AssertionError, match=complaint):
+        check(result.snapshot, NOON, Policy(), replace(result.plan, **damage))
