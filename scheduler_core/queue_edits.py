@@ -184,6 +184,8 @@ def _check_guarantees(before: Queues, after: Queues, old: Queue, new: Queue) -> 
                 f"The guarantee, {say_named(resource, guarantee)}, is above the capability, "
                 f"{say_named(resource, limit)}.",
             )
+    if not any(after[name].capability for name in _path_up(after, new.name)):
+        return
     sums_before, sums_after = _children_guarantees(before), _children_guarantees(after)
     for name in _path_up(after, new.name):
         for resource, limit in after[name].capability.items():
