@@ -46,6 +46,7 @@ class JSONObjectParser(parsers.JSONParser):
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
         try:
             content = json.loads(parser_context["request"].body, object_pairs_hook=_without_repeats)
+            json.dumps(content, ensure_ascii=False).encode()  # Half a surrogate pair could not be stored or quoted.
         except (ValueError, RecursionError) as error:
             raise exceptions.ParseError(f"The body is not usable JSON: {error}") from None
         if not isinstance(content, dict):

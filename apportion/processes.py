@@ -24,7 +24,7 @@ def web(socket: str) -> None:
         "bind": f"fd://{socket}",
         "workers": 2,
         "threads": 6,
-        "graceful_timeout": 2,
+        "graceful_timeout": 1,
         "control_socket_disable": True,
         "loglevel": "warning",
     }

@@ -48,9 +48,9 @@ def up(files: Sequence[str], evictions: str | None, cluster: str | None, host: s
             lease.release_all()
             supervisor.start("worker")
             supervisor.start("sync")
-            supervisor.start("web", listener.fileno())
             if _open_cluster(name, loaded.objects if loaded else None, evictions) and loaded:
                 warn(loaded.warnings)
+            supervisor.start("web", listener.fileno())  # Only now, or /readyz would pass with no cluster to show.
             _wait_until_ready(supervisor, name, address)
             secret = services.create_sign_in_link(services.FIRST_ADMIN)
             click.echo("Apportion is up; Ctrl-C stops it. This link signs you in as admin, once:", err=True)

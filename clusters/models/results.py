@@ -8,7 +8,6 @@ from django.db import models
 from clusters.models.cluster import Cluster, etag_of
 from scheduler_core.amounts import Amounts
 from scheduler_core.objects import Queue
-from scheduler_core.plan import Decider, QueueFigures
 
 
 class QueueRow(models.Model):
@@ -53,26 +52,6 @@ class QueueRow(models.Model):
     @property
     def etag(self) -> str:
         return etag_of(msgspec.structs.replace(self.spec, uid="", resource_version="", created=None))
-
-    @property
-    def figures(self) -> QueueFigures:
-        return QueueFigures(
-            spec=self.spec,
-            parent=self.parent or None,
-            leaf=self.leaf,
-            weight=self.weight,
-            state=self.state,
-            paused=self.paused,
-            demand=self.demand,
-            entitlement=self.entitlement,
-            deserved=self.deserved,
-            guaranteed=self.guaranteed,
-            allocated=self.allocated,
-            reserved=self.reserved,
-            available=self.available,
-            share=self.share,
-            decided_by={resource: Decider(decider) for resource, decider in self.decided_by.items()},
-        )
 
 
 class JobRow(models.Model):

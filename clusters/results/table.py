@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -21,24 +22,28 @@ class Table:
     def stored(self) -> Rows:
         return {row.pop(self._key): row for row in self._scope.values(self._key, *self._columns)}
 
-    def store(self, rows: Rows) -> None:
-        """Makes these the only rows. If the transaction around this fails, the table must not be used again."""
+    def prepare(self, rows: Rows) -> Callable[[], None]:
+        """Gives the write that makes these the only rows. If its transaction fails, the table must be forgotten."""
         model = self._scope.model
         gone = list(self.stored.keys() - rows.keys())
-        for start in range(0, len(gone), BATCH):
-            self._scope.filter(**{f"{self._key}__in": gone[start : start + BATCH]}).delete()
-        model.objects.bulk_create(
-            (
-                model(cluster_id=self._cluster_id, **{self._key: key}, **row)
-                for key, row in rows.items()
-                if row != self.stored.get(key)
-            ),
-            BATCH,
-            update_conflicts=True,
-            unique_fields=["cluster", self._key],
-            update_fields=self._columns,
-        )
-        self.stored = rows
+        changed = [
+            model(cluster_id=self._cluster_id, **{self._key: key}, **row)
+            for key, row in rows.items()
+            if row != self.stored.get(key)
+        ]
+
+        def write() -> None:
+            for start in range(0, len(gone), BATCH):
+                self._scope.filter(**{f"{self._key}__in": gone[start : start + BATCH]}).delete()
+            model.objects.bulk_create(
+                changed, BATCH, update_conflicts=True, unique_fields=["cluster", self._key], update_fields=self._columns
+            )
+            self.stored = rows
+
+        return write
+
+    def store(self, rows: Rows) -> None:
+        self.prepare(rows)()
 
     def forget(self) -> None:
         vars(self).pop("stored", None)

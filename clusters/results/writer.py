@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from clusters.models import Cluster, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results import rows
@@ -18,7 +18,7 @@ class Writer:
         self._jobs = Table(cluster_id, JobRow.objects.all(), "key")
         self._pods = Table(cluster_id, PodRow.objects.all(), "key")
         self._nodes = Table(cluster_id, NodeRow.objects.all(), "name")
-        self._prepared: list[tuple[Table, rows.Rows]] = []
+        self._writes: list[Callable[[], None]] = []
 
     def edited(self, kinds: set[str]) -> None:
         """Edits write result rows too, so what is remembered of those may no longer hold."""
@@ -40,14 +40,13 @@ class Writer:
             for key, workload in found.items()
         }
         pods = rows.pod_rows(snapshot[Pod], found.values())
-        self._prepared = [
-            (self._queues, rows.queue_rows(plan, jobs)),
-            (self._jobs, jobs),
-            (self._pods, pods),
-            (self._nodes, rows.node_rows(snapshot[Node], snapshot[Pod], pods)),
+        self._writes = [
+            self._queues.prepare(rows.queue_rows(plan, jobs)),
+            self._jobs.prepare(jobs),
+            self._pods.prepare(pods),
+            self._nodes.prepare(rows.node_rows(snapshot[Node], snapshot[Pod], pods)),
         ]
 
     def store(self) -> None:
-        while self._prepared:
-            table, prepared = self._prepared.pop()
-            table.store(prepared)
+        while self._writes:
+            self._writes.pop()()

@@ -3,6 +3,7 @@ from typing import NamedTuple
 
 import msgspec
 from django.core.exceptions import ValidationError
+from msgspec.structs import replace
 
 from clusters import queries
 from clusters.access import Access, Actor
@@ -19,6 +20,7 @@ from scheduler_core.tree import Tree, queue_specs
 
 # An edit holds the cluster's lock while it makes them. Larger inputs go through `apportion up -f`.
 MOST_PODS = 20_000
+MOST_QUEUES = 2_000
 
 
 class Outcome(NamedTuple):
@@ -39,7 +41,8 @@ def apply_manifest(cluster: Cluster, manifest: bytes | str, *, actor: Actor) -> 
     access.require_writer()
     try:
         loaded = manifests.read(manifest, "manifest")
-        objects = list(Snapshot(loaded.objects))
+        # As on an API server, a new object is created now, whatever it says.
+        objects = [item if item.uid else replace(item, created=None) for item in Snapshot(loaded.objects)]
         _check_size(objects, loaded.warnings)
         outcomes, jobs = _apply(cluster, access, objects)
     except (manifests.ManifestError, Refused) as error:
@@ -70,6 +73,8 @@ def _check_size(objects: Sequence[Object], warnings: list[str]) -> None:
     replicas = sum(task.replicas for item in objects if isinstance(item, Job) for task in item.tasks)
     if replicas + sum(isinstance(item, Pod) for item in objects) > MOST_PODS:
         raise Refused(f"One manifest may make at most {MOST_PODS:,} pods.")
+    if sum(isinstance(item, Queue) for item in objects) > MOST_QUEUES:
+        raise Refused(f"One manifest may have at most {MOST_QUEUES:,} queues.")
 
 
 def _require_kind(access: Access, item: Object) -> None:

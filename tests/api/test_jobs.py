@@ -15,10 +15,10 @@ def test_a_job_is_found_at_once_then_runs_and_completes(api, cluster, cycle):
 
 
 def test_a_waiting_job_says_why(api, cluster, cycle):
-    api.apply(job("huge", "prod", cpu=50))
+    api.apply(job("huge", "prod", cpu=50).replace('"name"', '"creationTimestamp": "2040-01-01T00:00:00Z", "name"', 1))
     cycle(cluster)
     [huge] = api.get("jobs/?state=waiting").json()["results"]
-    assert (huge["job"], huge["reason"]) == ("team/huge", "ExceedsCluster")
+    assert (huge["reason"], huge["submitted"]) == ("ExceedsCluster", "2026-01-01T12:00:00Z")
     assert "50 CPUs" in huge["message"]
 
 
@@ -89,6 +89,7 @@ def test_a_bad_manifest_gets_its_cause_and_changes_nothing(api, cluster):
         (job("a", "eng"), "not a leaf"),
         (job("a", "dev", cpu="lots"), "'lots'"),
         (job("a", "dev", pods=20_001), "20,000"),
+        (together(*(queue(f"q{n}") for n in range(2000))), "2,000"),
         (job("build", "sci", pods=12), "spec.queue cannot change"),
         (queue("a", parent="nowhere"), "Queue a: parent"),
         (queue("eng", parent="dev"), "cycle"),

@@ -1,12 +1,15 @@
 import pytest
 
+from clusters import mirror
+from scheduler_core.cycle import schedule
 from scheduler_core.plan_json import queue_json
 from tests.sandboxes import job, node, queue
 
 
 def test_a_queue_has_all_that_a_plan_gives(api, cluster):
     shown = api.get("queues/dev/").json()
-    assert shown.items() >= queue_json(cluster.queues.get(name="dev").figures).items()
+    plan = schedule(mirror.read_part(cluster, ["team"]), cluster.now)
+    assert shown.items() >= next(queue_json(figures) for figures in plan.queues if figures.name == "dev").items()
     assert (shown["deserved"], shown["allocated"], shown["demand"]) == ({"cpu": 6}, {"cpu": 6}, {"cpu": 12})
     assert shown["as_of"] == api.get("").json()["as_of"]
 
@@ -96,7 +99,7 @@ def test_a_refusal_names_the_field_and_changes_nothing(api, cluster):
     assert (cluster.revision, cluster.audit.count()) == (revision, entries)
 
 
-@pytest.mark.parametrize("body", ['{"weight": 2, "weight": 3}', "{", "[" * 100_000, '{"weight": NaN}'], ids=range(4))
+@pytest.mark.parametrize("body", ['{"weight": 2, "weight": 3}', "{", "[" * 100_000, r'{"\ud800": 1}'], ids=range(4))
 def test_unusable_json_is_refused(api, body):
     assert api.patch("queues/dev/", body, content_type="application/json").status_code == 400
 
