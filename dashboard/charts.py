@@ -15,22 +15,25 @@ from dashboard.pages import Page
 from scheduler_core.amounts import MILLI, is_bytes, resource_label, say, say_duration
 
 _SLIVER = 400  # A share below 1/400 of the whole is thinner than a pixel.
-_LABELLED_NODES = 48
 _POINTS = 600
 
 
 def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
     resource = page.resource
     whole = root.queue.deserved.get(resource, 0)
-    queues = [b.queue for b in root.walk() if b.depth and b.queue.deserved.get(resource, 0) * _SLIVER > whole]
+    queues = [b.queue for b in root.walk() if b.queue.deserved.get(resource, 0) * _SLIVER > whole]
     if not queues:
         return None
     values, marks = [queue.deserved[resource] for queue in queues], [marker(queue) for queue in queues]
-    tones = [next((mark.tone for mark in found if mark.tone != "grey"), "blue") for found in marks]
+    # Only leaves take the colour of a mark, or one busy team would tint a whole branch.
+    fills = [
+        next((f"{mark.tone}-soft" for mark in found if mark.tone != "grey"), "blue-soft") if queue.leaf else "branch"
+        for queue, found in zip(queues, marks, strict=True)
+    ]
     trace = {
         "type": "icicle",
         "ids": [queue.name for queue in queues],
-        "parents": ["" if queue.parent == root.queue.name else queue.parent for queue in queues],
+        "parents": [queue.parent for queue in queues],
         "labels": [_text(queue.name) for queue in queues],
         "values": values,
         "hovertext": [
@@ -38,8 +41,8 @@ def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
             for queue, value, found in zip(queues, values, marks, strict=True)
         ],
         "customdata": [page.url("queue", queue.name) for queue in queues],
-        "marker": {"colors": [_colour(f"{tone}-soft") for tone in tones], "line": {"width": 0}},
-        "textfont": {"color": _colour("text"), "size": 11},
+        "marker": {"colors": [_colour(fill) for fill in fills], "line": {"width": 0}},
+        "textfont": {"color": _colour("text"), "size": 10.5},
         "textposition": "middle left",
         "branchvalues": "total",
         "hoverinfo": "text",
@@ -48,7 +51,7 @@ def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
         "tiling": {"pad": 2},
         "sort": False,
     }
-    return _chart([trace], 250, uniformtext={"minsize": 10, "mode": "hide"})
+    return _chart([trace], 280, uniformtext={"minsize": 9, "mode": "hide"})
 
 
 def queue_history(samples: Sequence[QueueSample], resource: str) -> str | None:
@@ -76,14 +79,14 @@ def queue_history(samples: Sequence[QueueSample], resource: str) -> str | None:
         line("deserved", "text"),
     ]
     y_axis = _axis(rangemode="tozero", fixedrange=True, ticksuffix=suffix + " ")
-    return _chart(lines, 230, xaxis=_time_axis(), yaxis=y_axis, hovermode="x unified", uirevision=resource, **_LEGEND)
+    return _chart(lines, 230, xaxis=_time_axis(), yaxis=y_axis, hovermode="x unified", **_LEGEND)
 
 
 def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
     """A job's wait for its first start, and the time since."""
     spans: dict[tuple[str, str], list[tuple[int, JobRow, int, int]]] = {}
     for row, job in enumerate(jobs):
-        end = page.cluster.now if job.finished is None else job.finished
+        end = page.now if job.finished is None else job.finished
         if job.submitted is not None:
             first = end if job.started is None else job.started
             spans.setdefault(("Waiting", "amber"), []).append((row, job, job.submitted, first))
@@ -112,45 +115,36 @@ def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
     return _chart(bars, 240, xaxis=_time_axis(), yaxis=y_axis, barmode="overlay", **_LEGEND) if bars else None
 
 
-def node_heat_map(page: Page, nodes: Sequence[tuple[str, int, int]]) -> str | None:
-    """`nodes` are (name, allocated, allocatable), in the page's resource."""
-    if not nodes:
-        return None
-    labelled = len(nodes) <= _LABELLED_NODES
-    columns = min(len(nodes), 8) if labelled else math.ceil(math.sqrt(len(nodes) * 4))
+def node_heat_map(page: Page, nodes: Sequence[tuple[str, int]]) -> str:
+    """`nodes` are names, each with the percentage of the page's resource that is allocated."""
+    columns = math.ceil(math.sqrt(len(nodes) * 4))
     base = page.url("nodes")
 
     def grid(cells: list[Any]) -> list[list[Any]]:
         cells = cells + [None] * (-len(cells) % columns)
         return [cells[start : start + columns] for start in range(0, len(cells), columns)]
 
-    shares = [round(100 * used / whole) for _, used, whole in nodes]
     trace = {
         "type": "heatmap",
-        "z": grid(shares),
-        "text": grid([_text(name) for name, *_ in nodes]),
-        "customdata": grid([f"{base}{quote(name)}/" for name, *_ in nodes]),
+        "z": grid([percent for _, percent in nodes]),
+        "text": grid([_text(name) for name, _ in nodes]),
+        "customdata": grid([f"{base}{quote(name)}/" for name, _ in nodes]),
         "hovertemplate": f"%{{text}}<br>%{{z}}% of its {_text(resource_label(page.resource))}<extra></extra>",
         "hoverongaps": False,
-        "colorscale": [[0, _colour("sunken")], [1, _colour("heat")]],
+        "colorscale": [[0, _colour("sunken")], [1, _colour("blue")]],
         "zmin": 0,
         "zmax": 100,
         "showscale": False,
-        "xgap": 4 if labelled else 1,
-        "ygap": 4 if labelled else 1,
+        "xgap": 1,
+        "ygap": 1,
     }
-    if labelled:
-        labels = [_lines(name, f"{share}%") for (name, *_), share in zip(nodes, shares, strict=True)]
-        trace |= {"texttemplate": "%{text}", "text": grid(labels), "textfont": {"color": _colour("text")}}
-        trace["hovertemplate"] = "%{text}<extra></extra>"
     hidden = {"visible": False, "fixedrange": True}
-    height = math.ceil(len(nodes) / columns) * 56 if labelled else 300
-    return _chart([trace], height, xaxis=hidden, yaxis=hidden | {"autorange": "reversed"})
+    return _chart([trace], 300, xaxis=hidden, yaxis=hidden | {"autorange": "reversed"})
 
 
 _LEGEND: dict[str, Any] = {
     "showlegend": True,
-    "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+    "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
 }
 
 
@@ -167,7 +161,6 @@ def _chart(traces: list[dict[str, Any]], height: int, **layout: Any) -> str:
             "font": {"color": _colour("text"), "size": 12},
             "align": "left",
         },
-        "uirevision": "kept",  # While this stays the same, drawing again keeps the zoom.
     }
     return json.dumps({"data": traces, "layout": common | layout}, separators=(",", ":"))
 
@@ -177,7 +170,12 @@ def _axis(**more: Any) -> dict[str, Any]:
 
 
 def _time_axis() -> dict[str, Any]:
-    return _axis(type="date", nticks=8, tickangle=0)
+    formats = [
+        {"dtickrange": [None, 59_999], "value": "%H:%M:%S"},
+        {"dtickrange": [60_000, 86_399_999], "value": "%H:%M"},
+        {"dtickrange": [86_400_000, None], "value": "%e %b"},
+    ]
+    return _axis(type="date", tickangle=0, tickformatstops=formats, hoverformat="%e %b %H:%M:%S", ticklabelstandoff=4)
 
 
 def _axis_unit(resource: str, peak: int) -> tuple[int, str]:

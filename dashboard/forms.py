@@ -105,7 +105,7 @@ class QueueForm(SettingsForm, Confirmation):
 
 
 class NewQueueForm(SettingsForm):
-    name = forms.CharField(widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}))
+    name = forms.CharField(widget=forms.TextInput({"autocomplete": "off"}))
 
     def __init__(self, data: QueryDict | None, page: Page) -> None:
         super().__init__(data, page, Queue(name=""), "new-%s")

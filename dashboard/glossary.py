@@ -38,7 +38,10 @@ TERMS = {
     "priority": Term("Priority", "Among siblings, the queue with the higher priority is served first."),
     "reclaimable": Term("Reclaimable", "Whether other queues may evict this one's pods to take back what it borrowed."),
     "gang": Term("Gang", "The least number of a job's pods that must start together. They all start, or none does."),
-    "borrowing": Term("Borrowing", "It holds more than it deserves, in room that others do not use at the moment."),
+    "borrowing": Term(
+        "Borrowing",
+        "It holds more than it deserves, in room that others left idle and may take back. Marked from 10% above.",
+    ),
     "starved": Term(
         "Starved", "Its jobs wait for room while it holds under 90% of what it deserves, in every resource."
     ),

@@ -32,8 +32,8 @@ class Listing:
         self.matches = rows.none() if self.errors else self._filters.qs
         self.rows = paged(page, self.matches)
         self.searchable = "search" in self._filters.filters
-        self.active = {
-            name: value
+        self.active: dict[str, str] = {
+            name: str(value)
             for name, value in page.request.GET.items()
             if value and name in self._filters.filters and name != "ordering"
         }

@@ -6,7 +6,7 @@ from clusters.models import Cluster, QueueRow
 from dashboard.glossary import TERMS
 from scheduler_core.amounts import display_order, resource_label
 
-_STARVED_BELOW = 0.9  # Pods come in whole sizes, so a queue seldom holds its share exactly.
+_SLACK = 0.1  # Pods come in whole sizes, so a queue seldom holds its share exactly.
 _SHORT_OF_ROOM = {"NoRoom", "Reserved", "GuaranteedToOthers", "AwaitingEvictions"}
 _TONES = {"borrowing": "amber", "starved": "red", "invalid": "red", "full": "violet"}
 
@@ -25,7 +25,7 @@ class Mark(NamedTuple):
 
 
 class Marker:
-    """A mark that rests on another resource than the one shown names it."""
+    """Borrowing is judged in the resource shown. A capability that is used up in another one names it."""
 
     def __init__(self, cluster: Cluster, resource: str) -> None:
         self._resource = resource
@@ -41,11 +41,12 @@ class Marker:
             marks.append(Mark("closed"))
         if queue.paused:
             marks.append(Mark("paused"))
-        if queue.name in self._short and queue.share is not None and queue.share < _STARVED_BELOW:
+        if queue.name in self._short and queue.share is not None and queue.share < 1 - _SLACK:
             marks.append(Mark("starved"))
-        borrowed = [name for name, amount in queue.allocated.items() if amount > queue.deserved.get(name, 0)]
-        if borrowed and queue.parent:
-            marks.append(Mark("borrowing", self._unless_shown(borrowed)))
+        if queue.parent and queue.allocated.get(self._resource, 0) > queue.deserved.get(self._resource, 0) * (
+            1 + _SLACK
+        ):
+            marks.append(Mark("borrowing"))
         used_up = [
             name
             for name, limit in queue.spec.capability.items()

@@ -12,6 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.encoding import escape_uri_path
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_safe
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
@@ -87,7 +88,7 @@ class Page:
         return self.show(form, template, **context)
 
     def show(self, form: ServiceForm, template: str, **context: Any) -> HttpResponse:
-        context |= {"form": form, "form_template": template, "action": self.request.path}
+        context |= {"form": form, "form_template": template, "action": escape_uri_path(self.request.path)}
         return self.render(template if self.partial else "form_page.html", **context)
 
     def stay(self, message: str, otherwise: str) -> HttpResponse:

@@ -8,7 +8,7 @@ from scheduler_core.amounts import say
 from scheduler_core.plan import Decider
 
 _CAUSES = {
-    Decider.POOL: "The queues want all that there is, so this is the whole pool.",
+    Decider.POOL: "The whole pool, since the queues want all of it.",
     Decider.DEMAND: "That is all that its jobs can use. What it leaves goes to the others.",
     Decider.CAPABILITY: "It wants more, but its capability stops it there.",
     Decider.GUARANTEE: "That is its guarantee, which it gets whatever its weight or demand.",
@@ -45,7 +45,9 @@ def _cause(queue: QueueRow, parent: Branch | None, resource: str) -> str:
     weights = sum(other.weight for other in siblings) - sum(other.weight for other in fixed)
     lead = f"{parent.queue.name} has {say(resource, whole)}"
     if taken:
-        lead += f", of which {say(resource, taken)} go to queues whose demand or limits settle their share"
+        lead += f", and {say(resource, taken)} of that go to siblings whose demand or limits fix their share"
     if weights == queue.weight:
-        return f"{lead}. No sibling competes with it for the rest."
-    return f"{lead}. Weight {queue.weight} of {weights} gives it this part of {say(resource, whole - taken)}."
+        return f"{lead}. No sibling competes for {'the rest' if taken else 'it'}."
+    return (
+        f"{lead}. {'The rest' if taken else 'That'} is split by weight, and this queue has {queue.weight} of {weights}."
+    )

@@ -1,5 +1,6 @@
 import re
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 from urllib.parse import urlencode
 
@@ -40,14 +41,24 @@ def say_limits(limits: amounts.Amounts) -> str:
 @register.filter
 def rough(amount: int, resource: str) -> str:
     """Without the digits that nobody reads: one decimal from 10 up, and two below."""
-    if amounts.is_bytes(resource):
-        return say(amount, resource)
-    return say(round(amount, -2 if amount >= 10 * amounts.MILLI else -1) or amount, resource)
+    number, unit = say(amount, resource).split(" ", 1)
+    exact = Decimal(number.replace(",", ""))
+    return f"{(round(exact, 1 if exact >= 10 else 2) or exact).normalize():,f} {unit}"
 
 
 @register.filter
 def brief(amount: int, resource: str) -> str:
-    return rough(amount, resource) if amount else _NONE
+    """For a column of figures, where the number should stand out from its unit."""
+    return (
+        format_html('{} <small class="muted">{}</small>', *rough(amount, resource).split(" ", 1)) if amount else _NONE
+    )
+
+
+@register.simple_tag
+def part_of(part: int, whole: int, resource: str) -> str:
+    """`6 of 8 GPUs`, but `512 MiB of 2 GiB`."""
+    (number, unit), all_of_it = rough(part, resource).split(" ", 1), rough(whole, resource)
+    return f"{number}{f' {unit}' if part and f' {unit}' not in all_of_it else ''} of {all_of_it}"
 
 
 @register.filter
@@ -114,12 +125,13 @@ def icon(name: str) -> str:
 def age(context: template.Context, since: int | None, after: str = "") -> str:
     if since is None:
         return _NONE
+    seconds = context["page"].now - since  # Shown to the minute, or a table of ages would never be still.
     return format_html(
         '<time datetime="{0}" title="{1} UTC"><span data-since="{2}">{3}</span>{4}</time>',
         moment(since).isoformat(),
         f"{moment(since):%F %T}",
         since,
-        duration(context["page"].now - since),
+        duration(seconds if seconds < 60 else seconds - seconds % 60),
         after and f" {after}",
     )
 

@@ -1,3 +1,5 @@
+from itertools import groupby
+
 from django.db.models import Case, F, Q, When
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
@@ -10,7 +12,8 @@ from dashboard.forms import Confirmation
 from dashboard.listing import Listing, paged
 from dashboard.pages import Page, form_page, live_page
 
-_EVENTS_SHOWN = 40
+_EVENTS_READ = 1000
+_STEPS_SHOWN = 30
 _EVICTIONS_SHOWN = 10
 
 
@@ -20,13 +23,15 @@ def table(page: Page) -> HttpResponse:
     jobs = page.cluster.jobs.order_by(finished_last, F("submitted").desc(nulls_last=True), "key")
     listing = Listing(page, JobFilter, jobs, "state", "queue", "kind")
     chart = charts.job_timeline(page, list(listing.rows))
-    return page.render("jobs/table.html", listing=listing, charted=True, chart=chart)
+    return page.render("jobs/table.html", listing=listing, chart=chart)
 
 
 @live_page
 def detail(page: Page, key: str) -> HttpResponse:
     job = get_object_or_404(page.cluster.jobs, key=key)
-    events = list(queries.job_timeline(job).reverse()[: _EVENTS_SHOWN + 1])
+    events = list(queries.job_timeline(job).reverse()[:_EVENTS_READ])[::-1]
+    # A gang's pods are evicted together, which is one step in its life.
+    steps = [list(alike) for _, alike in groupby(events, lambda event: (event.at, event.type))]
     evictions = page.cluster.evictions.filter(Q(job=key) | Q(for_job=key), at__gte=job.submitted or 0)
     return page.render(
         "jobs/detail.html",
@@ -34,8 +39,8 @@ def detail(page: Page, key: str) -> HttpResponse:
         lineage=queries.lineage(queries.queue_parents(page.cluster), job.queue)[::-1],
         queue_exists=page.cluster.queues.filter(name=job.queue).exists(),
         commands=sorted(job.commands, reverse=True) if page.access.operates(job.queue) else [],
-        events=events[:_EVENTS_SHOWN][::-1],
-        more_events=len(events) > _EVENTS_SHOWN,
+        steps=steps[-_STEPS_SHOWN:],
+        more_events=len(steps) > _STEPS_SHOWN or len(events) == _EVENTS_READ,
         pods=paged(page, queries.job_pods(job).order_by("role", "key")),
         evictions=list(evictions[:_EVICTIONS_SHOWN]),
     )

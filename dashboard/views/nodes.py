@@ -13,6 +13,7 @@ from dashboard.pages import Page, live_page
 from scheduler_core.amounts import display_order, say
 
 _COLUMNS = 3
+_NAMED_CELLS = 60  # With more nodes than this, the heat map has no room for names.
 
 
 class Use(NamedTuple):
@@ -27,7 +28,7 @@ def table(page: Page) -> HttpResponse:
     listing = Listing(page, NodeFilter, page.cluster.nodes.all(), "state")
     resource = page.resource
     cells = [
-        (name, allocated.get(resource, 0), allocatable[resource])
+        (name, round(100 * allocated.get(resource, 0) / allocatable[resource]))
         for name, allocated, allocatable in listing.matches.values_list("name", "allocated", "allocatable")
         if allocatable.get(resource)
     ]
@@ -37,8 +38,8 @@ def table(page: Page) -> HttpResponse:
         listing=listing,
         columns=columns,
         rows=[(node, [_use(node, column) for column in columns], _holders(node, resource)) for node in listing.rows],
-        charted=True,
-        chart=charts.node_heat_map(page, cells),
+        cells=cells,
+        chart=charts.node_heat_map(page, cells) if len(cells) > _NAMED_CELLS else None,
     )
 
 

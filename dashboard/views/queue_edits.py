@@ -29,7 +29,7 @@ def edit(page: Page, name: str) -> HttpResponse:
             return page.stay("Nothing to change.", page.url("queue", name))
         return _change(page, form, name, form.changes, f"Saved {name}.")
 
-    inline = "inline" in page.request.GET
+    inline = page.partial and "inline" in page.request.GET
     return page.handle(form, save, "queues/edit_form.html", title=f"Edit {name}", inline=inline)
 
 

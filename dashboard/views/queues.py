@@ -40,7 +40,6 @@ def tree(page: Page) -> HttpResponse:
         nodes=cluster.nodes.aggregate(all=Count("id"), ready=Count("id", filter=Q(state=NodeRow.State.READY))),
         rows=paged(page, TreeTable(page, root, marker).rows(invalid), ROWS_SHOWN),
         queue_count=sum(1 for _ in root.walk()) - 1 + len(invalid),
-        charted=True,
         chart=charts.share_icicle(page, root, marker),
         waits=_telling_waits(cluster),
     )
@@ -70,7 +69,6 @@ def detail(page: Page, name: str) -> HttpResponse:
         child_count=len(children),
         span=span,
         spans=SPANS,
-        charted=True,
         chart=charts.queue_history(queries.queue_history(queue, SPANS[span]), page.resource),
         jobs=paged(page, queries.jobs_in_start_order(cluster, name), 20),
         action=page.url("queue-edit", name),

@@ -2,6 +2,14 @@
 {
   const drawn = new WeakMap();
   const config = { displayModeBar: false, responsive: true, showSendToCloud: false, showTips: false };
+  const source = document.currentScript.dataset.plotly;
+  let loading;
+
+  // Plotly is large, so it is fetched only for a page that has a chart.
+  const loadPlotly = () =>
+    (loading ??= new Promise((onload) => {
+      document.head.append(Object.assign(document.createElement("script"), { src: source, onload }));
+    }));
 
   function colour(variable) {
     const probe = document.getElementById("colour-probe");
@@ -10,9 +18,11 @@
   }
 
   async function draw(chart) {
+    await loadPlotly();
     const state = document.documentElement.dataset.theme + chart.dataset.figure;
     // Drawing again would take away the tooltip or the drag under the pointer.
-    if (drawn.get(chart) === state || chart.querySelector(".hovertext, .hoverlayer .legend, .zoombox")) return;
+    const inUse = chart.querySelector(":scope:hover .hoverlayer > *") || document.querySelector(".dragcover");
+    if (drawn.get(chart) === state || inUse) return;
     const first = !drawn.has(chart);
     drawn.set(chart, state);
 
@@ -20,6 +30,8 @@
     const { data, layout } = JSON.parse(chart.dataset.figure, (key, value) =>
       value?.variable ? (colours[value.variable] ??= colour(`var(--${value.variable})`)) : value,
     );
+    layout.uirevision = location.href; // The zoom is kept until the address changes.
+    chart.style.height = `${layout.height}px`;
     layout.font.family = layout.hoverlabel.font.family = getComputedStyle(chart).fontFamily;
     await Plotly.react(chart, data, layout, config);
     if (!first) return;

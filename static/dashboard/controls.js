@@ -3,41 +3,48 @@
   const dialog = document.getElementById("dialog");
   const toasts = document.getElementById("toasts");
 
-  function placeBelow(popover, anchor) {
-    const { left, top, bottom } = anchor.getBoundingClientRect();
-    const { width, height } = popover.getBoundingClientRect();
-    const fitsBelow = bottom + height + 14 < innerHeight;
-    popover.style.left = `${Math.max(8, Math.min(left, document.documentElement.clientWidth - width - 8))}px`;
-    popover.style.top = `${fitsBelow ? bottom + 6 : top - height - 6}px`;
+  // Tooltips
+
+  let shown;
+
+  function placeTip() {
+    if (!shown) return;
+    const { left, top, bottom } = shown.term.getBoundingClientRect();
+    const { width, height } = shown.tip.getBoundingClientRect();
+    shown.tip.style.left = `${Math.max(8, Math.min(left, document.documentElement.clientWidth - width - 8))}px`;
+    // Above where it fits, since what a term labels lies below it.
+    shown.tip.style.top = `${top > height + 12 ? top - height - 4 : bottom + 4}px`;
   }
 
-  function explain(event) {
-    const term = event.target.closest?.(".term");
-    const open = document.querySelector(".tip:popover-open");
-    const tip = term && document.getElementById(term.getAttribute("aria-describedby"));
-    if (open && open !== tip && !open.contains(event.target)) open.hidePopover();
-    if (!tip) return;
+  function explain(term) {
+    if (term === shown?.term) return;
+    shown?.tip.hidePopover();
+    shown = term && { term, tip: document.getElementById(term.getAttribute("aria-describedby")) };
+    if (!shown) return;
     // Everything outside a modal dialog is inert.
-    (term.closest("dialog") ?? document.body).append(tip);
-    tip.showPopover();
-    placeBelow(tip, term);
+    (term.closest("dialog") ?? document.body).append(shown.tip);
+    shown.tip.showPopover();
+    placeTip();
   }
 
-  for (const type of ["mouseover", "focusin", "click"]) document.addEventListener(type, explain);
-
-  document.addEventListener("click", ({ target }) => {
-    if (target.closest("[data-close]")) dialog.close();
-  });
+  for (const type of ["mouseover", "focusin", "click"]) {
+    document.addEventListener(type, ({ target }) => target.closest(".tip") || explain(target.closest(".term")));
+  }
+  document.addEventListener("scroll", placeTip, { capture: true, passive: true });
 
   // Menus
 
   const closeMenus = (except) => {
     for (const menu of document.querySelectorAll(".menu[open]")) if (!menu.contains(except)) menu.open = false;
   };
-  document.addEventListener("click", ({ target }) => closeMenus(target.closest(".menu-items > *") ? null : target));
+  document.addEventListener("click", ({ target }) => closeMenus(target.closest(".menu-items a") ? null : target));
 
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") closeMenus(null);
+    if (event.key === "Escape") {
+      if (shown) event.preventDefault(); // The dialog closes only with the next press.
+      explain(null);
+      closeMenus(null);
+    }
     const search = document.querySelector("input[type=search]");
     if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
       event.preventDefault();
@@ -54,9 +61,14 @@
   toasts.addEventListener("animationend", ({ target }) => target.remove());
 
   document.addEventListener("htmx:afterSwap", ({ target }) => {
-    if (target.id === "dialog-body") dialog.showModal();
+    if (target.id === "dialog-body") {
+      dialog.showModal();
+      dialog.querySelector("input[type=text], select, textarea")?.focus();
+    }
     if (target.id !== "page") target.querySelector("[aria-invalid=true]")?.focus();
   });
+
+  document.addEventListener("click", ({ target }) => target.closest("[data-close]") && dialog.close());
 
   document.addEventListener("saved", ({ detail: { message } }) => {
     dialog.close();
@@ -68,7 +80,7 @@
     const causes = {
       0: "Apportion did not answer.",
       401: "Your session has ended.",
-      403: "You are not allowed to do that.",
+      403: "That was refused. Reload the page to see what you may do.",
       404: "That no longer exists.",
     };
     toast(causes[xhr.status] ?? `The request failed with status ${xhr.status}.`, "bad");

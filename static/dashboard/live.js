@@ -109,16 +109,17 @@
 
   // The cluster's clock comes with every answer, so ages move on without the page being rendered again.
 
-  function sayDuration(seconds) {
-    const parts = [[seconds / 86400, "d"], [(seconds / 3600) % 24, "h"], [(seconds / 60) % 60, "m"], [seconds % 60, "s"]];
+  function sayAge(seconds) {
+    if (seconds < 60) return `${Math.max(0, seconds)}s`;
+    const parts = [[seconds / 86400, "d"], [(seconds / 3600) % 24, "h"], [(seconds / 60) % 60, "m"]];
     const first = parts.findIndex(([number]) => number >= 1);
     const shown = parts.slice(first, first + 2).filter(([number]) => number >= 1);
-    return shown.map(([number, unit]) => Math.floor(number) + unit).join("") || "0s";
+    return shown.map(([number, unit]) => Math.floor(number) + unit).join("");
   }
 
   document.addEventListener("tick", ({ detail: { now } }) => {
     const write = (element, text) => morph(element.firstChild, new Text(text));
-    for (const age of page.querySelectorAll("[data-since]")) write(age, sayDuration(now - age.dataset.since));
+    for (const age of page.querySelectorAll("[data-since]")) write(age, sayAge(now - age.dataset.since));
     for (const clock of page.querySelectorAll("[data-clock]")) write(clock, new Date(now * 1000).toISOString().slice(11, 19));
   });
 

@@ -1,0 +1,149 @@
+"""A real Chromium on a real `apportion up`."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.installation import PATIENCE
+from tests.sandboxes import TEAMS
+
+# Under `pytest -n` these stay together, so that one browser and one installation serve them all.
+pytestmark = pytest.mark.xdist_group("browser")
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+
+
+@pytest.fixture(scope="module")
+def installation(browser, start_up, tmp_path_factory):
+    manifest = tmp_path_factory.mktemp("manifests") / "teams.yaml"
+    manifest.write_text(TEAMS)
+    return start_up("-f", manifest)
+
+
+@pytest.fixture(scope="module")
+def context(browser, installation):
+    context = browser.new_context(base_url=f"{installation.url}/clusters/default/")
+    context.set_default_timeout(PATIENCE * 1000)
+    page = context.new_page()
+    page.goto(installation.link)
+    expect(page).to_have_title("Queues · default · Apportion")
+    page.close()
+    return context
+
+
+@pytest.fixture
+def errors():
+    """The console's errors, which include violations of the content security policy. A test must leave none."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(context, installation, errors):
+    set_weight(installation, 1)
+    page = context.new_page()
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    yield page
+    page.close()
+
+
+def set_weight(installation, weight):
+    assert installation.request("PATCH", "/api/v1/clusters/default/queues/sci/", {"weight": weight})[0] == 200
+
+
+def deserved(page, row):
+    return page.locator(f"#{row} [data-column=deserved]")
+
+
+def test_a_saved_weight_changes_the_shares_without_a_reload(page, installation):
+    page.goto("./")
+    expect(deserved(page, "queue-sci")).to_have_text("6 CPUs")
+    page.evaluate("window.sameDocument = true")
+    page.get_by_label("Edit sci").click()
+    page.get_by_role("textbox", name="Weight").fill("x")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("is not a whole number")
+    page.get_by_role("textbox", name="Weight").fill("3")
+    page.get_by_role("button", name="Save").click()
+
+    expect(deserved(page, "queue-sci")).to_have_text("9 CPUs")
+    expect(deserved(page, "queue-eng")).to_have_text("3 CPUs")
+    page.wait_for_function("() => document.querySelector('.chart').data?.[0].values.includes(9000)")
+    assert page.evaluate("window.sameDocument")
+    assert installation.get("default/queues/sci/")["deserved"]["cpu"] == 9
+
+
+def test_a_refresh_keeps_folds_focus_selection_and_tooltip(page, installation):
+    page.goto("./")
+    page.get_by_label("Queues below eng").click()
+    expect(page.locator("#queue-dev")).to_have_count(0)
+    page.locator("#queue-sci .name").select_text()
+    term = page.get_by_role("button", name="Entitlement")
+    term.focus()
+
+    set_weight(installation, 2)
+    expect(deserved(page, "queue-sci")).to_have_text("8 CPUs")
+    expect(page.locator("#queue-dev")).to_have_count(0)
+    expect(term).to_be_focused()
+    expect(page.get_by_role("tooltip")).to_contain_text("if every queue wanted the whole pool")
+    assert page.evaluate("getSelection().toString()") == "sci"
+
+    page.keyboard.press("/")
+    page.keyboard.type("prod")
+    expect(page.locator(".tree tbody .name")).to_have_text(["root", "eng", "prod"])
+    assert page.url.endswith("?fold=eng&search=prod")
+
+
+def test_a_form_follows_other_edits_until_it_is_typed_in(page, installation):
+    page.goto("queues/sci/")
+    weight, priority = (page.get_by_role("textbox", name=name) for name in ("Weight", "Priority"))
+    set_weight(installation, 2)
+    expect(weight).to_have_value("2")
+    priority.fill("7")
+    set_weight(installation, 5)
+    expect(deserved(page, "resource-cpu")).to_have_text("10 CPUs")
+    expect(priority).to_have_value("7")
+    expect(priority).to_be_focused()
+
+    page.keyboard.press("Enter")
+    expect(page.locator("#settings")).to_contain_text("weight is now 5")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Saved sci.")
+    saved = installation.get("default/queues/sci/")
+    assert (saved["weight"], saved["priority"]) == (5, 7)
+
+
+def test_every_page_fits_a_phone_without_errors(page):
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.emulate_media(color_scheme="dark")
+    pages = ["./", "queues/eng/", "jobs/", "jobs/team/fold/", "nodes/", "nodes/node-1.example/"]
+    for path in [*pages, "events/", "evictions/", "audit/", "new-queue/", "submit/", "/sign-in/"]:
+        assert page.goto(path).ok
+        expect(page.locator(".chart:not(:has(svg))")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_a_lost_connection_and_an_ended_session_are_shown(page, context, errors):
+    page.goto("events/")
+    context.set_offline(True)
+    expect(page.get_by_text("Apportion does not answer")).to_be_visible()
+    context.set_offline(False)
+    expect(page.get_by_text("Apportion does not answer")).to_be_hidden()
+    cookies = context.cookies()
+    context.clear_cookies()
+    expect(page.get_by_text("Your session has ended")).to_be_visible()
+    context.add_cookies(cookies)
+    expect(page.get_by_text("Your session has ended")).to_be_hidden()
+    errors.clear()  # The browser reports each request that failed.

@@ -1,0 +1,103 @@
+import pytest
+
+from clusters import services
+from tests.dashboard.helpers import HOME, figure, text, tree_rows
+from tests.sandboxes import job, node, queue
+
+TWELVE = node("n")
+BUSY = job("busy", "a", pods=12, minAvailable=1)
+
+
+def test_the_tree_gives_each_queue_its_figures(client, cluster):
+    response = client.get(HOME)
+    rows = tree_rows(response)
+    assert list(rows) == ["root", "eng", "dev", "prod", "sci"]
+    assert "3 CPUs 6 CPUs 6 CPUs Allocated 6 CPUs, deserved 6 CPUs" in rows["dev"]
+    assert "12 CPUs of 12 CPUs in the pool" in text(response)
+    icicle = figure(response)["data"][0]
+    assert dict(zip(icicle["ids"], icicle["values"], strict=True)) == {
+        "root": 12_000,
+        "eng": 6000,
+        "dev": 6000,
+        "sci": 6000,
+    }
+
+
+def test_the_chosen_resource_is_shown(client, cluster):
+    assert "32 GiB" in tree_rows(client.get(HOME, {"resource": "memory"}))["sci"]
+
+
+@pytest.mark.parametrize(
+    ("documents", "mark"),
+    [
+        ([queue("a", capability={"cpu": 4}), BUSY], "Full"),
+        ([queue("a", {"apportion/paused": "true"})], "Paused"),
+        ([queue("a", parent="missing")], "Invalid"),
+    ],
+)
+def test_a_queue_is_marked(client, make_cluster, documents, mark):
+    make_cluster(TWELVE, queue("b"), *documents)
+    rows = tree_rows(client.get(HOME))
+    assert mark in rows["a"]
+    assert mark not in rows["b"]
+
+
+def test_a_queue_that_cannot_get_its_share_back_is_starved(client, make_cluster, cycle, admin):
+    cluster = make_cluster(TWELVE, queue("a", reclaimable=False), queue("b"), BUSY)
+    services.apply_manifest(cluster, job("late", "b", pods=4).encode(), actor=admin)
+    cycle(cluster)
+    response = client.get(HOME)
+    assert tree_rows(response)["a"].startswith("a Borrowing 1")
+    assert tree_rows(response)["b"].startswith("b Starved 1")
+    assert "team/late No room b · gang of 4" in text(response)
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ({"fold": "eng"}, ["root", "eng", "sci"]),
+        ({"search": " PRO", "fold": "eng"}, ["root", "eng", "prod"]),
+        ({"search": "nothing"}, []),
+    ],
+)
+def test_the_address_decides_the_rows(client, cluster, query, names):
+    assert list(tree_rows(client.get(HOME, query))) == names
+
+
+def test_a_large_tree_starts_folded(client, make_cluster):
+    leaves = [queue(f"q{number}", parent="ab"[number % 2]) for number in range(160)]
+    make_cluster(TWELVE, queue("a"), queue("b"), *leaves)
+    assert list(tree_rows(client.get(HOME))) == ["root", "a", "b"]
+    assert len(tree_rows(client.get(HOME, {"unfold": "a"}))) == 83
+
+
+def test_nothing_yet_differs_from_nothing_matches(client, make_cluster):
+    make_cluster(TWELVE)
+    assert "No queues yet" in text(client.get(HOME))
+    assert "No jobs yet" in text(client.get(HOME + "jobs/"))
+    assert "No job matches" in text(client.get(HOME + "jobs/?state=running"))
+
+
+def test_a_share_is_explained_from_the_root_down(client, make_cluster):
+    queues = queue("a", weight=3), queue("b"), queue("c", capability={"cpu": 4})
+    make_cluster(TWELVE, *queues, *(job(name, name, pods=12, minAvailable=1) for name in "abc"))
+    assert "a 7.2 CPUs root has 12 CPUs. That is split by weight, and this queue has 3 of 5." in text(
+        client.get(HOME + "queues/a/")
+    )
+
+
+def test_an_explanation_leaves_out_what_satisfied_siblings_take(client, make_cluster):
+    jobs = BUSY, job("b", "b", pods=12, minAvailable=1), job("c", "c", pods=2)
+    make_cluster(TWELVE, queue("a"), queue("b"), queue("c"), *jobs)
+    page = text(client.get(HOME + "queues/a/"))
+    assert "a 5 CPUs root has 12 CPUs, and 2 CPUs of that go to siblings" in page
+    assert "this queue has 1 of 2" in page
+    assert "c 2 CPUs That is all that its jobs can use." in text(client.get(HOME + "queues/c/"))
+
+
+def test_an_invalid_queue_says_why_and_can_be_moved(client, make_cluster):
+    make_cluster(TWELVE, queue("a", parent="missing"))
+    page = text(client.get(HOME + "queues/a/"))
+    assert "This queue is outside the tree" in page
+    assert "Move…" in page
+    assert "1 warning from the scheduler" in text(client.get(HOME))
