@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench lock
+.PHONY: run test lint bench tools lock
 
 run: .venv/.runtime  ## Serve the demo. Pass options as ARGS="--port 9000".
 	$(BIN)/apportion up $(ARGS)
@@ -17,6 +17,8 @@ lint: .venv/.dev  ## Check style, types and the import contract.
 
 bench: .venv/.runtime  ## Time the engine.
 	$(BIN)/python -m benchmarks.engine $(ARGS)
+
+tools: .tools/.installed  ## Install the servers that some tests run against. Needs micromamba.
 
 lock: | .venv  ## Pin pyproject.toml's dependencies.
 	$(BIN)/pip install --quiet uv
@@ -35,4 +37,10 @@ lock: | .venv  ## Pin pyproject.toml's dependencies.
 
 .venv/.dev: requirements-dev.txt .venv/.runtime
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+.tools/.installed:
+	@command -v micromamba >/dev/null || { echo "make tools needs micromamba: see mamba.readthedocs.io." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
+		etcd kubernetes-server kubernetes-client postgresql redis-server docker-compose
 	touch $@

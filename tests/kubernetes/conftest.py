@@ -1,0 +1,29 @@
+"""One API server for all the tests of this folder, which run one after another in one process."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.kubernetes.apiserver import ApiServer
+from tests.tools import require_tools
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.xdist_group("kubernetes"))
+
+
+@pytest.fixture(scope="session")
+def api_server(tmp_path_factory):
+    require_tools("etcd", "kube-apiserver", "kubectl", "openssl")
+    with ApiServer(tmp_path_factory.mktemp("kubernetes")) as server:
+        yield server
+
+
+@pytest.fixture
+def kube(api_server):
+    """The server, with no nodes, queues or jobs."""
+    api_server.clear()
+    return api_server
