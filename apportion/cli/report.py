@@ -1,8 +1,9 @@
 """A simulation as one HTML file that needs no network."""
 
-from collections import defaultdict
+import html
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from html import escape
+from functools import partial
 from typing import Any
 
 import plotly.graph_objects as go
@@ -12,6 +13,8 @@ from plotly.subplots import make_subplots
 from scheduler_core.amounts import MILLI, display_order, is_bytes, is_gpu, resource_label, say_duration
 from scheduler_core.objects import ROOT
 from scheduler_core.sandbox.record import Record, Sample
+
+escape = partial(html.escape, quote=False)  # Plotly would show `&quot;` as it is, and no name goes in an attribute.
 
 _MOST_QUEUES = 30
 _MOST_JOBS = 150
@@ -69,7 +72,8 @@ def _shares(record: Record, axis: _TimeAxis) -> str:
     columns = min(_COLUMNS, len(names))
     rows = -(-len(names) // columns)
     figure = make_subplots(rows, columns, subplot_titles=list(map(escape, names)), vertical_spacing=0.32 / rows)
-    first = next(filter(is_gpu, resources), resources[0])
+    users = Counter(resource for name in names for resource in {key for each in busy[name] for key in each.deserved})
+    first = max(resources, key=lambda resource: (users[resource], is_gpu(resource)))
     for index, name in enumerate(names):
         for resource in resources:
             for trace in _share_traces(busy[name], resource, axis):
@@ -89,7 +93,7 @@ def _shares(record: Record, axis: _TimeAxis) -> str:
     )
     figure.update_xaxes(matches="x", range=[0, axis(axis.end)]).update_yaxes(rangemode="tozero")
     figure.update_annotations(font_size=13)
-    note = f"Over {axis.unit}. Above the line a queue borrows; below it, the queue is short of its share. "
+    note = f"Time is in {axis.unit}. Above the line a queue borrows; below it, the queue is short of its share. "
     return _section(title, note + _cut(len(busy) - 1, _MOST_QUEUES, "first"), _chart(figure, 110 + 180 * rows, top=80))
 
 
@@ -149,7 +153,7 @@ def _timeline(record: Record, axis: _TimeAxis) -> str:
         figure.add_scatter(
             name=name,
             mode="markers",
-            marker={"color": _RED, "symbol": symbol, "size": 9},
+            marker={"color": _RED, "symbol": symbol, "size": 11, "line": {"color": "white", "width": 1}},
             x=[axis(at) for at, _ in marks],
             y=[escape(job) for _, job in marks],
             hovertext=[escape(event.message) for event in marks.values()],
@@ -167,8 +171,8 @@ def _waits(record: Record, axis: _TimeAxis) -> str:
     for job in record.jobs.values():
         if job.started is not None:
             waits[job.queue].append((job.started - job.submitted) / axis.seconds)
-    if not waits:
-        return _section("Waits", "No job started.", "")
+    if not any(map(any, waits.values())):
+        return _section("Waits", "Every job that started did so at once." if waits else "No job started.", "")
     queues = sorted(waits, key=lambda queue: -max(waits[queue]))[:_MOST_QUEUES]
     figure = go.Figure()
     for queue in queues:

@@ -55,6 +55,8 @@ class JobController:
         self._now = now
         self._version = job.version
         self._tasks = {task.name: task for task in job.tasks}
+        self._delayed = {(delayed.event, delayed.pod): delayed for delayed in job.delayed}
+        self._restarted: set[str] = set()  # Pods that a narrow restart has just removed.
 
     def pods_changed(self, changes: Iterable[tuple[Pod, Pod]]) -> None:
         """Raises the events for pods that went from one state to another. `pods` already holds the later ones."""
@@ -83,17 +85,19 @@ class JobController:
 
     def handle(self, signal: Signal) -> None:
         # Whatever else befell pods that a kill has just swept away is old news.
-        if self.job.version == self._version:
+        if self.job.version == self._version and signal.pod not in self._restarted:
             self._apply_policy(signal)
 
     def command(self, action: str) -> None:
         self._execute(action, Signal(""), f"{action}, by an operator's command.")
 
     def run_delayed(self) -> None:
-        while due := next((delayed for delayed in self.job.delayed if delayed.at <= self._now), None):
-            self.job = replace(self.job, delayed=tuple(other for other in self.job.delayed if other != due))
-            signal = Signal(due.event, due.task, due.pod)
-            self._execute(due.action, signal, f"{due.action}, by the policy on {signal}, after its timeout.")
+        for key, delayed in list(self._delayed.items()):
+            if delayed.at <= self._now and self._delayed.pop(key, None):
+                signal = Signal(delayed.event, delayed.task, delayed.pod)
+                self._execute(
+                    delayed.action, signal, f"{delayed.action}, by the policy on {signal}, after its timeout."
+                )
 
     def sync(self, priorities: Priorities) -> None:
         """Brings the group, the pods and the phase into line with each other, from whatever state they are in."""
@@ -108,10 +112,11 @@ class JobController:
         if self.job.phase in ACTIVE_JOB_PHASES:
             self._sync_active(priorities)
         if self.job.phase not in ACTIVE_JOB_PHASES:
-            if self.group or self.job.delayed or not all(pod.finished for pod in self.pods.values()):
+            if self.group or self._delayed or not all(pod.finished for pod in self.pods.values()):
                 self._kill(keep_finished=True)
             if self.job.phase in _ONCE_PODS_ARE_GONE:
                 self._enter(_ONCE_PODS_ARE_GONE[self.job.phase], "No pod of it is running any more.")
+        self.job = replace(self.job, delayed=tuple(filter(self._still_stands, self._delayed.values())))
 
     def _sync_active(self, priorities: Priorities) -> None:
         self.group = fitted_group(self.group or new_group(self.job, self.pods, self._now), self.job, priorities)
@@ -122,7 +127,6 @@ class JobController:
                 self.pods[pod.name] = pod
                 self._apply_policy(Signal("PodPending", pod.task, pod.name))
             self._follow_pods()
-        self.job = replace(self.job, delayed=tuple(filter(self._still_stands, self.job.delayed)))
 
     def _still_stands(self, delayed: DelayedAction) -> bool:
         pod = self.pods.get(delayed.pod)
@@ -168,10 +172,10 @@ class JobController:
         # A new pod's action always goes by the timer, or a timeout of zero would remake the pod for ever.
         if not policy.timeout and signal.event != "PodPending":
             self._execute(policy.action, signal, f"{policy.action}, by the policy on {signal}.")
-        elif not any((other.event, other.pod) == (signal.event, signal.pod) for other in self.job.delayed):
+        else:
             at = self._now + (policy.timeout or 0)
             delayed = DelayedAction(at, policy.action, signal.event, signal.task, signal.pod)
-            self.job = replace(self.job, delayed=(*self.job.delayed, delayed))
+            self._delayed.setdefault((signal.event, signal.pod), delayed)
 
     def _execute(self, action: str, signal: Signal, why: str) -> None:
         if self.job.phase not in ACTIVE_JOB_PHASES:
@@ -186,21 +190,27 @@ class JobController:
             self._kill(keep_finished=self.job.retry_count >= self.job.max_retry - 1)
             self._restart(why)
         elif action in _NARROW_RESTARTS:
-            targets = self._targets(action, signal)
-            self.pods = {name: pod for name, pod in self.pods.items() if name not in targets}
-            kept = (other for other in self.job.delayed if other.pod not in targets or other.action != action)
-            self.job = replace(self.job, delayed=tuple(kept))
+            for name in self._targets(action, signal):
+                self._remove_for_restart(name)
             self._restart(why)
 
-    def _targets(self, action: str, signal: Signal) -> set[str]:
+    def _remove_for_restart(self, name: str) -> None:
+        self._restarted.add(name)
+        self.pods.pop(name, None)
+        self._delayed.pop(("PodPending", name), None)
+        for key in (("PodFailed", name), ("PodEvicted", name)):
+            if key in self._delayed and self._delayed[key].action in _NARROW_RESTARTS:
+                del self._delayed[key]
+
+    def _targets(self, action: str, signal: Signal) -> list[str]:
         task = self._tasks.get(signal.task)
-        names = pod_names(self.job, task) if task else []
-        if action == "RestartPod":
-            return {signal.pod}
-        if action == "RestartPartition" and task and task.partition_size and signal.pod in names:
+        if action == "RestartPod" or task is None:
+            return [signal.pod] if signal.pod else []
+        names = pod_names(self.job, task)
+        if action == "RestartPartition" and task.partition_size and signal.pod in names:
             first = names.index(signal.pod) // task.partition_size * task.partition_size
-            return set(names[first : first + task.partition_size])
-        return set(names)
+            return names[first : first + task.partition_size]
+        return names
 
     def _restart(self, why: str) -> None:
         # Pods that fail together cost one retry.
@@ -211,7 +221,8 @@ class JobController:
     def _kill(self, *, keep_finished: bool) -> None:
         self.pods = {name: pod for name, pod in self.pods.items() if keep_finished and pod.finished}
         self.group = None
-        self.job = replace(self.job, version=self.job.version + 1, delayed=())
+        self.job = replace(self.job, version=self.job.version + 1)
+        self._delayed.clear()
 
     def _enter(self, phase: str, why: str) -> None:
         past = (*self.job.past_phases, (self._now, phase))[-_PHASES_REMEMBERED:]

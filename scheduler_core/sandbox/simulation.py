@@ -14,7 +14,7 @@ from scheduler_core.sandbox.updates import stamped
 from scheduler_core.snapshot import Snapshot
 
 LOOP_LIMIT = 100
-_SETBACKS = frozenset(("Crashed", "Restarting", "Requeued", "Evicted"))
+_POD_SETBACKS = ("Crashed", "Evicted")  # However many pods they befall at once, that is one setback for the job.
 
 
 Progress = Callable[[int, int, int], None]  # Seconds simulated, jobs ended, jobs in all.
@@ -72,7 +72,8 @@ class _Loops:
     def why_endless(self, events: list[Event], sandbox: Sandbox) -> str | None:
         if any(event.type in ENDS for event in events):
             self._setbacks.clear()
-        self._setbacks.update({event.job for event in events if event.type in _SETBACKS})
+        self._setbacks.update(event.job for event in events if event.type == "Restarting")
+        self._setbacks.update({event.job for event in events if event.type in _POD_SETBACKS})
         looping = {job for job, count in self._setbacks.items() if count >= LOOP_LIMIT}
         if not looping or sandbox.next_at is None or not sandbox.jobs_with_timers() <= looping:
             return None

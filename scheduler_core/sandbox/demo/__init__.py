@@ -11,7 +11,7 @@ from scheduler_core.snapshot import Policy, Snapshot
 
 __all__ = ["advance", "next_at", "start"]
 
-_WARM_UP_MINUTES = 20
+_WARM_UP_MINUTES = 15
 _BACKLOG = 3  # A team with this many jobs waiting submits no more, so nothing piles up, even in a paused queue.
 
 

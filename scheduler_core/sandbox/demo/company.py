@@ -15,15 +15,15 @@ def amounts(cpu: int = 0, gib: int = 0, gpu: int = 0) -> Amounts:
 def fixtures() -> list[Object]:
     gpu_only = (Taint(GPU, "NoSchedule"),)
     return [
-        *(_node("cpu", number, amounts(32, 128)) for number in range(1, 11)),
-        *(_node("gpu", number, amounts(32, 256, gpu=8), gpu_only) for number in range(1, 9)),
+        *(_node("cpu", number, amounts(32, 128)) for number in range(1, 9)),
+        *(_node("gpu", number, amounts(32, 256, gpu=8), gpu_only) for number in range(1, 11)),
         PriorityClass(name="low", value=10),
         PriorityClass(name="normal", value=100, global_default=True),
         PriorityClass(name="urgent", value=1000),
         Queue(name="default"),
         Queue(name="research", weight=4),
         Queue(name="language", parent="research", weight=3),
-        Queue(name="pretraining", parent="language", weight=2),
+        Queue(name="pretraining", parent="language"),
         Queue(name="fine-tuning", parent="language"),
         Queue(name="vision", parent="research", weight=2),
         Queue(name="speech", parent="research"),
@@ -31,7 +31,7 @@ def fixtures() -> list[Object]:
         Queue(name="etl", parent="data", weight=2, floor=amounts(64, 256)),
         Queue(name="analytics", parent="data", weight=2),
         Queue(name="reporting", parent="analytics", weight=2),
-        Queue(name="ad-hoc", parent="analytics", capability=amounts(cpu=32)),
+        Queue(name="ad-hoc", parent="analytics", capability=amounts(cpu=24)),
         Queue(name="product", weight=2),
         Queue(name="inference", parent="product", weight=2, guarantee=amounts(32, 256, gpu=8), reclaimable=False),
         Queue(name="recommendations", parent="product"),

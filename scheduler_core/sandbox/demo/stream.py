@@ -121,16 +121,16 @@ def _spark(order: _Order) -> list[Object]:
 
 
 _TEAMS = (
-    _Team("pretraining", "research", _gang, ("llm-7b", "llm-13b", "moe-8x3b"), 240, (8, 16), (2, 2, 3), _gpu_pod(8)),
-    _Team("fine-tuning", "research", _gang, ("lora", "dpo", "distil"), 90, (4, 9), (1, 2, 2), _gpu_pod(2)),
-    _Team("vision", "research", _elastic, ("vit-sweep", "detector", "segmenter"), 120, (4, 9), (3, 4, 6), _gpu_pod(2)),
-    _Team("speech", "research", _gang, ("asr", "tts", "diarizer"), 120, (5, 10), (2, 2, 4), _gpu_pod(1)),
-    _Team("etl", "data", _spark, ("clickstream", "orders", "compaction"), 60, (4, 9), (3, 5, 7), _pod(4, 16)),
-    _Team("reporting", "data", _spark, ("revenue", "retention", "funnel"), 70, (4, 8), (3, 3, 5), _pod(4, 16)),
-    _Team("ad-hoc", "data", _spark, ("query", "backfill", "export"), 60, (4, 8), (3,), _pod(2, 8)),
+    _Team("pretraining", "research", _gang, ("llm-7b", "llm-13b", "moe-8x3b"), 150, (8, 16), (2, 2, 3), _gpu_pod(4)),
+    _Team("fine-tuning", "research", _gang, ("lora", "dpo", "distil"), 80, (5, 11), (2,), _gpu_pod(2)),
+    _Team("vision", "research", _elastic, ("vit-sweep", "detector", "segmenter"), 100, (5, 11), (3, 4), _gpu_pod(2)),
+    _Team("speech", "research", _gang, ("asr", "tts", "diarizer"), 90, (5, 11), (2, 4, 4), _gpu_pod(1)),
+    _Team("etl", "data", _spark, ("clickstream", "orders", "compaction"), 70, (4, 9), (3, 4, 6), _pod(4, 16)),
+    _Team("reporting", "data", _spark, ("revenue", "retention", "funnel"), 100, (4, 8), (3, 3, 5), _pod(4, 16)),
+    _Team("ad-hoc", "data", _spark, ("query", "backfill", "export"), 60, (5, 9), (3,), _pod(2, 8)),
     _Team("inference", "product", _gang, ("embed", "rerank", "score"), 180, (4, 8), (2,), _gpu_pod(1)),
-    _Team("recommendations", "product", _elastic, ("als", "features"), 100, (3, 7), (3, 4), _pod(8, 32)),
-    _Team("ci", "engineering", _elastic, ("unit-tests", "build", "e2e"), 50, (2, 5), (1, 2, 4), _pod(4, 16)),
+    _Team("recommendations", "product", _elastic, ("ranker", "two-tower"), 120, (6, 12), (3, 4), _gpu_pod(2)),
+    _Team("ci", "engineering", _elastic, ("unit-tests", "build", "e2e"), 60, (2, 5), (1, 2, 4), _pod(4, 16)),
     _Team("notebooks", "engineering", _lone_pod, ("jupyter",), 120, (10, 20), (1,), _gpu_pod(1)),
 )
 
@@ -162,7 +162,7 @@ def _draw(random: Random, suffix: str, grain: int) -> list[Submission]:
                 size=random.choice(team.sizes),
                 pod=team.pod,
                 run_time=random.randrange(shortest * 60, longest * 60 + 1, grain),
-                priority_class=random.choices(("low", "normal", "urgent"), (2, 17, 1))[0],
+                priority_class=random.choices(("low", "normal", "urgent"), (1, 30, 1))[0],
                 fails=random.random() < _FAILURE_RATE,
             )
             batch.append(Submission(team.queue, team.write(order)))

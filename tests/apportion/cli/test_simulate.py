@@ -1,0 +1,159 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+from playwright.sync_api import sync_playwright
+
+from apportion.cli import main
+from apportion.cli.report import render
+from scheduler_core.sandbox.simulation import simulate
+from tests.scheduler_core.sandbox.manifests import CLASSES, job, nodes, pod, queue, read, task
+
+ROOT = Path(__file__).parents[3]
+EXAMPLES = ROOT / "examples"
+DUMP = ROOT.parent / "shared/samples/cluster-dump.yaml"
+
+
+def run(*arguments, manifests=None):
+    given = ("-f", "-") if manifests else ()
+    return CliRunner().invoke(main, ["simulate", *given, *map(str, arguments)], input=json.dumps(manifests))
+
+
+def as_json(*arguments, manifests=None):
+    result = run("-o", "json", *arguments, manifests=manifests)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def test_json_has_the_promised_figures():
+    manifests = [*CLASSES, *nodes(4), job("low", 3, run=100), job("high", 2, at=10, run=20, priority="high")]
+    result = as_json(manifests=[*manifests, job("huge", 9, at=500)])
+    fields = ("job", "queue", "phase", "submitted_s", "started_s", "finished_s", "runs", "evictions")
+    assert result["jobs"] == [
+        dict(zip(fields, row, strict=True))
+        for row in [
+            ("default/low", "default", "Completed", 0, 0, 130, 2, 3),
+            ("default/high", "default", "Completed", 10, 10, 30, 1, 0),
+            ("default/huge", "default", "Pending", 500, None, None, 0, 0),
+        ]
+    ]
+    assert result["summary"] == {
+        "makespan_s": 130,
+        "utilisation": {"cpu": pytest.approx((3 * 110 + 2 * 20) / (4 * 130), abs=1e-6)},
+        "wait_s": {"mean": 0, "p95": 0},
+        "evictions": 3,
+    }
+    message = "default/low-w-0 was evicted from n0 after 10s: preempted for default/high."
+    assert {"at_s": 10, "job": "default/low", "type": "Evicted", "message": message} in result["events"]
+
+
+def test_waits_are_summed_up_by_mean_and_nearest_rank():
+    result = as_json(manifests=[*nodes(1), *(pod(f"p{n:02}", run=10) for n in range(20))])
+    assert result["summary"]["wait_s"] == {"mean": 95, "p95": 180}
+
+
+@pytest.mark.parametrize(
+    ("until", "phase", "makespan"), [("59s", "Running", 59), ("1m", "Completed", 60), ("1d", "Completed", 60)]
+)
+def test_until_includes_its_last_second(until, phase, makespan):
+    result = as_json("--until", until, manifests=[*nodes(2), job("j", 1, run=60)])
+    assert (result["jobs"][0]["phase"], result["summary"]["makespan_s"]) == (phase, makespan)
+    assert result["summary"]["utilisation"] == {"cpu": 0.5}
+
+
+def test_an_endless_loop_is_stopped_with_a_warning():
+    result = run(manifests=[*nodes(1), pod("p", run=1, code=1, restart="Always")])
+    assert result.exit_code == 0
+    assert "default/p crashed" in result.stderr
+
+
+def test_the_table_says_why_a_job_still_waits():
+    assert re.search(r"default/j: .*missing", run(manifests=[*nodes(1), job("j", 1, queue="missing")]).stdout)
+
+
+def test_no_jobs_is_not_an_error(tmp_path):
+    assert as_json("--report", tmp_path / "run.html", manifests=nodes(1))["summary"] == {
+        "makespan_s": 0,
+        "utilisation": {},
+        "wait_s": {"mean": None, "p95": None},
+        "evictions": 0,
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "more", "cause"),
+    [
+        (["--until", "90"], [], "Add a unit"),
+        (["--report", "no/such/run.html"], [], "no/such does not exist"),
+        (["--set", "nobody:weight=2"], [], "nobody"),
+        ([], [job("j", task("w", cpu=2), at=5)], "Job default/j: spec.tasks[w] cannot change"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(arguments, more, cause):
+    result = run(*arguments, manifests=[*nodes(1), job("j", 1), *more])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.yaml")))
+def test_an_example_does_what_its_readme_says(name):
+    section = (EXAMPLES / "README.md").read_text().split(f"## {name}")[1].split("##")[0]
+    promised = [line.replace("|", " ").split() for line in section.splitlines() if line.startswith("| ")][1:]
+    result = run("-f", EXAMPLES / name)
+    rows = [line.removeprefix("default/").split() for line in result.stdout.splitlines() if line.startswith("default/")]
+    assert [[row[0], row[2], *row[4:]] for row in rows] == promised
+    assert not result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "started"),
+    [
+        ("reclaim.yaml", "science:weight=3", (600, "default/genomes", "9 pods on 1 node, with 9 CPUs.")),
+        ("spark.yaml", "etl:capability.cpu=8", (60, "default/clicks-podgroup", "1 pod on 1 node, with 1 CPU.")),
+    ],
+)
+def test_set_changes_the_outcome(name, setting, started):
+    events = as_json("-f", EXAMPLES / name, "--set", setting)["events"]
+    assert started in [(event["at_s"], event["job"], event["message"]) for event in events]
+
+
+@pytest.mark.skipif(not DUMP.exists(), reason="the sample of a real cluster is absent")
+def test_a_dump_is_played_with_its_own_pods():
+    result = as_json("-f", DUMP)
+    assert [(job["job"], job["submitted_s"]) for job in result["jobs"]] == [
+        ("default/train", 7),
+        ("default/nightly", 12),
+        ("default/tune", 17),
+    ]
+    assert [event["job"] for event in result["events"] if event["type"] == "Admitted"] == ["default/tune"]
+
+
+def test_it_needs_neither_django_nor_plotly():
+    script = (
+        "import sys; from apportion.cli import main; main(sys.argv[1:], standalone_mode=False);"
+        "assert not {'django', 'plotly'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script, "simulate", "-f", EXAMPLES / "gangs.yaml"], check=True)
+
+
+def test_the_report_draws_offline_and_shows_names_as_text(tmp_path):
+    name = "</script><b>bold</b>"
+    [odd_queue, low, high] = read(queue("q"), job("low", 1, run=9), job("high", 1, at=5, run=9, priority="high"))
+    odd = replace(odd_queue, name=name), replace(low, name=name, queue=name), replace(high, queue=name)
+    path = tmp_path / "run.html"
+    path.write_text(render(simulate(read(CLASSES, nodes(1, at=2), *odd))), encoding="utf-8")
+    with sync_playwright() as playwright:
+        page, trouble = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True), []
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_function("document.querySelectorAll('.js-plotly-plot .cartesianlayer').length == 3")
+        sections = [section.text_content() for section in page.locator("section .svg-container, section table").all()]
+    assert [name in text for text in sections] == [True] * 4
+    assert not trouble

@@ -1,0 +1,55 @@
+"""Plays manifests, with every plan held to the promises, and tells what became of each job in one line.
+
+`Completed 0-10 30-90 evicted=2` ran from 0 to 10 s and from 30 to 90 s, and lost two pods. `30-` still runs. `@95` is
+an end that is not that of a run. A last word such as `NoRoom` is why the job, or part of it, waits at the end.
+"""
+
+import pytest
+
+from scheduler_core.cycle import schedule
+from scheduler_core.sandbox import Sandbox
+from scheduler_core.sandbox.simulation import simulate
+from scheduler_core.snapshot import Snapshot
+from tests.scheduler_core.promises import check
+from tests.scheduler_core.sandbox.manifests import CLASSES, T0, read
+
+
+def checked_schedule(snapshot, now, policy):
+    plan = schedule(snapshot, now, policy)
+    check(snapshot, now, policy, plan)
+    return plan
+
+
+def play(*manifests, until=None):
+    return simulate(read(CLASSES, *manifests), until, scheduler=checked_schedule)
+
+
+def at_time(seconds, *manifests):
+    """A sandbox that has been given what arrives up to then."""
+    sandbox, objects = Sandbox(Snapshot(), T0, scheduler=checked_schedule), read(CLASSES, *manifests)
+    for at in sorted({item.created for item in objects if item.created < T0 + seconds} | {T0 + seconds}):
+        sandbox.advance(at, [item for item in objects if item.created == at])
+    return sandbox
+
+
+def stories(record):
+    return {key.removeprefix("default/"): _story(job) for key, job in record.jobs.items()}
+
+
+def _story(job):
+    words = [job.phase, *(f"{start - T0}-{'' if stop is None else stop - T0}" for start, stop in job.runs)]
+    if job.finished is not None and job.finished not in [stop for _, stop in job.runs[-1:]]:
+        words.append(f"@{job.finished - T0}")
+    if job.evictions:
+        words.append(f"evicted={job.evictions}")
+    if job.waits_because:
+        words.append(job.waits_because.code)
+    return " ".join(words)
+
+
+def case(*manifests, **expected):
+    return list(manifests), expected
+
+
+def each(cases):
+    return pytest.mark.parametrize(("manifests", "expected"), cases.values(), ids=list(cases))

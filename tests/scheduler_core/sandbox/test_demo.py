@@ -1,0 +1,54 @@
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from scheduler_core.jobs import workloads
+from scheduler_core.objects import Queue
+from scheduler_core.sandbox import Sandbox, demo, phase
+from scheduler_core.sandbox.demo.stream import submissions
+from scheduler_core.snapshot import Policy, Snapshot
+from tests.scheduler_core.sandbox.manifests import T0
+from tests.scheduler_core.sandbox.stories import checked_schedule
+
+
+@pytest.fixture(scope="module")
+def opening():
+    return demo.start(T0)
+
+
+def test_the_first_screen_has_borrowing_a_full_capability_and_a_waiting_gang(opening):
+    jobs, leaves = workloads(opening.snapshot, Policy()), [queue for queue in opening.plan.queues if queue.leaf]
+    assert any(queue.allocated[name] >= queue.deserved[name] + 1000 for queue in leaves for name in queue.allocated)
+    assert any(queue.allocated.get(name) == most for queue in leaves for name, most in queue.spec.capability.items())
+    assert any(jobs[item.job].min_member > 1 and not jobs[item.job].started for item in opening.plan.pending)
+    assert {job.kind for job in jobs.values()} == {"Job", "Spark", "Pod"}
+    assert {"Running", "Completed", "Failed"} <= set(map(phase, jobs.values()))
+    assert not opening.plan.warnings
+
+
+@pytest.mark.parametrize("name", ["research", "speech", "product"])
+def test_raising_a_weight_reclaims_within_a_minute(opening, name):
+    sandbox = Sandbox(opening.snapshot, T0, scheduler=checked_schedule)
+    sandbox.apply([replace(sandbox.snapshot[Queue][name], weight=10)])
+    demo.advance(sandbox, T0 + 1)
+    assert {item.reason for _, item in sandbox.drain().evictions} == {"reclaimed"}
+
+
+def test_arrivals_depend_on_the_time_alone():
+    whole = list(submissions(T0, T0 + 600))
+    assert len(whole) > 10
+    assert whole == [*submissions(T0, T0 + 200), *submissions(T0 + 200, T0 + 333), *submissions(T0 + 333, T0 + 600)]
+
+
+def test_next_at_counts_arrivals():
+    sandbox = Sandbox(Snapshot(), T0)
+    sandbox.advance(T0)
+    assert demo.next_at(sandbox) == next(submissions(T0, None))[0]
+
+
+def test_nothing_piles_up_in_a_paused_or_deleted_queue(opening):
+    kept = [replace(opening.snapshot[Queue]["etl"], parent="root", weight=0)]
+    sandbox = Sandbox(Snapshot(kept), T0)
+    demo.advance(sandbox, T0 + 3600)
+    assert Counter(job.queue for job in workloads(sandbox.snapshot, Policy()).values()) == {"etl": 3}
