@@ -21,7 +21,9 @@ class Ordering(OrderingFilter):  # type: ignore[misc]
     def filter(self, rows: Rows, value: list[str] | None) -> Rows:
         columns = [self.get_ordering_value(name) for name in value or () if name]
         order = [F(c[1:]).desc(nulls_last=True) if c.startswith("-") else F(c).asc(nulls_last=True) for c in columns]
-        return rows.order_by(*order, *rows.model._meta.ordering) if order else rows
+        # A log is newest first, but what happened within one second must turn round with the rest.
+        ties = ["id"] if columns == ["at"] else rows.model._meta.ordering
+        return rows.order_by(*order, *ties) if order else rows
 
 
 def _one_of(*values: str) -> ChoiceFilter:

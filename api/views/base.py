@@ -28,6 +28,12 @@ class ClusterViewSet(viewsets.GenericViewSet[Any]):
             return cluster
         raise NotFound(f"There is no cluster {name}.")
 
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        # Django reads such a body as empty, so an edit would succeed and change nothing.
+        if "Transfer-Encoding" in request.headers and not request.headers.get("Content-Length"):
+            raise protocol.LengthRequired
+
     def one(self, row: Any, code: int = status.HTTP_200_OK) -> Response:
         return Response(self.get_serializer(row).data, code, headers={"ETag": f'"{row.etag}"'})
 

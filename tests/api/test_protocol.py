@@ -16,6 +16,7 @@ def test_lists_filter_sort_and_page(api):
     assert api.names("queues/?under=eng&leaf=true&ordering=-name") == ["prod", "dev"]
     assert api.names("jobs/?queue=eng&phase=Running&search=BUI", "job") == ["team/build"]
     assert set(api.names("events/?queue=sci", "job")) == {"team/fold"}
+    assert api.names("events/?ordering=at", "id") == api.names("events/", "id")[::-1]
     page = api.get("queues/?limit=2&offset=2&ordering=weight").json()
     assert (page["count"], [row["name"] for row in page["results"]]) == (5, ["prod", "root"])
     assert "offset=4" in page["next"]
@@ -42,6 +43,11 @@ def test_what_is_missing_gets_json(api):
 def test_a_write_without_its_last_slash_keeps_its_method(api):
     response = api.post("queues", {"name": "new"})
     assert (response.status_code, response["Location"]) == (308, "/api/v1/clusters/test/queues/")
+
+
+def test_a_chunked_body_is_refused_rather_than_read_as_empty(api):
+    response = api.patch("queues/dev/", {"weight": 4}, CONTENT_LENGTH="", HTTP_TRANSFER_ENCODING="chunked")
+    assert response.status_code == 411
 
 
 def test_queries_do_not_grow_with_rows(api, cluster, cycle):
