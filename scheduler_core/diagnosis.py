@@ -68,7 +68,7 @@ class _Diagnosis:
         if gang.ousted:
             return reasons.Restarting()
         waiting = [member for member in gang.candidates if member.stance is WAITING]
-        if gang.complete:
+        if gang.complete and waiting:
             return self._screen.fault_of(waiting[:1])
         lacking, by_task = gang.shortfall()
         made = Counter(member.pod.task for member in waiting)

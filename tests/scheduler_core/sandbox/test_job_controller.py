@@ -126,6 +126,9 @@ CASES = {
     "suspend": case(job("j", 2), order("suspend", "j", 10), j="Aborted 0-10 Suspended"),
     "suspend and resume": case(
         job("j", 2, run=60), order("suspend", "j", 10), order("resume", "j", 30), j="Completed 0-10 30-90"),
+    "a resume when the minimum has already succeeded": case(
+        job("j", LEADS, task("w", run=50), minimum=1), order("suspend", "j", 20), order("resume", "j", 30),
+        j="Completed 0-20 30-80"),
     "the third resume fails it": case(
         job("j", 1), [[order("suspend", "j", at), order("resume", "j", at + 5)] for at in (10, 20, 30)],
         j="Failed 0-10 15-20 25-30 @35"),
