@@ -129,7 +129,7 @@ def _print_table(record: Record) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for title in ("Job", "Queue", "Phase"):
         table.add_column(title, overflow="fold")
-    for title in ("Submitted", "Started", "Finished", "Runs", "Evicted"):
+    for title in ("Arrival", "Start", "End", "Runs", "Evicted"):
         table.add_column(title, justify="right", no_wrap=True)
     jobs = list(record.jobs.values())
     for job in jobs[:_ROWS]:

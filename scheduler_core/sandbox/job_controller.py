@@ -93,7 +93,8 @@ class JobController:
 
     def run_delayed(self) -> None:
         for key, delayed in list(self._delayed.items()):
-            if delayed.at <= self._now and self._delayed.pop(key, None):
+            if delayed.at <= self._now and key in self._delayed:
+                del self._delayed[key]
                 signal = Signal(delayed.event, delayed.task, delayed.pod)
                 self._execute(
                     delayed.action, signal, f"{delayed.action}, by the policy on {signal}, after its timeout."
