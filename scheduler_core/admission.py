@@ -1,30 +1,34 @@
 """Admits PodGroups, so that their controllers make their pods, without flooding the cluster with pods that wait."""
 
+from collections.abc import Collection
+
 from scheduler_core.gangs import Gang
-from scheduler_core.screening import wants_pods_placed
 from scheduler_core.state import CycleState
 
 MOST_AHEAD = 100
 
 
-def is_pending_group(gang: Gang) -> bool:
-    group = gang.workload.group
-    return group is not None and group.phase in ("", "Pending")
-
-
 def held_back(state: CycleState) -> dict[Gang, int]:
     """The Pending groups that must wait to be admitted, and how many jobs are ahead of each."""
-    waiting = {}
-    for gangs in state.by_leaf.values():
+    waiting, pending = {}, state.census.unadmitted
+    for gangs in state.waiting_in.values():
         if len(gangs) <= MOST_AHEAD:
             continue
         ahead = behind = 0
         for gang in sorted(gangs, key=lambda gang: gang.order):
-            if gang.blocked or not wants_pods_placed(gang):
-                continue
-            if is_pending_group(gang) and ahead >= MOST_AHEAD:
+            if gang in pending and ahead >= MOST_AHEAD:
                 waiting[gang] = ahead + behind
                 behind += 1
-            elif is_pending_group(gang) or gang.candidates:
+            elif gang in pending or gang.candidates:
                 ahead += 1
     return waiting
+
+
+def admitted(state: CycleState, held: Collection[Gang]) -> list[str]:
+    """The limit is there to spare the cluster pods, so a group whose pods exist, and have been placed, passes it."""
+    return sorted(
+        gang.workload.group.key
+        for gang in state.census.unadmitted
+        if gang.workload.group
+        and (gang.started or (gang in state.census.waiting and not gang.blocked and gang not in held))
+    )

@@ -2,92 +2,138 @@
 
 from collections.abc import Iterator
 
-from scheduler_core.admission import held_back, is_pending_group
+from msgspec.structs import replace
+
+from scheduler_core import admission
+from scheduler_core.census import Census
 from scheduler_core.diagnosis import waiting_jobs
 from scheduler_core.evictions import nominations
 from scheduler_core.evictions.evictor import Evictor
 from scheduler_core.evictions.protection import Protection
 from scheduler_core.evictions.timeouts import Timeouts
 from scheduler_core.figures import Figures
-from scheduler_core.gangs import Gang
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import Pod, PriorityClass
-from scheduler_core.opening import build_tree, open_cycle
+from scheduler_core.jobs import memo_of
+from scheduler_core.objects import JobMemo, PriorityClass
 from scheduler_core.passes import Passes
 from scheduler_core.plan import Binding, Plan
 from scheduler_core.reasons import say_names
-from scheduler_core.screening import wants_pods_placed
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.snapshot import Difference, Policy, Snapshot
 from scheduler_core.stance import BOUND, NOMINATED, Stance
 from scheduler_core.state import CycleState
 
+_DEFAULTS = Policy()
 
-def schedule(snapshot: Snapshot, now: int, policy: Policy = Policy()) -> Plan:  # noqa: B008 - it is frozen.
+
+def schedule(snapshot: Snapshot, now: int, policy: Policy = _DEFAULTS) -> Plan:
     """Decides what to admit, bind and evict. The same objects give the same plan, in whatever order they come."""
-    jobs = list(workloads(snapshot, policy).values())
-    tree = build_tree(snapshot, jobs)
-    protection = Protection(snapshot, now)
-    timeouts = Timeouts(tree, now, protection, may_evict=policy.evictions)
-    timeouts.enforce(jobs)
+    return Scheduler()(snapshot, now, policy)
 
-    state = open_cycle(snapshot, now, policy, tree, jobs, evicted={item.pod for item in timeouts.evictions})
-    not_admitted = held_back(state)
-    nominations.adopt(state)
-    figures = Figures(state)
-    queues_before = figures.of_queues()
 
-    nominations.bind_ready(state, anywhere=True)
-    evictor = Evictor(state, protection)
-    Passes(state, evictor).run()
-    nominations.bind_ready(state, anywhere=False)
+class Scheduler:
+    """Gives the same plans as `schedule`, and much sooner where few jobs differ from the snapshot before.
 
-    times = [*timeouts.deadlines, *protection.cooldown_ends, *nominations.note_times(state), *_overdue_times(state)]
-    return Plan(
-        pool=figures.named(state.pool),
-        queues=figures.of_queues(),
-        queues_before=queues_before,
-        invalid_queues=list(tree.invalid.values()),
-        admitted=[
-            gang.workload.group.key for gang in state.gangs if gang.workload.group and _is_admitted(gang, not_admitted)
-        ],
-        bindings=_placed(state, BOUND),
-        evictions=timeouts.evictions + evictor.evictions(),
-        nominations=_placed(state, NOMINATED),
-        pending=waiting_jobs(state, not_admitted),
-        memos=[gang.workload.memo for gang in state.gangs if gang.workload.memo],
-        wake_at=min((time for time in times if time > now), default=None),
-        warnings=[*tree.warnings, *figures.shortfalls(), *_missing_references(state)],
+    With `explains=False` its plans have decisions only: no queue figures, reasons or warnings.
+    """
+
+    def __init__(self, *, explains: bool = True) -> None:
+        self._explains = explains
+        self._snapshot = Snapshot()
+        self._warm: tuple[Census, Figures] | None = None
+
+    def __call__(self, snapshot: Snapshot, now: int, policy: Policy = _DEFAULTS) -> Plan:
+        # If anything below fails, the next call starts cold.
+        warm, self._warm = self._warm, None
+        if warm and warm[0].policy == policy:
+            census, figures = self._follow(warm, self._snapshot.follow(snapshot), now)
+        else:
+            self._snapshot = snapshot.copy()
+            census, figures = self._start_cold(policy, now)
+
+        protection = Protection(self._snapshot, now)
+        timeouts = _enforce_timeouts(census, now, protection)
+        if changes := timeouts.changes:
+            differences: list[Difference] = [(self._snapshot[type(new)].get(new.key), new) for new in changes]
+            for item in changes:
+                self._snapshot.put(item)
+            census, figures = self._follow((census, figures), differences, now)
+
+        census.divide()
+        plan = self._plan(CycleState(census, now), figures, protection, timeouts)
+        self._warm = census, figures
+        return plan
+
+    def _start_cold(self, policy: Policy, now: int) -> tuple[Census, Figures]:
+        census = Census(self._snapshot, policy, now)
+        return census, Figures(census)
+
+    def _follow(self, warm: tuple[Census, Figures], differences: list[Difference], now: int) -> tuple[Census, Figures]:
+        return warm if warm[0].follow(differences, now) else self._start_cold(warm[0].policy, now)
+
+    def _plan(self, state: CycleState, figures: Figures, protection: Protection, timeouts: Timeouts) -> Plan:
+        census, explains = state.census, self._explains
+        held_back = admission.held_back(state)
+        nominations.adopt(state)
+        before = figures.of_queues() if explains else []
+
+        nominations.bind_ready(state, anywhere=True)
+        evictor = Evictor(state, protection)
+        Passes(state, evictor).run()
+        nominations.bind_ready(state, anywhere=False)
+
+        memos = _memos(state)
+        lapses = [memo.nominated_at for memo in memos] + [pod.gone_by for pod in census.ending.values()]
+        times = [time + state.policy.nomination_timeout for time in lapses if time is not None]
+        times += [*timeouts.deadlines, *protection.cooldown_ends]
+        return Plan(
+            pool=figures.named(state.pool),
+            queues=figures.of_queues() if explains and census.altered else before,
+            queues_before=before,
+            invalid_queues=list(census.tree.invalid.values()),
+            admitted=admission.admitted(state, held_back),
+            bindings=_placed(state, BOUND),
+            evictions=timeouts.evictions + evictor.evictions(),
+            nominations=_placed(state, NOMINATED),
+            pending=waiting_jobs(state, held_back) if explains else [],
+            memos=memos,
+            wake_at=min((time for time in times if time > state.now), default=None),
+            warnings=[*census.tree.warnings, *figures.shortfalls(), *_missing_references(census)] if explains else [],
+        )
+
+
+def _enforce_timeouts(census: Census, now: int, protection: Protection) -> Timeouts:
+    timeouts = Timeouts(now, protection, may_evict=census.policy.evictions)
+    for key, memo in census.snapshot[JobMemo].items():
+        if gang := census.gangs.get(key):
+            timeouts.refresh(gang.workload, memo)
+    for gang in sorted(census.timed, key=lambda gang: gang.key):
+        timeouts.enforce(gang.workload, gang.account.branch)
+    return timeouts
+
+
+def _memos(state: CycleState) -> list[JobMemo]:
+    gangs = state.census.gangs
+    keys = {gang.key for gang in state.waiting if gang.counts[NOMINATED]}
+    keys.update(key for key in state.census.snapshot[JobMemo] if key in gangs)
+    memos = (
+        replace(memo_of(gangs[key].workload), nominated_at=nominations.nominated_since(state, gangs[key]))
+        for key in sorted(keys)
     )
-
-
-def _is_admitted(gang: Gang, not_admitted: dict[Gang, int]) -> bool:
-    # The limit on admissions is there to spare the cluster pods. A group whose pods exist, and fit, passes it.
-    return is_pending_group(gang) and (
-        gang.started or (wants_pods_placed(gang) and not gang.blocked and gang not in not_admitted)
-    )
+    return [memo for memo in memos if memo != JobMemo(namespace=memo.namespace, name=memo.name)]
 
 
 def _placed(state: CycleState, stance: Stance) -> list[Binding]:
     nodes = state.room.nodes.nodes
     return [
         Binding(member.pod.key, nodes[member.node].name)
-        for gang in state.gangs
+        for gang in state.waiting
+        if gang.counts[stance]
         for member in gang.candidates
         if member.stance is stance
     ]
 
 
-def _overdue_times(state: CycleState) -> list[int]:
-    pods = state.snapshot[Pod].values()
-    return [pod.gone_by + state.policy.nomination_timeout for pod in pods if pod.gone_by is not None]
-
-
-def _missing_references(state: CycleState) -> Iterator[str]:
-    nodes, classes = state.room.nodes.index, state.snapshot[PriorityClass]
-    pods = state.snapshot[Pod].values()
-    if gone := sorted({pod.node for pod in pods if pod.node and pod.node not in nodes and not pod.finished}):
+def _missing_references(census: Census) -> Iterator[str]:
+    if gone := sorted({member.pod.node for member in census.stranded}):
         yield f"Pods are bound to nodes that do not exist: {say_names(gone)}."
-    named = {pod.priority_class for pod in pods if pod.priority is None}
-    named.update(gang.workload.group.priority_class for gang in state.gangs if gang.workload.group)
-    if unknown := sorted(named - classes.keys() - {""}):
+    if unknown := sorted((+census.class_names).keys() - census.snapshot[PriorityClass].keys() - {""}):
         yield f"These priority classes do not exist, and are ignored: {say_names(unknown)}."

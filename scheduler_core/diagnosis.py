@@ -7,24 +7,17 @@ from functools import cache, cached_property
 from scheduler_core import reasons
 from scheduler_core.gangs import Gang, Member, Step
 from scheduler_core.ledger import Account, Limit, Obstacle, first_overuse, obstacles
-from scheduler_core.nodes.placement import find_nodes, refusals
-from scheduler_core.nodes.room import NOW, Profile
+from scheduler_core.nodes.placement import Runs, find_nodes, refusals
+from scheduler_core.nodes.room import NOW
 from scheduler_core.objects import Pod
 from scheduler_core.plan import Reason, Waiting
-from scheduler_core.screening import Screen, wants_pods_placed
 from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING
 from scheduler_core.state import CycleState
-
-Runs = tuple[tuple[Profile, int], ...]
 
 
 def waiting_jobs(state: CycleState, held_back: Mapping[Gang, int]) -> list[Waiting]:
     """By queue, and within one in the order in which they are tried."""
-    gangs = [
-        gang
-        for gang in state.gangs
-        if wants_pods_placed(gang) and (not gang.candidates or gang.counts[WAITING] or gang.counts[NOMINATED])
-    ]
+    gangs = [gang for gang in state.waiting if not gang.candidates or gang.counts[WAITING] or gang.counts[NOMINATED]]
     gangs.sort(key=lambda gang: (gang.workload.queue, not gang.counts[NOMINATED], gang.order))
     found = _Diagnosis(state, held_back).explain(gangs)
     places: Counter[str] = Counter()
@@ -39,23 +32,23 @@ def waiting_jobs(state: CycleState, held_back: Mapping[Gang, int]) -> list[Waiti
 class _Diagnosis:
     def __init__(self, state: CycleState, held_back: Mapping[Gang, int]) -> None:
         self._state, self._held_back = state, held_back
-        self._screen = Screen(state)
-        self._nominated = [gang for gang in state.gangs if gang.counts[NOMINATED]]
+        self._nominated = [gang for gang in state.waiting if gang.counts[NOMINATED]]
         self._refusals = cache(self._count_refusals)
+        self._leaving_below = cache(self._pods_leaving_below)
         self._keepers = cache(self._jobs_that_reserve)
         self._idle_guarantees = cache(self._queues_below_guarantee)
 
     def explain(self, gangs: Sequence[Gang]) -> dict[Gang, Reason]:
         found, steps = {}, []
         for gang in gangs:
-            step = next(gang.steps(), None)
+            step = next(iter(gang.steps()), None)
             if reason := gang.blocked or self._not_ready(gang, step):
                 found[gang] = reason
             elif step:
                 steps.append(step)
-        free_nodes = self._nodes_but_for_nominations({_runs(step) for step in steps})
+        free_nodes = self._nodes_but_for_nominations({step.runs for step in steps})
         for step in steps:
-            found[step.gang] = self._lack_of_room(step, free_nodes[_runs(step)])
+            found[step.gang] = self._lack_of_room(step, free_nodes[step.runs])
         return found
 
     def _not_ready(self, gang: Gang, step: Step | None) -> Reason | None:
@@ -69,17 +62,17 @@ class _Diagnosis:
             return reasons.Restarting()
         waiting = [member for member in gang.candidates if member.stance is WAITING]
         if gang.complete and waiting:
-            return self._screen.fault_of(waiting[:1])
+            return self._state.census.screen.fault_of(waiting[:1])
         lacking, by_task = gang.shortfall()
         made = Counter(member.pod.task for member in waiting)
         for task, count in by_task.items():
             if len(waiting) >= lacking and made[task] < count:
                 least = gang.task_minimums[task]
                 return reasons.TooFewPods(least - count + made[task], least, task)
-        return reasons.TooFewPods(len(gang.succeeded) + gang.counts[BOUND] + len(waiting), gang.min_member)
+        return reasons.TooFewPods(gang.succeeded + gang.counts[BOUND] + len(waiting), gang.min_member)
 
     def _lack_of_room(self, step: Step, nodes: list[int] | None) -> Reason:
-        found = list(obstacles(step.gang.account, step.ask))
+        found = obstacles(step.gang.account, step.ask)
         for obstacle in found:
             if reason := self._full_queue(obstacle):
                 return reason
@@ -99,17 +92,13 @@ class _Diagnosis:
         for resource, amount in pool:
             kept = min(root.claims[resource], self._state.pool[resource]) - root.allocated[resource]
             return reasons.Reserved(names[resource], amount, kept, self._keepers(resource))
-        holders = [
-            gang.key
-            for gang in self._nominated
-            if any(member.stance is NOMINATED and member.node in nodes for member in gang.candidates)
-        ]
+        holders = sorted({key for node in set(nodes) for key in self._nominees_on[node]})
         return reasons.NodesReserved(tuple(holders or (gang.key for gang in self._nominated)))
 
     def _full_queue(self, obstacle: Obstacle) -> Reason | None:
         limit, account, resource, amount = obstacle
         if limit is Limit.JOBS:
-            return reasons.AtJobLimit(account.name, account.running, account.branch.spec.max_running_jobs or 0)
+            return reasons.AtJobLimit(account.name, account.running, account.job_limit)
         name, capability = self._state.resources[resource], account.capability[resource]
         if limit is Limit.DRIVERS:
             queue = account.name if capability == account.limit[resource] else None
@@ -119,7 +108,7 @@ class _Diagnosis:
         return None
 
     def _no_room(self, step: Step) -> Reason:
-        fitting, refused = self._refusals(_runs(step))
+        fitting, refused = self._refusals(self._simplest(step.runs))
         overuse = None
         if found := first_overuse(step.gang.account, step.ask):
             account, resource = found
@@ -129,16 +118,23 @@ class _Diagnosis:
 
     def _nodes_but_for_nominations(self, wanted: set[Runs]) -> dict[Runs, list[int] | None]:
         room = self._state.room
-        found = {runs: find_nodes(room, _pods(runs), NOMINATED) for runs in wanted}
+        found = {runs: find_nodes(room, runs, NOMINATED) for runs in wanted}
         if self._nominated and None in found.values():
             with self._state.tentative():
                 for gang in self._nominated:
                     self._state.withdraw(Step(gang, [m for m in gang.candidates if m.stance is NOMINATED]))
-                found = {runs: nodes or find_nodes(room, _pods(runs), BOUND) for runs, nodes in found.items()}
+                found = {runs: nodes or find_nodes(room, runs, BOUND) for runs, nodes in found.items()}
         return found
 
+    def _simplest(self, runs: Runs) -> Runs:
+        """Equal pods that do not fit meet the same refusals, however many there are."""
+        (profile, _), *others = runs
+        if others or profile.peers:
+            return runs
+        return ((profile, self._state.room.ranking(profile.need, NOMINATED).total + 1),)
+
     def _count_refusals(self, runs: Runs) -> tuple[int, tuple[reasons.Refusal, ...]]:
-        return refusals(self._state.room, _pods(runs), NOMINATED)
+        return refusals(self._state.room, runs, NOMINATED)
 
     def _awaited(self, gang: Gang) -> tuple[str, ...]:
         nominated = [member for member in gang.candidates if member.stance is NOMINATED]
@@ -156,36 +152,40 @@ class _Diagnosis:
                 )
             )
         ]
-        in_queue = {member.pod.key for other, member in self._leaving if capped and capped[0] in other.account.path}
-        return tuple(sorted(in_queue | on_nodes))
+        return self._leaving_below(capped[0]) if capped else tuple(sorted(on_nodes))
+
+    def _pods_leaving_below(self, top: Account) -> tuple[str, ...]:
+        return tuple(sorted(member.pod.key for gang, member in self._leaving if top in gang.account.path))
+
+    @cached_property
+    def _nominees_on(self) -> defaultdict[int, set[str]]:
+        by_node = defaultdict(set)
+        for gang in self._nominated:
+            for member in gang.candidates:
+                if member.stance is NOMINATED:
+                    by_node[member.node].add(gang.key)
+        return by_node
 
     @cached_property
     def _leaving(self) -> list[tuple[Gang, Member]]:
-        gangs = (gang for gang in self._state.gangs if gang.counts[LEAVING])
+        gangs = (gang for gang in self._state.census.gangs.values() if gang.counts[LEAVING])
         return [(gang, member) for gang in gangs for member in gang.members if member.stance is LEAVING]
 
     @cached_property
     def _leaving_on(self) -> defaultdict[int, list[Pod]]:
         by_node = defaultdict(list)
-        for member in (*(member for _, member in self._leaving), *self._state.outsiders):
+        for member in (*(member for _, member in self._leaving), *self._state.census.outsiders.values()):
             if member.stance is LEAVING:
                 by_node[member.node].append(member.pod)
         return by_node
 
     def _jobs_that_reserve(self, resource: int) -> tuple[str, ...]:
-        return tuple(gang.key for gang in self._state.gangs if gang.claims[resource] > gang.totals[BOUND][resource])
+        gangs = self._state.census.gangs.values()
+        return tuple(sorted(gang.key for gang in gangs if gang.claims[resource] > gang.totals[BOUND][resource]))
 
     def _queues_below_guarantee(self, top: Account, resource: int) -> tuple[str, ...]:
         return tuple(
             account.name
-            for account in self._state.accounts.values()
+            for account in self._state.census.accounts.values()
             if account.guarantee[resource] > account.inside[resource] and top in account.path
         )
-
-
-def _runs(step: Step) -> Runs:
-    return tuple(Counter(step.profiles).items())
-
-
-def _pods(runs: Runs) -> list[Profile]:
-    return [profile for profile, count in runs for _ in range(count)]

@@ -1,103 +1,122 @@
 """Each queue's figures, for people and tools."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from operator import sub
 
 from scheduler_core.amounts import Amounts, say, say_named
+from scheduler_core.census import Census
 from scheduler_core.ledger import Account
 from scheduler_core.order import SHARE_SCALE, scaled_share
 from scheduler_core.plan import Decider, QueueFigures
 from scheduler_core.reasons import say_names
 from scheduler_core.shares import Share, divide
-from scheduler_core.state import CycleState
 from scheduler_core.tree import Branch
 
 
 class Figures:
-    def __init__(self, state: CycleState) -> None:
-        self._state = state
-        self._demand = {branch: [0] * len(state.resources) for branch in state.tree.branches}
-        for leaf, gangs in state.by_leaf.items():
-            wanted = [sum(amounts) for amounts in zip(*(gang.demand for gang in gangs), strict=True)]
-            for branch in leaf.branch.path:
-                self._demand[branch] = [a + b for a, b in zip(self._demand[branch], wanted, strict=True)]
-        self._entitled = [
-            divide(state.tree, name, pool, {b: self._demand[b][at] if b.hidden else pool for b in state.tree.branches})
-            for at, (name, pool) in enumerate(zip(state.resources, state.pool, strict=True))
-        ]
+    """Lives as long as its census, and gives the same object again for a queue whose figures have not changed."""
+
+    def __init__(self, census: Census) -> None:
+        self._census = census
+        self._accounts = [account for account in census.accounts.values() if not account.branch.hidden]
+        self._open = {
+            account
+            for account in self._accounts
+            if census.tree.is_leaf(account.branch) and not (account.branch.paused_by or account.branch.closed_by)
+        }
+        self._entitlements = lru_cache(len(census.resources))(self._entitled)
+        self._last: dict[Account, tuple[object, QueueFigures]] = {}
 
     def of_queues(self) -> list[QueueFigures]:
-        """As the state stands now."""
-        available = [self._available(resource) for resource in range(len(self._state.resources))]
-        return [
-            self._of_queue(account, [amounts[account] for amounts in available])
-            for account in self._state.accounts.values()
-            if not account.branch.hidden
-        ]
+        """As the accounts stand now."""
+        census, found = self._census, []
+        resources = range(len(census.resources))
+        hidden = [census.accounts[branch] for branch in census.tree.hidden.values()]
+        entitled = [self._entitlements(r, census.pool[r], tuple(a.demand[r] for a in hidden)) for r in resources]
+        limited = [account for account in self._accounts if account.running >= account.job_limit]
+        starting = {account for account in self._open if not any(top in account.path for top in limited)}
+        available = [self._available(resource, starting) for resource in resources]
+        shares = self._shares_in_play()
+        for account in self._accounts:
+            branch = account.branch
+            outside = (
+                [amounts[branch].deserved for amounts in entitled],
+                [amounts[account] for amounts in available],
+                {name: amounts[branch].decided_by for name, amounts in shares.items()},
+            )
+            numbers = (*account.demand, *account.deserved, *account.guarantee, *account.claims, *account.allocated)
+            if account not in self._last or self._last[account][0] != (numbers, outside):
+                self._last[account] = (numbers, outside), self._of_queue(account, *outside)
+            found.append(self._last[account][1])
+        return found
 
     def named(self, amounts: Iterable[int]) -> Amounts:
-        return {name: amount for name, amount in zip(self._state.resources, amounts, strict=True) if amount}
+        return {name: amount for name, amount in zip(self._census.resources, amounts, strict=True) if amount}
 
     def shortfalls(self) -> list[str]:
         return [
             f"The guarantees and floors below queue {branch.name} exceed the "
             f"{say_named(name, shares[branch].deserved)} that it deserves, "
             f"so they are scaled down: {_portions(name, short, shares)}."
-            for name, shares in zip(self._state.resources, self._state.shares, strict=True)
-            for branch in self._state.tree.branches
+            for name, shares in self._shares_in_play().items()
+            for branch in self._census.tree.branches
             if (short := [child for child in branch.children if shares[child].decided_by is Decider.SHORTFALL])
         ]
 
-    def _of_queue(self, account: Account, available: list[int]) -> QueueFigures:
-        state, branch, share = self._state, account.branch, scaled_share(account)
+    def _shares_in_play(self) -> dict[str, dict[Branch, Share]]:
+        census = self._census
+        return {
+            name: census.shares[resource]
+            for resource, name in enumerate(census.resources)
+            if census.pool[resource] or census.root.demand[resource]
+        }
+
+    def _entitled(self, resource: int, pool: int, hidden_demands: tuple[int, ...]) -> dict[Branch, Share]:
+        tree = self._census.tree
+        demand = dict.fromkeys(tree.branches, pool) | dict(zip(tree.hidden.values(), hidden_demands, strict=True))
+        return divide(tree, self._census.resources[resource], pool, demand)
+
+    def _of_queue(
+        self, account: Account, entitlement: list[int], available: list[int], decided_by: dict[str, Decider]
+    ) -> QueueFigures:
+        branch, share = account.branch, scaled_share(account)
         return QueueFigures(
             spec=branch.spec,
             parent=branch.parent.name if branch.parent else None,
-            leaf=state.tree.is_leaf(branch),
+            leaf=self._census.tree.is_leaf(branch),
             weight=branch.weight,
             state="Closed" if branch.closed_by and branch.spec.state == "Open" else branch.spec.state,
             paused=branch.paused_by is not None,
-            demand=self.named(self._demand[branch]),
-            entitlement=self.named(shares[branch].deserved for shares in self._entitled),
+            demand=self.named(account.demand),
+            entitlement=self.named(entitlement),
             deserved=self.named(account.deserved),
             guaranteed=self.named(account.guarantee),
             allocated=self.named(account.allocated),
-            reserved=self.named(
-                claimed - bound for claimed, bound in zip(account.claims, account.allocated, strict=True)
-            ),
+            reserved=self.named(map(sub, account.claims, account.allocated)),
             available=self.named(available),
             share=None if share is None else share / SHARE_SCALE,
-            decided_by={
-                name: shares[branch].decided_by for name, shares in zip(state.resources, state.shares, strict=True)
-            },
+            decided_by=decided_by,
         )
 
-    def _available(self, resource: int) -> dict[Account, int]:
-        state = self._state
-        unclaimed = max(state.pool[resource] - state.root.claims[resource], 0)
-        growth: dict[Account, int] = {}  # By how much its holding may rise.
-        for account in state.accounts.values():
-            growth[account] = max(account.limit[resource] - account.holds(resource), 0)
-            if account is not state.root:
-                parent = account.path[1]
-                above = growth[parent] + parent.holds(resource) - parent.inside[resource]
-                growth[account] = min(growth[account], above)
+    def _available(self, resource: int, starting: set[Account]) -> dict[Account, int]:
+        census = self._census
+        unclaimed = max(census.pool[resource] - census.root.claims[resource], 0)
+        inward: dict[Account, int] = {}  # By how much what is inside it may rise.
+        for account in self._accounts:
+            held = account.holds(resource)
+            growth = max(account.limit[resource] - held, 0)
+            if account is not census.root:
+                growth = min(growth, inward[account.path[1]])
+            inward[account] = growth + held - account.inside[resource]
 
-        available: dict[Account, int] = {}
-        for account in reversed(state.accounts.values()):
-            most = min(growth[account] + account.holds(resource) - account.claims[resource], unclaimed)
-            if self._starts_jobs(account):
-                available[account] = most
-            else:
-                available[account] = min(most, sum(available[child] for child in account.children))
+        available = dict.fromkeys(self._accounts, 0)
+        for account in reversed(self._accounts):
+            most = min(inward[account] + account.inside[resource] - account.claims[resource], unclaimed)
+            available[account] = most if account in starting else min(most, available[account])
+            if account is not census.root:
+                available[account.path[1]] += available[account]
         return available
-
-    def _starts_jobs(self, account: Account) -> bool:
-        branch = account.branch
-        return (
-            self._state.tree.is_leaf(branch)
-            and not (branch.hidden or branch.paused_by or branch.closed_by)
-            and not any(above.at_job_limit for above in account.path)
-        )
 
 
 def _portions(resource: str, queues: list[Branch], shares: Mapping[Branch, Share]) -> str:

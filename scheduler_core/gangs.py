@@ -1,13 +1,14 @@
 """A job while a plan is made: where its pods stand, what it claims, and which step it takes next."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from operator import add, sub
+from typing import TypeVar
 
 from scheduler_core.jobs import Workload
 from scheduler_core.ledger import Account, Ask
 from scheduler_core.nodes.peers import Tally
+from scheduler_core.nodes.placement import runs_of
 from scheduler_core.nodes.room import Profile, Request
 from scheduler_core.objects import Pod, PodPhase
 from scheduler_core.plan import Reason
@@ -38,136 +39,145 @@ class Candidate(Member):
 M = TypeVar("M", bound=Member)
 
 
-class Step(NamedTuple):
+class Step:
     """The pods that a gang still needs for its minimum, or one pod above it."""
 
-    gang: "Gang"
-    members: Sequence[Candidate]
+    __slots__ = ("_ask", "_asked_at", "gang", "members", "runs")
 
-    @property
-    def profiles(self) -> list[Profile]:
-        return [member.profile for member in self.members]
+    def __init__(self, gang: "Gang", members: Sequence[Candidate]) -> None:
+        self.gang, self.members, self.runs = gang, members, runs_of([member.profile for member in members])
+        if len(self.runs) > 1:
+            self.members = [member for profile, _ in self.runs for member in members if member.profile is profile]
+        self._asked_at = -1
 
     @property
     def ask(self) -> Ask:
-        return self.gang.ask(self.members)
+        if self._asked_at != self.gang.version:
+            self._ask, self._asked_at = self.gang.ask(self.members), self.gang.version
+        return self._ask
 
 
 class Gang:
     account: Account  # Its leaf's. A gang whose queue is missing or invalid has none, and is always blocked.
 
-    def __init__(self, workload: Workload, min_resources: list[int], *, may_evict: bool) -> None:
-        self.workload, self.min_resources, self.may_evict = workload, min_resources, may_evict
-        self.key, self.priority, self.min_member = workload.key, workload.priority, workload.min_member
-        by_task = workload.group.min_task_member if workload.group else {}
+    # Most gangs only run, and never differ from these.
+    candidates: Sequence[Candidate] = ()  # Best first.
+    placeable: Sequence[Candidate] = ()  # Those that some node could take.
+    blocked: Reason | None = None
+    may_evict = was_nominated = False
+    ousted = False  # This plan evicts it whole, so it takes no further step.
+    _drivers: Sequence[Member] = ()
+    _steps_at = -1
+
+    def __init__(self, workload: Workload, resources: Sequence[str]) -> None:
+        group = workload.group
+        self.workload, self.key, self.priority = workload, workload.key, workload.priority
+        self.min_member = workload.min_member
+        zeros = self.min_resources = self.claims = self.demand = [0] * len(resources)
+        if group and group.min_resources:
+            self.min_resources = [group.min_resources.get(name, 0) for name in resources]
+        self.task_minimums: dict[str, int] = {}
         # As in Volcano: a Job whose minimum is below its tasks' is content with any of its pods.
-        binding = sum(by_task.values()) <= self.min_member
-        self.task_minimums = {task: count for task, count in sorted(by_task.items()) if count and binding}
-        self.succeeded = [pod for pod in workload.pods if pod.phase is PodPhase.SUCCEEDED]
+        if group and group.min_task_member and sum(group.min_task_member.values()) <= self.min_member:
+            self.task_minimums = {task: count for task, count in sorted(group.min_task_member.items()) if count}
 
         self.members: list[Member] = []
-        self.candidates: list[Candidate] = []  # Best first.
-        self.placeable: list[Candidate] = []  # Those that some node could take.
-        self.blocked: Reason | None = None
-        self.demand = [0] * len(min_resources)
-        self.ousted = False  # Its controller is about to delete the pods that this plan leaves it.
-        self.counts = [0] * len(Stance)
-        self.totals = {stance: [0] * len(min_resources) for stance in (BOUND, NOMINATED, LEAVING)}
-        self._task_counts: Counter[tuple[str, Stance]] = Counter((pod.task, BOUND) for pod in self.succeeded)
-        self._drivers: list[Member] = []
-        self._posted: tuple[list[int], list[int], list[int], list[int], int, int] | None = None
+        self.succeeded = 0
+        self.counts = [0, 0, 0, 0]  # By stance, as are the totals of their requests.
+        self.totals = (zeros.copy(), zeros.copy(), zeros.copy(), zeros.copy())
+        self.started = self.complete = False
+        self.version = 0
+        self._task_counts: dict[str, list[int]] = {task: [0, 0, 0, 0] for task in self.task_minimums}
+        self._posted = (zeros, zeros, zeros, zeros, 0, 0)
 
-    def enrol(self, member: Member) -> None:
-        self.members.append(member)
-        if member.pod.is_spark_driver and not any(self.min_resources):
-            self._drivers.append(member)
-        self.count(member, 1)
+    def enrol(self, members: Iterable[Member]) -> None:
+        self.members = list(members)
+        for member in self.members:
+            self.count(member, 1)
+        if not any(self.min_resources):
+            self._drivers = [member for member in self.members if member.pod.is_spark_driver]
+        for pod in self.workload.pods if len(self.workload.pods) > len(self.members) else ():
+            if pod.phase is PodPhase.SUCCEEDED:
+                self.succeeded += 1
+                if pod.task in self._task_counts:
+                    self._task_counts[pod.task][BOUND] += 1
+        self.sum_up()
 
     def count(self, member: Member, sign: int) -> None:
-        self.counts[member.stance] += sign
-        if member.stance is not WAITING:
-            totals = self.totals[member.stance]
-            for resource, amount in member.request:
-                totals[resource] += sign * amount
-            if self.task_minimums:
-                self._task_counts[member.pod.task, member.stance] += sign
+        stance = member.stance
+        self.counts[stance] += sign
+        totals = self.totals[stance]
+        for resource, amount in member.request:
+            totals[resource] += sign * amount
+        if self._task_counts and (counts := self._task_counts.get(member.pod.task)):
+            counts[stance] += sign
 
-    @property
-    def started(self) -> bool:
-        return bool(self.counts[BOUND] or self.counts[NOMINATED])
+    def sum_up(self) -> None:
+        """Call it once its pods have been counted anew."""
+        self.version += 1
+        self.started = bool(self.counts[BOUND] or self.counts[NOMINATED])
+        self.complete = not self.shortfall()[0]
+        placed = list(map(add, self.totals[BOUND], self.totals[NOMINATED]))
+        self.claims = list(map(max, placed, self.min_resources)) if self.started else placed
 
-    @property
-    def claims(self) -> list[int]:
-        if not self.started:
-            return [0] * len(self.min_resources)
-        placed = zip(self.totals[BOUND], self.totals[NOMINATED], self.min_resources, strict=True)
-        return [max(bound + nominated, least) for bound, nominated, least in placed]
-
-    def ask(self, members: Iterable[Member]) -> Ask:
-        members = list(members)
-        request = self._sum(members)
-        bound, nominated = self.totals[BOUND], self.totals[NOMINATED]
+    def ask(self, members: Sequence[Member]) -> Ask:
+        request = members[0].request if len(members) == 1 else _sparse(self._sum(members))
+        driver = _sparse(self._sum(member for member in self._drivers if member in members)) if self._drivers else ()
+        if not any(self.min_resources):
+            return Ask(request, request, driver, not self.started, request)
+        more, placed = dict(request), map(add, self.totals[BOUND], self.totals[NOMINATED])
         claim = [
-            max(bound[resource] + nominated[resource] + request[resource], self.min_resources[resource]) - claimed
-            for resource, claimed in enumerate(self.claims)
+            max(amount + more.get(resource, 0), self.min_resources[resource]) - self.claims[resource]
+            for resource, amount in enumerate(placed)
         ]
-        drivers = [member for member in self._drivers if member in members]
-        return Ask(_sparse(request), _sparse(claim), _sparse(self._sum(drivers)) if drivers else (), not self.started)
+        touches = tuple([(resource, amount) for resource, amount in enumerate(claim) if amount or resource in more])
+        return Ask(request, _sparse(claim), driver, not self.started, touches)
 
     def post(self) -> None:
         """Brings the accounts above it up to date with where its pods stand."""
-        drivers = [member for member in self._drivers if member.stance in (BOUND, NOMINATED)]
-        zeros = [0] * len(self.min_resources)
-        old = self._posted or (zeros, zeros, zeros, zeros, 0, 0)
-        new = self._posted = (
-            self.claims,
-            self.totals[BOUND].copy(),
-            self.totals[LEAVING].copy(),
-            self._sum(drivers) if drivers else zeros,
-            int(self.started),
-            len(drivers),
-        )
-        path = self.account.path
-        for resource, change in _changes(old[0], new[0]):
-            self.account.claim(resource, change)
-        for resource, change in _changes(old[1], new[1]):
-            for account in path:
+        claims, allocated, leaving, driven, running, driver_count = self._posted
+        leaf, totals = self.account, self.totals
+        for resource, change in _changes(claims, self.claims):
+            leaf.claim(resource, change)
+        for resource, change in _changes(allocated, totals[BOUND]):
+            for account in leaf.path:
                 account.allocated[resource] += change
-        for resource, change in _changes(old[2], new[2]):
-            for account in path:
+        for resource, change in _changes(leaving, totals[LEAVING]):
+            for account in leaf.path:
                 account.leaving[resource] += change
-        for resource, change in _changes(old[3], new[3]):
-            for account in path:
-                account.drivers[resource] += change
-        for account in path:
-            account.running += new[4] - old[4]
-        self.account.driver_count += new[5] - old[5]
+        if self.started != running:
+            for account in leaf.path:
+                account.running += self.started - running
+        if self._drivers:
+            drivers = [member for member in self._drivers if member.stance in (BOUND, NOMINATED)]
+            leaf.driver_count += len(drivers) - driver_count
+            was, driven, driver_count = driven, self._sum(drivers), len(drivers)
+            for resource, change in _changes(was, driven):
+                for account in leaf.path:
+                    account.drivers[resource] += change
+        self._posted = (self.claims, totals[BOUND].copy(), totals[LEAVING].copy(), driven, self.started, driver_count)
 
-    def shortfall(self, stances: Sequence[Stance] = (BOUND, NOMINATED)) -> tuple[int, dict[str, int]]:
-        """How many pods its minimum lacks in all, and in each task, counting those that stand so."""
-        by_task = {
-            task: lacking
-            for task, least in self.task_minimums.items()
-            if (lacking := least - sum(self._task_counts[task, stance] for stance in stances)) > 0
-        }
-        have = len(self.succeeded) + sum(self.counts[stance] for stance in stances)
-        return max(self.min_member - have, sum(by_task.values())), by_task
-
-    @property
-    def complete(self) -> bool:
-        return not self.shortfall()[0]
+    def shortfall(self, *, nominated: bool = True) -> tuple[int, dict[str, int]]:
+        """How many pods its minimum lacks, in all and in each task. Nominated pods count unless told otherwise."""
+        lacking = self.min_member - self.succeeded - self.counts[BOUND] - nominated * self.counts[NOMINATED]
+        by_task = {}
+        for task, counts in self._task_counts.items():
+            if (short := self.task_minimums[task] - counts[BOUND] - nominated * counts[NOMINATED]) > 0:
+                by_task[task] = short
+        return max(lacking, sum(by_task.values())), by_task
 
     def is_surplus(self, member: Member) -> bool:
         """Whether it keeps its minimum without this pod."""
-        stances = (BOUND,) if member.stance is BOUND else (BOUND, NOMINATED)
         self.count(member, -1)
-        lacking, _ = self.shortfall(stances)
+        lacking, _ = self.shortfall(nominated=member.stance is not BOUND)
         self.count(member, 1)
         return not lacking and not member.pod.is_spark_driver
 
-    def minimum_among(self, members: Sequence[M], stances: Sequence[Stance] = (BOUND, NOMINATED)) -> list[M]:
+    def minimum_among(self, members: Sequence[M], *, nominated: bool = True) -> list[M]:
         """The first of these that fill its minimum, as far as they can."""
-        lacking, by_task = self.shortfall(stances)
+        lacking, by_task = self.shortfall(nominated=nominated)
+        if not by_task:
+            return list(members[:lacking])
         spare, chosen = lacking - sum(by_task.values()), []
         for member in members:
             if by_task.get(member.pod.task):
@@ -180,35 +190,31 @@ class Gang:
                 break
         return chosen
 
-    def minimums(self, members: Sequence[Candidate]) -> Iterator[Step]:
-        """Ways to fill its minimum: with its best pods and, where it has a choice, with those of each shape first."""
-        lacking, _ = self.shortfall()
-        best = self.minimum_among(members)
-        if len(best) < lacking:
-            return
-        yield Step(self, best)
-        if len(members) > lacking:
-            seen = [Counter(member.profile for member in best)]
-            for profile in list(dict.fromkeys(member.profile for member in members))[:_SHAPES_TRIED]:
-                order = sorted(members, key=lambda m: (not m.pod.is_spark_driver, m.profile is not profile))
-                other = self.minimum_among(order)
-                if (shapes := Counter(member.profile for member in other)) not in seen:
-                    seen.append(shapes)
-                    yield Step(self, other)
+    def steps(self) -> list[Step]:
+        """What it could try next: ways to fill its minimum, or else one surplus pod of each shape."""
+        if self._steps_at != self.version:
+            waiting = [member for member in self.placeable if member.stance is WAITING]
+            if self.complete:
+                firsts = {member.profile: member for member in reversed(waiting)}
+                self._steps = [Step(self, [member]) for member in waiting if firsts[member.profile] is member]
+            else:
+                self._steps = self._minimums(waiting)
+            self._steps_at = self.version
+        return [] if self.ousted else self._steps
 
-    def steps(self) -> Iterator[Step]:
-        """What it could try next: its minimum, or else one surplus pod of each shape."""
-        waiting = [member for member in self.placeable if member.stance is WAITING]
-        if self.ousted:
-            return
-        if not self.complete:
-            yield from self.minimums(waiting)
-            return
-        seen = set()
-        for member in waiting:
-            if member.profile not in seen:
-                seen.add(member.profile)
-                yield Step(self, [member])
+    def _minimums(self, members: Sequence[Candidate]) -> list[Step]:
+        """With its best pods and, where it has a choice, with those of each shape first."""
+        best = self.minimum_among(members)
+        if len(best) < self.shortfall()[0]:
+            return []
+        steps = [Step(self, best)]
+        if len(members) > len(best) and len(profiles := dict.fromkeys(m.profile for m in members)) > 1:
+            for profile in list(profiles)[:_SHAPES_TRIED]:
+                order = sorted(members, key=lambda m: (not m.pod.is_spark_driver, m.profile is not profile))
+                other = Step(self, self.minimum_among(order))
+                if all(dict(other.runs) != dict(step.runs) for step in steps):
+                    steps.append(other)
+        return steps
 
     @property
     def order(self) -> tuple[int, int, int, str]:
@@ -234,7 +240,5 @@ def _sparse(amounts: Sequence[int]) -> Request:
     return tuple([(resource, amount) for resource, amount in enumerate(amounts) if amount])
 
 
-def _changes(old: list[int], new: list[int]) -> list[tuple[int, int]]:
-    if old == new:
-        return []
-    return [(resource, new[resource] - before) for resource, before in enumerate(old) if new[resource] != before]
+def _changes(old: list[int], new: list[int]) -> Iterable[tuple[int, int]]:
+    return () if old == new else enumerate(map(sub, new, old))

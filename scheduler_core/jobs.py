@@ -50,6 +50,11 @@ class Workload:
         return bool((self.group and self.group.suspended) or (self.memo and self.memo.suspended))
 
 
+def memo_of(workload: Workload) -> JobMemo:
+    namespace, _, name = workload.key.partition("/")
+    return workload.memo or JobMemo(namespace=namespace, name=name)
+
+
 class Priorities:
     """Looks up priority classes, as the API server does when it admits a pod."""
 
@@ -64,7 +69,7 @@ class Priorities:
     def of_job(self, workload: Workload) -> int:
         if own := self._own_class(workload):
             return own.value
-        return max(map(self.of_pod, workload.pods), default=self._default.value)
+        return max(map(self.of_pod, workload.pods)) if workload.pods else self._default.value
 
     def may_evict(self, workload: Workload) -> bool:
         own = self._own_class(workload)

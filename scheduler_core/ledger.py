@@ -3,8 +3,7 @@
 Figures are lists with one place for each resource, and cover a queue's whole subtree.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -15,25 +14,21 @@ from scheduler_core.tree import Branch, Tree
 UNLIMITED = 2**256
 
 
-@dataclass(eq=False)
 class Account:
-    branch: Branch
-    capability: list[int]
-    limit: list[int]  # The capability, and on the root the pool as well.
-    deserved: list[int]
-    guarantee: list[int]
-    path: tuple["Account", ...] = field(default=(), repr=False)
-    children: list["Account"] = field(default_factory=list, repr=False)
-
-    def __post_init__(self) -> None:
-        size = len(self.deserved)
-        self.claims, self.allocated, self.leaving, self.drivers = ([0] * size for _ in range(4))
-        self.inside = [0] * size  # A leaf's claims, or what the children hold.
+    def __init__(self, branch: Branch, parent: "Account | None", resources: Sequence[str]) -> None:
+        self.branch, self.name = branch, branch.name
+        self.path: tuple[Account, ...] = (self, *parent.path) if parent else (self,)
+        self.children: list[Account] = []
+        if parent:
+            parent.children.append(self)
+        self.capability = [branch.spec.capability.get(resource, UNLIMITED) for resource in resources]
+        self.limit = self.capability.copy()  # On the root, the pool as well.
+        self.job_limit = UNLIMITED if branch.spec.max_running_jobs is None else branch.spec.max_running_jobs
+        zeros = [0] * len(resources)
+        self.demand, self.deserved, self.guarantee = zeros.copy(), zeros.copy(), zeros.copy()
+        self.claims, self.allocated, self.leaving, self.drivers = (zeros.copy() for _ in range(4))
+        self.inside = zeros  # A leaf's claims, or what the children hold.
         self.running = self.driver_count = 0
-
-    @property
-    def name(self) -> str:
-        return self.branch.name
 
     def holds(self, resource: int) -> int:
         return max(self.guarantee[resource], self.inside[resource])
@@ -41,28 +36,10 @@ class Account:
     def is_above_deserved(self, resource: int) -> bool:
         return self.inside[resource] > self.deserved[resource]
 
-    def rises(self, resource: int, amount: int) -> Iterator[tuple["Account", int]]:
-        """The queues from this leaf up whose holding would rise if it claimed more, and to what."""
-        for account in self.path:
-            after = account.inside[resource] + amount
-            amount = after - account.holds(resource)
-            if amount <= 0:
-                return
-            yield account, after
-
     def claim(self, resource: int, amount: int) -> None:
-        carried = amount
         for account in self.path:
             account.claims[resource] += amount
-            if carried:
-                guarantee, before = account.guarantee[resource], account.inside[resource]
-                account.inside[resource] = before + carried
-                carried = max(guarantee, before + carried) - max(guarantee, before)
-
-    @property
-    def at_job_limit(self) -> bool:
-        limit = self.branch.spec.max_running_jobs
-        return limit is not None and self.running >= limit
+        _carry(self.path, resource, amount)
 
 
 class Ask(NamedTuple):
@@ -72,10 +49,7 @@ class Ask(NamedTuple):
     claim: Request  # Less than the request where minResources covers it, and more where it starts to count.
     driver: Request  # What its Spark drivers request, if their group has no minResources.
     starts: bool
-
-    @property
-    def resources(self) -> set[int]:
-        return {resource for resource, _ in (*self.request, *self.claim)}
+    touches: Request  # The claim, with a 0 for each other resource that it requests.
 
 
 class Limit(Enum):
@@ -91,43 +65,52 @@ class Obstacle(NamedTuple):
     amount: int = 0
 
 
-def open_accounts(
-    tree: Tree, resources: Sequence[str], pool: Sequence[int], shares: Sequence[Mapping[Branch, Share]]
-) -> dict[Branch, Account]:
+def open_accounts(tree: Tree, resources: Sequence[str]) -> dict[Branch, Account]:
     accounts: dict[Branch, Account] = {}
     for branch in tree.branches:
-        capability = [branch.spec.capability.get(resource, UNLIMITED) for resource in resources]
-        account = accounts[branch] = Account(
-            branch,
-            capability,
-            limit=capability if branch.parent else list(map(min, capability, pool)),
-            deserved=[share[branch].deserved for share in shares],
-            guarantee=[share[branch].guarantee for share in shares],
-        )
-        account.path = tuple(accounts[step] for step in branch.path)
-        if branch.parent:
-            parent = accounts[branch.parent]
-            parent.children.append(account)
-            parent.inside = [held + kept for held, kept in zip(parent.inside, account.guarantee, strict=True)]
+        accounts[branch] = Account(branch, accounts[branch.parent] if branch.parent else None, resources)
     return accounts
 
 
-def obstacles(leaf: Account, ask: Ask) -> Iterator[Obstacle]:
+def set_shares(accounts: Mapping[Branch, Account], resource: int, pool: int, shares: Mapping[Branch, Share]) -> None:
+    for branch, account in accounts.items():
+        account.deserved[resource], guarantee, _ = shares[branch]
+        if guarantee != account.guarantee[resource]:
+            held, account.guarantee[resource] = account.holds(resource), guarantee
+            _carry(account.path[1:], resource, account.holds(resource) - held)
+        if not branch.parent:
+            account.limit[resource] = min(account.capability[resource], pool)
+
+
+def _carry(path: Sequence[Account], resource: int, amount: int) -> None:
+    """Adds to what is inside the first queue, and passes on what its guarantee does not absorb."""
+    for account in path:
+        before = account.inside[resource]
+        account.inside[resource] = before + amount
+        if guarantee := account.guarantee[resource]:
+            amount = max(guarantee, before + amount) - max(guarantee, before)
+
+
+def obstacles(leaf: Account, ask: Ask) -> list[Obstacle]:
+    found = []
     for resource, amount in ask.claim:
-        for account, held in leaf.rises(resource, amount):
-            if held > account.limit[resource]:
-                yield Obstacle(Limit.HOLDING, account, resource, amount)
+        rise = amount
+        for account in leaf.path:
+            after = account.inside[resource] + rise
+            if account.guarantee[resource] and (rise := after - account.holds(resource)) <= 0:
+                break
+            if after > account.limit[resource]:
+                found.append(Obstacle(Limit.HOLDING, account, resource, amount))
     if ask.starts:
-        yield from (Obstacle(Limit.JOBS, account) for account in leaf.path if account.at_job_limit)
+        found += [Obstacle(Limit.JOBS, account) for account in leaf.path if account.running >= account.job_limit]
     if leaf.driver_count:
-        for resource, amount in ask.driver:
-            for account in leaf.path:
-                if 2 * (account.drivers[resource] + amount) > account.limit[resource]:
-                    yield Obstacle(Limit.DRIVERS, account, resource, amount)
-
-
-def within_limits(leaf: Account, ask: Ask) -> bool:
-    return next(obstacles(leaf, ask), None) is None
+        found += [
+            Obstacle(Limit.DRIVERS, account, resource, amount)
+            for resource, amount in ask.driver
+            for account in leaf.path
+            if 2 * (account.drivers[resource] + amount) > account.limit[resource]
+        ]
+    return found
 
 
 def still_occupied(leaf: Account, ask: Ask) -> Account | None:
@@ -145,17 +128,16 @@ def still_occupied(leaf: Account, ask: Ask) -> Account | None:
 
 def first_overuse(leaf: Account, ask: Ask) -> tuple[Account, int] | None:
     """The lowest queue below the root that would be above its deserved share, and in which resource."""
-    claim, lowest = dict(ask.claim), None
-    reach = len(leaf.path) - 1
-    for resource in sorted(ask.resources):
-        amount = claim.get(resource, 0)
+    lowest, reach = None, len(leaf.path) - 1
+    for resource, amount in ask.touches:
         for level in range(reach):
             account = leaf.path[level]
             after = account.inside[resource] + amount
             if after > account.deserved[resource]:
                 lowest, reach = (account, resource), level
                 break
-            amount = max(after - account.holds(resource), 0)
+            if account.guarantee[resource]:
+                amount = max(after - account.holds(resource), 0)
     return lowest
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from scheduler_core.gangs import Gang, Step
 from scheduler_core.ledger import Account
+from scheduler_core.nodes.room import Profile
 from scheduler_core.stance import WAITING
 from scheduler_core.state import CycleState
 
@@ -42,8 +43,11 @@ def steps_of(gangs: Sequence[Gang]) -> Iterator[Step]:
 
 
 def surplus_steps(gang: Gang) -> Iterator[Step]:
-    passed_over = set()
+    passed_over: set[Profile] = set()
+    shapes = len(gang.steps())
     for member in gang.placeable:
+        if len(passed_over) >= shapes:
+            return
         if member.stance is WAITING and member.profile not in passed_over:
             if gang.ousted or not gang.complete:
                 return
@@ -105,13 +109,12 @@ def walk(state: CycleState) -> Iterator[Step]:
 
 def _lanes(state: CycleState) -> _Lane:
     lanes = {state.root: _Lane(state.root)}
-    for account in reversed(state.accounts.values()):
-        if waiting := [gang for gang in state.by_leaf.get(account, ()) if gang.placeable and gang.counts[WAITING]]:
-            lanes[account] = _Lane(account)
-            lanes[account].steps = steps_of(waiting)
-            lanes[account].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
-        if account in lanes and account is not state.root:
-            lanes[account].find_oldest()
-            parent = lanes.setdefault(account.path[1], _Lane(account.path[1]))
-            heapq.heappush(parent.children, lanes[account].rank())
+    for leaf, gangs in state.waiting_in.items():
+        if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable]:
+            lanes.update({account: _Lane(account) for account in leaf.path if account not in lanes})
+            lanes[leaf].steps = steps_of(waiting)
+            lanes[leaf].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
+    for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:
+        lanes[account].find_oldest()
+        heapq.heappush(lanes[account.path[1]].children, lanes[account].rank())
     return lanes[state.root]

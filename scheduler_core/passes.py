@@ -8,21 +8,14 @@ from scheduler_core.stance import BOUND, NOMINATED, WAITING
 from scheduler_core.state import CycleState
 
 # After an eviction the round starts again, so that room left over is offered in order. That costs a walk each time,
-# so once a cycle has tried this many steps it finishes the round first; the next then cancels what was out of turn.
-_STEPS_WITH_RESTARTS = 5000
+# so once a cycle has walked this many jobs it finishes the round first; the next then cancels what was out of turn.
+_JOBS_WITH_RESTARTS = 2000
 
 
 class Passes:
     def __init__(self, state: CycleState, evictor: Evictor) -> None:
         self._state, self._evictor = state, evictor
-        self._tried = self._placed = self._displaced = 0
-        # A pod with such a rule can come to fit because another pod was placed.
-        self._dependents = [
-            member
-            for gang in state.gangs
-            for member in gang.placeable
-            if member.profile.peers and member.profile.peers.supports()
-        ]
+        self._walked = self._placed = self._displaced = 0
 
     def run(self) -> None:
         while self._round() or self._evictor.put_back_unneeded():
@@ -31,6 +24,7 @@ class Passes:
     def _round(self) -> bool:
         """Says whether another round could place more."""
         placed, displaced = self._placed, self._displaced
+        self._walked += len(self._state.waiting)
         for entitled_only in (True, False):
             for step in walk(self._state):
                 before = self._displaced
@@ -38,11 +32,17 @@ class Passes:
                     continue
                 if self._try(step) and not entitled_only:
                     self._place_entitled_surplus(step.gang)
-                if self._displaced > before and self._tried < _STEPS_WITH_RESTARTS:
+                if self._displaced > before and self._walked < _JOBS_WITH_RESTARTS:
                     return True
         if self._displaced > displaced:
             return True
-        return self._placed > placed and any(member.stance is WAITING for member in self._dependents)
+        # A pod with pod affinity or a spread can come to fit because another pod was placed.
+        return self._placed > placed and any(
+            profile.peers and profile.peers.supports()
+            for gang in self._state.waiting
+            for step in (gang.steps() if gang.counts[WAITING] else ())
+            for profile, _ in step.runs
+        )
 
     def _place_entitled_surplus(self, gang: Gang) -> None:
         """A gang that borrows GPUs may have further pods that are within its queue's share of CPUs."""
@@ -52,7 +52,6 @@ class Passes:
                     self._try(step)
 
     def _try(self, step: Step) -> bool:
-        self._tried += 1
         if self._state.place_on_free_room(step):
             self._evictor.note_placement(step.gang)
         elif self._evictor.make_room(step):

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress, filterfalse
+from operator import is_not
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -9,6 +11,8 @@ from msgspec import Struct
 from scheduler_core.objects import DEFAULT_SCHEDULER, AnyObject, Object
 
 Kind = TypeVar("Kind", bound=Object)
+# An object before and after. None before it is made, and after it is deleted.
+Difference = tuple[Object | None, Object | None]
 
 
 class Snapshot:
@@ -35,6 +39,19 @@ class Snapshot:
         twin = Snapshot()
         twin._by_kind.update({kind: dict(objects) for kind, objects in self._by_kind.items()})
         return twin
+
+    def follow(self, other: "Snapshot") -> list[Difference]:
+        """Becomes equal to another, and says what that changed. It is quick where the two share their objects."""
+        differences: list[Difference] = []
+        for kind in {**self._by_kind, **other._by_kind}:
+            mine, theirs = self._by_kind[kind], other._by_kind.get(kind, {})
+            for key in list(compress(theirs, map(is_not, theirs.values(), map(mine.get, theirs)))):
+                if (old := mine.get(key)) != theirs[key]:
+                    differences.append((old, theirs[key]))
+                mine[key] = theirs[key]
+            if len(mine) > len(theirs):
+                differences += [(mine.pop(key), None) for key in list(filterfalse(theirs.__contains__, mine))]
+        return differences
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):

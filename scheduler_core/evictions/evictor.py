@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from scheduler_core.evictions.protection import Protection
-from scheduler_core.evictions.rights import Preemption, Reclaim, Right, entitled_reach
+from scheduler_core.evictions.rights import Preemption, Reclaim, Right, Rivals
 from scheduler_core.evictions.search import Search
 from scheduler_core.evictions.victims import Targets, Victim, run_time
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
-from scheduler_core.ledger import Account, Limit, Obstacle, obstacles
+from scheduler_core.ledger import UNLIMITED, Limit, Obstacle, levels_within_deserved, obstacles
 from scheduler_core.nodes.room import LATER
 from scheduler_core.plan import Eviction
 from scheduler_core.stance import BOUND, NOMINATED
@@ -22,27 +23,36 @@ class Evictor:
         self._victims: dict[Victim, None] = {}  # In the order taken.
         self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
         self._of_gang: defaultdict[Gang, list[Victim]] = defaultdict(list)
-        self._lowest = {leaf: min(gang.priority for gang in gangs) for leaf, gangs in state.by_leaf.items()}
-        # Both hold until the next placement.
-        self._failed: set[object] = set()
-        self._reach: dict[Account, Account] | None = None
+        self._rivals = Rivals(state)
+        self._lowest = cache(lambda leaf: min(gang.priority for gang in state.census.by_leaf[leaf]))
+        self._failed: set[object] = set()  # Until the next placement.
+        self._costly_failures: dict[object, int] = {}  # For the whole cycle, with the fewest pods that failed.
 
     def note_placement(self, gang: Gang) -> None:
-        self._targets.forget(gang)
+        self._targets.note_change(gang)
+        self._rivals.note_change(gang.account)
         self._failed.clear()
-        self._reach = None
 
     def make_room(self, step: Step) -> bool:
         """Places the step by reclaim, else by preemption."""
         gang = step.gang
         displaced = gang in self._of_gang or any(member.cancelled for member in step.members)
-        attempt = (gang.account, gang.priority, displaced, step.ask, tuple(step.profiles))
+        attempt = (gang.account, gang.priority, displaced, step.ask, step.runs)
         if not gang.may_evict or attempt in self._failed:
             return False
-        for right in self._rights(step, displaced):
-            if victims := Search(self._state, self._targets, step, right).run():
+        for right, scope in self._rights(step, displaced):
+            # A long search that failed is not repeated for the same pods, or more of them, from a neighbouring queue.
+            kind = (scope, frozenset(profile for profile, _ in step.runs))
+            if len(step.members) >= self._costly_failures.get(kind, UNLIMITED):
+                continue
+            search = Search(self._state, self._targets, step, right)
+            victims = search.run()
+            if victims:
                 self._settle(step, victims)
+                self._targets.tidy(search.passed)
                 return True
+            if search.was_costly:
+                self._costly_failures[kind] = len(step.members)
         self._failed.add(attempt)
         return False
 
@@ -65,18 +75,14 @@ class Evictor:
             for pod in sorted(victim.evicted, key=lambda pod: pod.name)
         ]
 
-    def _rights(self, step: Step, displaced: bool) -> Iterable[Right]:
+    def _rights(self, step: Step, displaced: bool) -> Iterable[tuple[Right, object]]:
         """A step that this plan displaced may only cancel lower priorities, which is why the rounds come to an end."""
-        if not displaced:
-            yield Reclaim(self._state, step)
-        if step.gang.priority > self._lowest[step.gang.account]:
-            if self._reach is None:
-                self._reach = entitled_reach(self._state)
-            yield Preemption(step, self._is_contested, cancels_only=displaced)
-
-    def _is_contested(self, leaf: Account) -> bool:
-        """Whether another leaf has a waiting step within deserved all the way up to the ancestor that they share."""
-        return any(other is not leaf and top.path[1] in leaf.path for other, top in (self._reach or {}).items())
+        leaf, priority = step.gang.account, step.gang.priority
+        if not displaced and (levels := levels_within_deserved(leaf, step.ask)):
+            limits = frozenset(obstacle.account for obstacle in obstacles(leaf, step.ask)) - {self._state.root}
+            yield Reclaim(self._state, step, levels), (leaf.path[levels], limits)
+        if priority > self._lowest(leaf):
+            yield Preemption(step, self._rivals.contest, cancels_only=displaced), (leaf, priority, displaced)
 
     def _settle(self, step: Step, victims: Sequence[Victim]) -> None:
         self._state.place_on_free_room(step)
@@ -84,13 +90,15 @@ class Evictor:
             other: None for victim in victims for _, _, node in victim.places for other in self._on_node.get(node, ())
         }
         for victim in victims:
+            self._rivals.note_change(victim.gang.account)
             for member, _, _ in victim.places:
                 member.cancelled = not member.pod.node
             if victim.evicted:
                 self._record(victim)
         # A step that pods were evicted for is never cancelled, so no victim goes for nothing.
+        evicts = any(victim.evicted for victim in victims)
         for member in step.members:
-            member.pinned = any(victim.evicted for victim in victims)
+            member.pinned = evicts
         self.note_placement(step.gang)
         # Before another step takes the room that is left over.
         for victim in reversed(earlier):
@@ -129,12 +137,14 @@ class Evictor:
     def _has_other_room(self, step: Step) -> bool:
         if any(self._state.supported.get(tally) for member in step.members for tally in member.tallies):
             return False
-        return any(self._state.room.ranking(profile.need, NOMINATED).slots.any() for profile in set(step.profiles))
+        return any(self._state.room.ranking(profile.need, NOMINATED).total for profile, _ in step.runs)
 
     def _restore(self, gang: Gang, members: Sequence[Member]) -> bool:
         """Lets evicted pods stay, if nothing that the plan places is in their way."""
         state = self._state
-        exceeded = list(obstacles(gang.account, gang.ask(members)))
+        exceeded = obstacles(gang.account, gang.ask(members))
+        if not all(member.node == NO_NODE or self._has_its_place(member) for member in members):
+            return False
         with state.tentative() as transaction:
             for member in members:
                 if member.node != NO_NODE and not self._has_its_place(member):
@@ -153,7 +163,7 @@ class Evictor:
                 between = leaf.path[: leaf.path.index(top) + 1]
                 if limit is Limit.HOLDING and any(a.inside[resource] <= a.guarantee[resource] for a in between):
                     continue
-                if any(_adds_to(gang, obstacle) for gang in self._state.by_leaf[leaf]):
+                if any(_adds_to(gang, obstacle) for gang in self._state.waiting_in[leaf]):
                     return True
         return False
 

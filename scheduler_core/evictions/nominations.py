@@ -1,6 +1,5 @@
 """Carries nominations from one cycle to the next, and turns them into binds once their room is really free."""
 
-from scheduler_core.evictions.timeouts import remember
 from scheduler_core.gangs import Gang, Step
 from scheduler_core.nodes.placement import find_nodes, fit_on
 from scheduler_core.stance import BOUND, NOMINATED
@@ -9,11 +8,9 @@ from scheduler_core.state import CycleState
 
 def adopt(state: CycleState) -> None:
     """Keeps the room of every nomination in the snapshot that still makes sense. The others lapse."""
-    gangs = [gang for gang in state.gangs if any(member.pod.nominated_node for member in gang.placeable)]
+    gangs = [gang for gang in state.waiting if gang.was_nominated]
     for gang in sorted(gangs, key=lambda gang: gang.order):
-        memo = gang.workload.memo
-        if memo and memo.nominated_at is not None and memo.nominated_at + state.policy.nomination_timeout <= state.now:
-            remember(gang.workload, nominated_at=None)
+        if _has_lapsed(state, gang):
             continue
         members = [member for member in gang.placeable if member.pod.nominated_node in state.room.nodes.index]
         minimum = gang.minimum_among(members)
@@ -26,36 +23,31 @@ def adopt(state: CycleState) -> None:
 
 def bind_ready(state: CycleState, *, anywhere: bool) -> None:
     """With `anywhere`, a step does not wait for its own nodes when others are free."""
-    for gang in sorted((gang for gang in state.gangs if gang.counts[NOMINATED]), key=lambda gang: gang.order):
+    for gang in sorted((gang for gang in state.waiting if gang.counts[NOMINATED]), key=lambda gang: gang.order):
         members = [member for member in gang.candidates if member.stance is NOMINATED]
-        minimum = gang.minimum_among(members, (BOUND,))
+        minimum = gang.minimum_among(members, nominated=False)
         if not minimum or _bind(state, Step(gang, minimum), anywhere):
             for member in members:
                 if member.stance is NOMINATED:
                     _bind(state, Step(gang, [member]), anywhere)
 
 
-def note_times(state: CycleState) -> list[int]:
-    """Records since when each job is nominated, and gives the times at which those nominations lapse."""
-    lapses = []
-    for gang in state.gangs:
-        since = gang.workload.memo.nominated_at if gang.workload.memo else None
-        if gang.counts[NOMINATED]:
-            since = since if since is not None and _was_nominated(gang) else state.now
-            remember(gang.workload, nominated_at=since)
-            lapses.append(since + state.policy.nomination_timeout)
-        elif since is not None:
-            remember(gang.workload, nominated_at=None)
-    return lapses
+def nominated_since(state: CycleState, gang: Gang) -> int | None:
+    if not gang.counts[NOMINATED]:
+        return None
+    since = gang.workload.memo.nominated_at if gang.workload.memo else None
+    kept = any(member.stance is NOMINATED and member.pod.nominated_node for member in gang.candidates)
+    return since if since is not None and kept and not _has_lapsed(state, gang) else state.now
 
 
-def _was_nominated(gang: Gang) -> bool:
-    return any(member.stance is NOMINATED and member.pod.nominated_node for member in gang.candidates)
+def _has_lapsed(state: CycleState, gang: Gang) -> bool:
+    since = gang.workload.memo.nominated_at if gang.workload.memo else None
+    return since is not None and since + state.policy.nomination_timeout <= state.now
 
 
 def _keep(state: CycleState, step: Step) -> bool:
     nodes = [state.room.nodes.index[member.pod.nominated_node] for member in step.members]
-    if not fit_on(state.room, step.profiles, nodes, NOMINATED):
+    if not fit_on(state.room, [member.profile for member in step.members], nodes, NOMINATED):
         return False
     state.place(step, nodes, NOMINATED)
     for member in step.members:
@@ -69,9 +61,9 @@ def _bind(state: CycleState, step: Step, anywhere: bool) -> bool:
         state.withdraw(step)
         if not state.may_bind(step):
             return False
-        if fit_on(state.room, step.profiles, own, BOUND):
+        if fit_on(state.room, [member.profile for member in step.members], own, BOUND):
             state.place(step, own, BOUND)
-        elif anywhere and (nodes := find_nodes(state.room, step.profiles, BOUND)) is not None:
+        elif anywhere and (nodes := find_nodes(state.room, step.runs, BOUND)) is not None:
             state.place(step, nodes, BOUND)
         else:
             return False

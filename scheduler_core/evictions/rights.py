@@ -1,11 +1,11 @@
 """Whom a step may take room from: other leaves that borrow (reclaim), or lower priorities in its own (preemption)."""
 
-import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Protocol
 
 from scheduler_core.evictions.victims import Cause, Target, Targets, Victim
-from scheduler_core.gangs import Member, Step, pod_order
+from scheduler_core.gangs import Gang, Member, Step, pod_order
 from scheduler_core.ledger import Account, levels_within_deserved
 from scheduler_core.stance import WAITING
 from scheduler_core.state import CycleState
@@ -13,13 +13,15 @@ from scheduler_core.state import CycleState
 
 class Right(Protocol):
     cause: Cause
+    retries: int  # How often a search is worth repeating without the victims that it objects to.
 
-    @property
-    def leaves(self) -> Sequence[Account]:
-        """Where its victims could come from."""
+    def reaches_below(self, account: Account) -> bool:
+        """Whether any victim could come from this subtree."""
 
-    def targets(self, source: Targets) -> Iterator[Target]:
-        """Least harm first. It may skip what has become pointless through removals on the way."""
+    def targets(self, source: Targets) -> list[Target]:
+        """Least harm first. It includes all that this right extends to."""
+
+    def extends_to(self, gang: Gang) -> bool: ...
 
     def covers(self, target: Target, members: Sequence[Member]) -> bool:
         """Asked just before each removal."""
@@ -30,38 +32,41 @@ class Right(Protocol):
 
 class Reclaim:
     cause: Cause = "reclaimed"
+    retries = 4
 
-    def __init__(self, state: CycleState, step: Step) -> None:
-        self._state, leaf, ask = state, step.gang.account, step.ask
-        self._resources = ask.resources
-        # For each leaf that borrows: its queues up to, but not including, the ancestor that it shares with the step.
+    def __init__(self, state: CycleState, step: Step, levels: int) -> None:
+        """`levels` is how many queues, from the step's leaf up, stay within deserved."""
+        self._state, self._own = state, step.gang.account.path[: levels + 1]
+        self._resources = {resource for resource, _ in step.ask.touches}
+        # For each leaf that it extends to: the queues up to, but not including, the ancestor that the two share.
         self._paths: dict[Account, tuple[Account, ...]] = {}
-        for level in range(levels_within_deserved(leaf, ask)):
-            own, common = leaf.path[level : level + 2]
-            stack = [child for child in common.children if child is not own]
-            while stack:
-                account = stack.pop()
-                if account.branch.spec.reclaimable and _borrows(account, self._resources):
-                    stack += account.children
-                    if not account.children:
-                        self._paths[account] = account.path[: -len(common.path)]
 
-    @property
-    def leaves(self) -> Sequence[Account]:
-        return list(self._paths)
+    def reaches_below(self, account: Account) -> bool:
+        stack = [account if self._own[-1] in account.path else self._own[-1]]
+        while stack:
+            account = stack.pop()
+            if account in self._own or self._lends(account):
+                if not account.children and account is not self._own[0]:
+                    return True
+                stack += account.children
+        return False
 
-    def targets(self, source: Targets) -> Iterator[Target]:
-        def while_borrowing(leaf: Account) -> Iterator[Target]:
-            for target in source.of(leaf):
-                if not _borrows(leaf, self._resources):
-                    return
-                yield target
+    def targets(self, source: Targets) -> list[Target]:
+        return source.borrowed_below(self._own[-1])
 
-        return heapq.merge(*map(while_borrowing, self._paths), key=lambda target: target.harm)
+    def extends_to(self, gang: Gang) -> bool:
+        leaf = gang.account
+        if leaf not in self._paths:
+            path = tuple(takewhile(lambda account: account not in self._own, leaf.path))
+            self._paths[leaf] = path if self._own[-1] in leaf.path and all(map(self._lends, path)) else ()
+        return bool(self._paths[leaf])
 
     def covers(self, target: Target, members: Sequence[Member]) -> bool:
         contested = self._resources & _held_by(target, members)
         return all(_borrows(account, contested) for account in self._paths[target.gang.account])
+
+    def _lends(self, account: Account) -> bool:
+        return account.branch.spec.reclaimable and _borrows(account, self._resources)
 
     def objections(self, victims: Sequence[Victim]) -> list[Victim]:
         """A victim that could come back entitled would take its room back, and so on for ever."""
@@ -79,24 +84,26 @@ class Reclaim:
             members += [
                 member for other in victims if other.gang is gang and not other.whole for member, _, _ in other.places
             ]
-            members.sort(key=lambda member: pod_order(member.pod, self._state.priorities.of_pod(member.pod)))
+            members.sort(key=lambda member: pod_order(member.pod, self._state.census.priorities.of_pod(member.pod)))
             members = gang.minimum_among(members) or members[:1]
         return levels_within_deserved(gang.account, gang.ask(members)) >= len(self._paths[gang.account])
 
 
 class Preemption:
     cause: Cause = "preempted"
+    retries = 1
 
     def __init__(self, step: Step, is_contested: Callable[[Account], bool], *, cancels_only: bool) -> None:
         self._step, self._is_contested, self._cancels_only = step, is_contested, cancels_only
 
-    @property
-    def leaves(self) -> Sequence[Account]:
-        return [self._step.gang.account]
+    def reaches_below(self, account: Account) -> bool:
+        return True
 
-    def targets(self, source: Targets) -> Iterator[Target]:
-        gang = self._step.gang
-        return (target for target in source.of(gang.account) if target.gang.priority < gang.priority)
+    def targets(self, source: Targets) -> list[Target]:
+        return source.in_leaf(self._step.gang.account)
+
+    def extends_to(self, gang: Gang) -> bool:
+        return gang.account is self._step.gang.account and gang.priority < self._step.gang.priority
 
     def covers(self, target: Target, members: Sequence[Member]) -> bool:
         return not (self._cancels_only and any(member.pod.node for member in members))
@@ -109,18 +116,32 @@ class Preemption:
         return list(victims)
 
 
-def entitled_reach(state: CycleState) -> dict[Account, Account]:
-    """For each leaf with a waiting step within its deserved share: the highest queue that also stays within its own."""
-    reach = {}
-    for leaf, gangs in state.by_leaf.items():
-        steps = (step for gang in gangs if gang.counts[WAITING] for step in gang.steps())
-        if levels := max((levels_within_deserved(leaf, step.ask) for step in steps), default=0):
-            reach[leaf] = leaf.path[levels - 1]
-    return reach
+class Rivals:
+    """Finds a leaf with a waiting step that stays within deserved up to the ancestor that it shares with another."""
+
+    def __init__(self, state: CycleState) -> None:
+        self._state = state
+        self._leaves = dict.fromkeys(state.waiting_in)  # Those that may have a step within their own share.
+
+    def note_change(self, leaf: Account) -> None:
+        if leaf in self._state.waiting_in:
+            self._leaves[leaf] = None
+
+    def contest(self, leaf: Account) -> bool:
+        for other in list(self._leaves):
+            if other is not leaf:
+                gangs = self._state.waiting_in[other]
+                steps = (step for gang in gangs if gang.counts[WAITING] for step in gang.steps())
+                levels = max((levels_within_deserved(other, step.ask) for step in steps), default=0)
+                if not levels:
+                    del self._leaves[other]
+                elif other.path[levels] in leaf.path:
+                    return True
+        return False
 
 
 def _borrows(account: Account, resources: set[int]) -> bool:
-    return any(account.is_above_deserved(resource) for resource in resources)
+    return any(map(account.is_above_deserved, resources))
 
 
 def _held_by(target: Target, members: Sequence[Member]) -> set[int]:

@@ -1,53 +1,63 @@
 """Finds the fewest and least harmful victims after which a step fits. If there are none, nobody is touched."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
 from scheduler_core.evictions.rights import Right
 from scheduler_core.evictions.victims import Target, Targets, Victim
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
-from scheduler_core.ledger import obstacles, within_limits
-from scheduler_core.nodes.room import UNSUITABLE
+from scheduler_core.ledger import obstacles
+from scheduler_core.nodes.room import LATER, UNSUITABLE
 from scheduler_core.stance import NOMINATED
 from scheduler_core.state import CycleState
 
-# How often a search is repeated without victims that turned out to be off limits.
-_RETRIES = 4
-_STARTING_NODES = 16
+# Bounds that only a large cluster reaches. Victims in a row that free no slot, before the search turns to single nodes:
+_FRUITLESS_VICTIMS = 32
+# Nodes that look promising and yield nothing, before it gives up:
+_FRUITLESS_NODES = 64
+_STARTING_NODES = 8
+# Targets looked at, from which on a search is costly:
+_COSTLY = 1000
 
 
 class Search:
     def __init__(self, state: CycleState, targets: Targets, step: Step, right: Right) -> None:
         self._state, self._targets, self._step, self._right = state, targets, step, right
-        self._profiles = list(dict.fromkeys(step.profiles))
         self._barred: set[tuple[Gang, Member | None]] = set()
         self._taken: list[Victim] = []
+        self._looked_at = 0
+        self.passed = 0  # How far into the right's targets it has come.
+
+    @property
+    def was_costly(self) -> bool:
+        return self._looked_at > _COSTLY
 
     def run(self) -> list[Victim] | None:
         """On success the victims stay removed, and the step fits."""
-        leaves = self._right.leaves
-        in_the_way = {obstacle.account for obstacle in obstacles(self._step.gang.account, self._step.ask)}
-        if not leaves or not all(any(account in leaf.path for leaf in leaves) for account in in_the_way):
+        state, step = self._state, self._step
+        in_the_way = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} or {state.root}
+        if not all(map(self._right.reaches_below, in_the_way)):
             return None
-        self._usable = np.logical_or.reduce([profile.need.allowed for profile in self._profiles])
+        self._usable = np.logical_or.reduce([profile.need.allowed for profile, _ in step.runs]).data
+        self._has_peers = any(profile.peers for profile, _ in step.runs)
+        self._candidates = self._right.targets(self._targets)
         if self._attempt(None):
             return self._taken
-        nodes = list(self._by_node().items())
-        for start in range(min(len(nodes), _STARTING_NODES)):
-            if self._attempt(nodes[start:]):
+        for start in range(_STARTING_NODES):
+            if self._attempt(start):
                 return self._taken
-            if not self._barred:
+            if not self._barred or self.was_costly:
                 break
         return None
 
-    def _attempt(self, nodes: Sequence[tuple[int, list[Target]]] | None) -> bool:
+    def _attempt(self, first_node: int | None) -> bool:
         self._barred = set()
-        for _ in range(_RETRIES):
+        for _ in range(self._right.retries):
             self._taken = []
             with self._state.tentative() as transaction:
-                if not (self._take_anywhere() if nodes is None else self._take_node_by_node(nodes)):
+                if not (self._take_anywhere() if first_node is None else self._take_node_by_node(first_node)):
                     return False
                 self._spare_the_unneeded()
                 objections = self._right.objections(self._taken)
@@ -57,18 +67,56 @@ class Search:
             self._barred.update((victim.gang, victim.target.member) for victim in objections)
         return False
 
-    def _take_anywhere(self) -> bool:
-        helpful = (target for target in self._right.targets(self._targets) if self._could_help(target))
-        return any(self._state.fits_later(self._step) for _ in self._take(helpful))
+    def _in_order(self) -> Iterator[Target]:
+        extends_to = self._right.extends_to
+        for place, target in enumerate(self._candidates, 1):
+            self._looked_at += 1
+            self.passed = max(self.passed, place)
+            if extends_to(target.gang):
+                yield target
 
-    def _take_node_by_node(self, nodes: Sequence[tuple[int, list[Target]]]) -> bool:
+    def _take_anywhere(self) -> bool:
+        fruitless, slots = 0, self._slots()
+        for _ in self._take(filter(self._could_help, self._in_order())):
+            if self._state.fits_later(self._step):
+                return True
+            slots, before = self._slots(), slots
+            fruitless = 0 if slots > before or slots == len(self._step.members) else fruitless + 1
+            if fruitless > _FRUITLESS_VICTIMS:
+                break
+        return False
+
+    def _take_node_by_node(self, first: int) -> bool:
         """Keeps a node's victims only as far as they make room there for one more of the step's pods."""
-        for node, targets in nodes:
-            left = iter(targets)
+        fruitless = 0
+        for node, targets in islice(self._promising_nodes(), first, None):
+            mark, left = len(self._taken), iter(targets)
             while self._gain_on(node, left):
                 if self._state.fits_later(self._step):
                     return True
+            fruitless += len(self._taken) == mark
+            if fruitless > _FRUITLESS_NODES:
+                break
         return False
+
+    def _promising_nodes(self) -> Iterator[tuple[int, list[Target]]]:
+        """Those where a pod would fit if all targets went, with the least harmful target first."""
+        seen = {NO_NODE}
+        for target in self._in_order():
+            for node in sorted({member.node for member in target.members} - seen):
+                seen.add(node)
+                if self._usable[node]:
+                    targets = [other for other in self._targets.on_node(node) if self._right.extends_to(other.gang)]
+                    if self._could_clear(node, targets):
+                        yield node, targets
+
+    def _could_clear(self, node: int, targets: Iterable[Target]) -> bool:
+        free = self._state.room.free_on(node, LATER)
+        for member in {member for target in targets for member in target.members if member.node == node}:
+            for resource, amount in member.request:
+                free[resource] += amount
+        requests = (profile.need.request for profile, _ in self._step.runs)
+        return any(all(free[resource] >= amount for resource, amount in request) for request in requests)
 
     def _gain_on(self, node: int, targets: Iterator[Target]) -> bool:
         mark, before = len(self._taken), self._slots_on(node)
@@ -80,11 +128,15 @@ class Search:
         del self._taken[mark:]
         return False
 
+    def _slots(self) -> int:
+        ranking = self._state.room.ranking
+        return sum(min(ranking(profile.need, NOMINATED).total, count) for profile, count in self._step.runs)
+
     def _slots_on(self, node: int) -> int:
         room = self._state.room
         return sum(
-            min(int(room.ranking(profile.need, NOMINATED).slots[node]), len(self._step.members))
-            for profile in self._profiles
+            min(int(room.ranking(profile.need, NOMINATED).slots[node]), count)
+            for profile, count in self._step.runs
             if room.costs(profile, NOMINATED)[node] != UNSUITABLE
         )
 
@@ -100,34 +152,26 @@ class Search:
                 victim = Victim(target, [(m, m.stance, m.node) for m in members], self._right.cause, self._step)
                 self._state.move(victim.gang, victim.removal)
                 self._taken.append(victim)
+                self._looked_at += len(members)
                 yield victim
 
     def _could_help(self, target: Target) -> bool:
         return (
-            any(member.node != NO_NODE and self._usable[member.node] for member in target.members)
-            or any(profile.peers for profile in self._profiles)
-            or not within_limits(self._step.gang.account, self._step.ask)
+            self._has_peers
+            or any(member.node != NO_NODE and self._usable[member.node] for member in target.members)
+            or bool(obstacles(self._step.gang.account, self._step.ask))
         )
 
-    def _by_node(self) -> dict[int, list[Target]]:
-        """The nodes that the step may use, those with the least harmful target first."""
-        by_node = defaultdict(list)
-        for target in self._right.targets(self._targets):
-            for node in dict.fromkeys(member.node for member in target.members):
-                if node != NO_NODE and self._usable[node]:
-                    by_node[node].append(target)
-        return by_node
-
     def _spare_the_unneeded(self) -> None:
-        needed, gone = [], set()
+        needed: list[Victim] = []
+        gone = set()
         for victim in reversed(self._taken):
             # The last one taken is what made it fit, and a pod cannot stay without its job's minimum.
             if needed and victim.gang not in gone:
-                with self._state.tentative() as transaction:
-                    self._state.move(victim.gang, victim.places)
-                    if self._state.fits_later(self._step):
-                        transaction.commit()
-                        continue
+                self._state.move(victim.gang, victim.places)
+                if self._state.fits_later(self._step):
+                    continue
+                self._state.move(victim.gang, victim.removal)
             needed.append(victim)
             if victim.whole:
                 gone.add(victim.gang)

@@ -1,85 +1,81 @@
 """The pods-ready timeout: a job that does not come up in time gives its room back, and tries again later."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-
 from msgspec.structs import replace
 
 from scheduler_core.amounts import total
 from scheduler_core.evictions.protection import Protection
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import Job, JobMemo, PodGroup, PodPhase, Queue
+from scheduler_core.jobs import Workload, memo_of
+from scheduler_core.objects import Job, JobMemo, Object, Pod, PodGroup, PodPhase, Queue
 from scheduler_core.plan import Eviction
-from scheduler_core.tree import Tree
+from scheduler_core.tree import Branch
 
 FIRST_BACKOFF = 60
 LONGEST_BACKOFF = 3600
 
 
-@dataclass
 class Timeouts:
-    """Updates each workload's memo as it goes."""
+    """Decides before the cycle proper, which then sees `changes`: its victims as terminating, and the new memos."""
 
-    tree: Tree
-    now: int
-    protection: Protection
-    may_evict: bool
-    evictions: list[Eviction] = field(default_factory=list)
-    deadlines: set[int] = field(default_factory=set)
+    def __init__(self, now: int, protection: Protection, *, may_evict: bool) -> None:
+        self._now, self._protection, self._may_evict = now, protection, may_evict
+        self._memos: dict[str, JobMemo] = {}
+        self._victims: list[Pod] = []
+        self.evictions: list[Eviction] = []
+        self.deadlines: set[int] = set()
 
-    def enforce(self, workloads: Iterable[Workload]) -> None:
-        for workload in sorted(workloads, key=lambda item: item.key):
-            if workload.memo and workload.memo.up and not workload.started:
-                remember(workload, up=False)
-            if workload.memo and workload.memo.retry_at is not None:
-                self.deadlines.add(workload.memo.retry_at)
-                if workload.memo.retry_at <= self.now:
-                    remember(workload, retry_at=None)
-            timeout = self.timeout_of(workload)
-            if timeout is not None and workload.started and not (workload.memo and workload.memo.up):
-                self._check(workload, timeout)
+    @property
+    def changes(self) -> list[Object]:
+        return [*self._memos.values(), *self._victims]
 
-    def timeout_of(self, workload: Workload) -> int | None:
-        settings = (source.pods_ready_timeout for source in self._sources(workload))
-        return next((timeout for timeout in settings if timeout is not None), None)
+    def refresh(self, workload: Workload, memo: JobMemo) -> None:
+        """Forgets what no longer holds. Every job with a memo needs this first."""
+        if memo.up and not workload.started:
+            self._remember(workload, up=False)
+        if memo.retry_at is not None:
+            self.deadlines.add(memo.retry_at)
+            if memo.retry_at <= self._now:
+                self._remember(workload, retry_at=None)
 
-    def _check(self, workload: Workload, timeout: int) -> None:
+    def enforce(self, workload: Workload, leaf: Branch) -> None:
+        timeout, memo = timeout_of(workload, leaf), memo_of(workload)
+        if timeout is None or memo.up or not workload.started:
+            return
         if _is_up(workload):
-            remember(workload, up=True)
+            self._remember(workload, up=True)
             return
         pods = sorted((pod for pod in workload.pods if pod.node and pod.live), key=lambda pod: pod.name)
-        since = [self.now if pod.bound_at is None else pod.bound_at for pod in pods]
+        since = [self._now if pod.bound_at is None else pod.bound_at for pod in pods]
         self.deadlines.add(min(since) + timeout)
-        if min(since) + timeout > self.now or not self.may_evict or not self.protection.allows(pods):
+        if min(since) + timeout > self._now or not self._may_evict or not self._protection.allows(pods):
             return
-        self.protection.spend(pods)
+        self._protection.spend(pods)
+        self._victims += [replace(pod, terminating=True) for pod in pods]
         self.evictions += [
-            Eviction(pod.key, pod.node, workload.key, workload.queue, "pods_not_ready", None, self.now - bound_at)
+            Eviction(pod.key, pod.node, workload.key, workload.queue, "pods_not_ready", None, self._now - bound_at)
             for pod, bound_at in zip(pods, since, strict=True)
         ]
-        requeues = workload.memo.requeues if workload.memo else 0
-        limit = next((s.requeue_limit for s in self._sources(workload) if s.requeue_limit is not None), None)
-        if limit is not None and requeues >= limit:
-            remember(workload, suspended=True)
+        limit = next((s.requeue_limit for s in _sources(workload, leaf) if s.requeue_limit is not None), None)
+        if limit is not None and memo.requeues >= limit:
+            self._remember(workload, suspended=True)
         else:
-            retry_at = self.now + min(FIRST_BACKOFF << min(requeues, 16), LONGEST_BACKOFF)
+            retry_at = self._now + min(FIRST_BACKOFF << min(memo.requeues, 16), LONGEST_BACKOFF)
             self.deadlines.add(retry_at)
-            remember(workload, requeues=requeues + 1, retry_at=retry_at)
+            self._remember(workload, requeues=memo.requeues + 1, retry_at=retry_at)
 
-    def _sources(self, workload: Workload) -> list[Job | PodGroup | Queue]:
-        """Nearest first. A job outside the tree is foreign, and has none."""
-        branch = self.tree.named.get(workload.queue)
-        if branch is None or workload.missing_group:
-            return []
-        return [owner for owner in (workload.group, workload.job) if owner] + [above.spec for above in branch.path]
+    def _remember(self, workload: Workload, **changes: int | None) -> None:
+        self._memos[workload.key] = replace(self._memos.get(workload.key) or memo_of(workload), **changes)
 
 
-def remember(workload: Workload, **changes: int | None) -> None:
-    """Changes its memo, and forgets one that says nothing."""
-    namespace, _, name = workload.key.partition("/")
-    blank = JobMemo(namespace=namespace, name=name)
-    memo = replace(workload.memo or blank, **changes)
-    workload.memo = None if memo == blank else memo
+def timeout_of(workload: Workload, leaf: Branch) -> int | None:
+    for source in _sources(workload, leaf):
+        if source.pods_ready_timeout is not None:
+            return source.pods_ready_timeout
+    return None
+
+
+def _sources(workload: Workload, leaf: Branch) -> list[Job | PodGroup | Queue]:
+    """Nearest first."""
+    return [owner for owner in (workload.group, workload.job) if owner] + [above.spec for above in leaf.path]
 
 
 def _is_up(workload: Workload) -> bool:

@@ -1,12 +1,17 @@
 """What can be taken from a leaf, in the order of least harm."""
 
+from bisect import insort
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import cache
+from operator import attrgetter, gt
+from typing import Literal
 
 from scheduler_core.evictions.protection import Protection, takes_others_with_it
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step, pod_order
 from scheduler_core.ledger import Account
+from scheduler_core.nodes.room import Request
 from scheduler_core.objects import Pod
 from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING
 from scheduler_core.state import CycleState, Move
@@ -16,17 +21,19 @@ Harm = tuple[bool, int, int, int, str, int]
 _SIZE_STEPS = 2**32
 
 
-class Target(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Target:
     """One pod above a job's minimum, or all that is left of the job."""
 
     harm: Harm
     gang: Gang
     member: Member | None
+    stale: bool = False  # Its job has changed, and has new targets.
 
     @property
     def members(self) -> list[Member]:
-        members = [self.member] if self.member else self.gang.members
-        return [member for member in members if member.stance in (BOUND, NOMINATED)]
+        members = () if self.stale else [self.member] if self.member else self.gang.members
+        return [member for member in members if member.stance is BOUND or member.stance is NOMINATED]
 
 
 @dataclass(eq=False)
@@ -58,25 +65,69 @@ class Victim:
 
 
 class Targets:
+    """Sorted lists of targets. Each is made when first asked for, and then kept up to date."""
+
     def __init__(self, state: CycleState, protection: Protection) -> None:
         self._state, self._protection = state, protection
-        self._by_leaf: dict[Account, list[Target]] = {}
+        self._size = cache(self._share_of_pool)
         self._by_gang: dict[Gang, list[Target]] = {}
+        self._by_node: defaultdict[int, list[Target]] = defaultdict(list)
+        self._by_leaf: dict[Account, list[Target]] = {}
+        self._borrowed: dict[Account, list[Target]] = {}
+        self._borrowers: dict[Account, set[Account]] = {}  # The leaves that each of those lists covers.
+        self._changed: dict[Gang, None] = {}
 
-    def of(self, leaf: Account) -> list[Target]:
+    def note_change(self, gang: Gang) -> None:
+        """Call it once a job has gained pods."""
+        if self._by_leaf or self._borrowed:
+            self._changed[gang] = None
+
+    def in_leaf(self, leaf: Account) -> list[Target]:
+        self._catch_up()
         if leaf not in self._by_leaf:
-            gangs = [gang for gang in self._state.by_leaf.get(leaf, ()) if gang.started or gang.counts[LEAVING]]
-            for gang in gangs:
-                if gang not in self._by_gang:
-                    self._by_gang[gang] = self._list(gang)
-            targets = (target for gang in gangs for target in self._by_gang[gang])
-            self._by_leaf[leaf] = sorted(targets, key=lambda target: target.harm)
+            gangs = self._state.census.by_leaf[leaf]
+            self._by_leaf[leaf] = sorted((target for gang in gangs for target in self._list(gang)), key=_by_harm)
         return self._by_leaf[leaf]
 
-    def forget(self, gang: Gang) -> None:
-        """Call it once a job has gained pods."""
-        self._by_gang.pop(gang, None)
-        self._by_leaf.pop(gang.account, None)
+    def borrowed_below(self, top: Account) -> list[Target]:
+        """Those of the leaves that are above deserved in any resource, and perhaps of some that no longer are."""
+        self._catch_up()
+        if top not in self._borrowed:
+            leaves = {leaf for leaf in self._state.census.by_leaf if top in leaf.path and _is_borrower(leaf)}
+            self._borrowers[top] = leaves
+            self._borrowed[top] = sorted((target for leaf in leaves for target in self.in_leaf(leaf)), key=_by_harm)
+        return self._borrowed[top]
+
+    def on_node(self, node: int) -> list[Target]:
+        """Among the lists that have been asked for."""
+        return sorted(self._by_node[node], key=_by_harm)
+
+    def tidy(self, count: int) -> None:
+        """Drops what is spent from the start of the long lists, so that the next search does not pass it again."""
+        for top, targets in self._borrowed.items():
+            leaves = self._borrowers[top]
+            for leaf in {target.gang.account for target in targets[:count]} & leaves:
+                if not _is_borrower(leaf):
+                    leaves.remove(leaf)
+            targets[:count] = [target for target in targets[:count] if target.gang.account in leaves and target.members]
+
+    def _catch_up(self) -> None:
+        changed, self._changed = self._changed, {}
+        for gang in changed:
+            leaf, fresh = gang.account, []
+            if leaf in self._by_leaf:
+                for target in self._by_gang.get(gang, ()):
+                    target.stale = True
+                fresh = self._list(gang)
+                for target in fresh:
+                    insort(self._by_leaf[leaf], target, key=_by_harm)
+            for top in self._borrowed.keys() & leaf.path:
+                joins = leaf not in self._borrowers[top] and _is_borrower(leaf)
+                if joins:
+                    self._borrowers[top].add(leaf)
+                if leaf in self._borrowers[top]:
+                    for target in self.in_leaf(leaf) if joins else fresh:
+                        insort(self._borrowed[top], target, key=_by_harm)
 
     def may_take(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         gang = target.gang
@@ -102,22 +153,33 @@ class Targets:
 
     def _list(self, gang: Gang) -> list[Target]:
         state = self._state
-        members = [member for member in gang.members if member.stance is not WAITING and member.pod.live]
-        members.sort(key=lambda member: pod_order(member.pod, state.priorities.of_pod(member.pod)), reverse=True)
-        lost = [self._work_lost(member) for member in members]
-        targets = [Target(_harm(gang, members, sum(lost), place=None), gang, None)]
-        if len(members) + len(gang.succeeded) > gang.min_member:
-            targets += [
-                Target(_harm(gang, [member], work, place), gang, member)
-                for place, (member, work) in enumerate(zip(members, lost, strict=True))
-            ]
+        members = [member for member in gang.members if member.stance is BOUND or member.stance is NOMINATED]
+        if not members:
+            return []
+        elastic = len(members) + gang.succeeded > gang.min_member
+        if elastic:
+            priority = state.census.priorities.of_pod
+            members.sort(key=lambda member: pod_order(member.pod, priority(member.pod)), reverse=True)
+        # Work lost is size times run time. A pod that has just started counts as a second, so that size still matters.
+        lost = [self._size(member.request) * (run_time(member.pod, state.now) + 1) for member in members]
+        targets = self._by_gang[gang] = [Target(_harm(gang, members, sum(lost), place=None), gang, None)]
+        for node in {member.node for member in members}:
+            self._by_node[node].append(targets[0])
+        for place, member in enumerate(members if elastic else ()):
+            targets.append(Target(_harm(gang, [member], lost[place], place), gang, member))
+            self._by_node[member.node].append(targets[-1])
         return targets
 
-    def _work_lost(self, member: Member) -> int:
-        """Its largest share of the pool, times how long it has run. One that has just started counts as a second."""
+    def _share_of_pool(self, request: Request) -> int:
         pool = self._state.pool
-        size = max((amount * _SIZE_STEPS // max(pool[resource], 1) for resource, amount in member.request), default=0)
-        return size * (run_time(member.pod, self._state.now) + 1)
+        return max((amount * _SIZE_STEPS // max(pool[resource], 1) for resource, amount in request), default=0)
+
+
+_by_harm = attrgetter("harm")
+
+
+def _is_borrower(leaf: Account) -> bool:
+    return any(map(gt, leaf.inside, leaf.deserved))
 
 
 def _harm(gang: Gang, members: Sequence[Member], work_lost: int, place: int | None) -> Harm:

@@ -11,6 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scheduler_core.nodes.rules import EACH_NODE, Mask, NodeRules, Numbers, Rule, Topology
 from scheduler_core.objects import Namespace, Pod
@@ -39,15 +40,18 @@ class Tally:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self.counts = np.zeros((4, topology.missing + 1), dtype=np.int32)
+        self._domains, self._cells = topology.domains.data, self.counts.data
 
     def add(self, node: int, stance: Stance, pods: int) -> None:
-        domain = self.topology.domains[node]
+        domain = self._domains[node]
         if domain != self.topology.missing:
             for row in _COUNTED_IN[stance]:
-                self.counts[row, domain] += pods
+                self._cells[row, domain] += pods
 
-    def by_node(self, row: int) -> Numbers:
-        return self.counts[row].take(self.topology.domains)
+    def by_node(self, row: int) -> NDArray[np.int32]:
+        if self.topology.is_each_node:
+            return self.counts[row, :-1]
+        return self.counts[row, self.topology.domains]
 
 
 @dataclass(eq=False)
@@ -129,7 +133,9 @@ class _Index:
     def matching(self, pod: Pod) -> Iterator[tuple[Match, ...]]:
         if self._by_label:
             for label in (None, *pod.labels.items()):
-                yield from (matches for matches in self._by_label.get(label, ()) if self.match_all(matches, pod))
+                for matches in self._by_label.get(label, ()):
+                    if self.match_all(matches, pod):
+                        yield matches
 
     def match_all(self, matches: Sequence[Match], pod: Pod) -> bool:
         return all(selects(match.selector, pod.labels) and self._covers(match, pod.namespace) for match in matches)
@@ -160,29 +166,37 @@ class Peers:
                     self._repelling.add((match,))
                     self._repelling_keys[match].add(term.topology_key)
 
+    def concern(self, pod: Pod) -> bool:
+        """Whether it has rules while it waits."""
+        shape = pod.shape
+        own = shape.affinity or shape.anti_affinity or shape.preferred_pods or shape.spread or shape.host_ports
+        return bool(own or (self._repelling_keys and any(self._repelling.matching(pod))))
+
     def rules_of(self, pod: Pod) -> PeerRules | None:
+        if not self.concern(pod):
+            return None
         shape = pod.shape
         repelled = [(match, key) for (match,) in self._repelling.matching(pod) for key in self._repelling_keys[match]]
-        terms = [*shape.affinity, *shape.anti_affinity, *(item.term for item in shape.preferred_pods), *shape.spread]
-        if not (repelled or terms or shape.host_ports):
-            return None
-        matches = [_resolve(term, pod) for term in terms]
+        terms = [*shape.affinity, *shape.anti_affinity, *(item.term for item in shape.preferred_pods)]
+        matches = [_resolve(term, pod) for term in terms] + [_resolve(spread, pod) for spread in shape.spread]
         matched = tuple(self._watched.match_all((match,), pod) for match in matches)
         identity = (shape, frozenset(repelled), tuple(matches), matched)
         if identity not in self._known:
             self._known[identity] = self._build(pod, sorted(repelled, key=lambda item: item[1]))
         return self._known[identity]
 
+    @property
+    def idle(self) -> bool:
+        return not self._known
+
     def tallies_of(self, pod: Pod) -> tuple[Tally, ...]:
-        if not self._known:
-            return ()
         found = [tally for matches in self._watched.matching(pod) for tally in self._matching[matches].values()]
         for term in pod.shape.anti_affinity:
             if tally := self._holders.get((_resolve(term, pod), term.topology_key)):
                 found.append(tally)
         for port in pod.shape.host_ports:
             found += [tally for wanted, tally in self._ports.items() if wanted.conflicts(port)]
-        return tuple(sorted(set(found), key=id))
+        return tuple(sorted(set(found), key=id) if len(found) > 1 else found)
 
     def _build(self, pod: Pod, repelled: list[tuple[Match, str]]) -> PeerRules:
         shape, rules = pod.shape, PeerRules()

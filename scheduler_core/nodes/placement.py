@@ -1,6 +1,6 @@
 """Finds a node for every pod of a step, or for none. The room is left as it was found."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,6 +10,9 @@ from scheduler_core.nodes.room import UNSUITABLE, Profile, Room
 from scheduler_core.nodes.rules import Mask
 from scheduler_core.reasons import Refusal
 from scheduler_core.stance import Stance
+
+# Pods by profile, with the count of each.
+Runs = tuple[tuple[Profile, int], ...]
 
 # Packing mixed pods is a hard problem, so the searches behind the greedy one are bounded.
 _DOMAINS_TRIED = 32
@@ -41,28 +44,21 @@ def _drafting(room: Room, stance: Stance) -> Iterator[_Draft]:
         draft.take_back()
 
 
-def find_nodes(room: Room, pods: Sequence[Profile], stance: Stance) -> list[int] | None:
-    if not room.nodes.nodes:
-        return None
-    if len(pods) == 1:
-        costs = room.costs(pods[0], stance)
-        best = int(costs.argmin())
-        return None if costs[best] == UNSUITABLE else [best]
+def runs_of(pods: Sequence[Profile]) -> Runs:
+    return ((pods[0], len(pods)),) if pods and pods.count(pods[0]) == len(pods) else tuple(Counter(pods).items())
 
-    counts = Counter(pods)
-    if any(room.ranking(profile.need, stance).slots.sum() < count for profile, count in counts.items()):
-        return None
-    if len(counts) == 1 and _in_one_step(room, pods[0]):
-        return _fill(room, pods[0], len(pods), stance)
 
-    runs = _most_constrained_first(room, counts, stance)
-    with _drafting(room, stance) as draft:
-        if not _search(draft, runs):
+def find_nodes(room: Room, runs: Runs, stance: Stance) -> list[int] | None:
+    """A node for each pod, run by run."""
+    for profile, count in runs:
+        if room.ranking(profile.need, stance).total < count:
             return None
-        nodes = defaultdict(list)
-        for profile, node in reversed(draft.placed):
-            nodes[profile].append(node)
-        return [nodes[profile].pop() for profile in pods]
+    if len(runs) == 1 and (nodes := _in_one_step(room, *runs[0], stance)) is not None:
+        return nodes if len(nodes) == runs[0][1] else None
+    with _drafting(room, stance) as draft:
+        if not _search(draft, _most_constrained_first(room, runs, stance)):
+            return None
+        return [node for profile, _ in runs for placed, node in draft.placed if placed is profile]
 
 
 def fit_on(room: Room, pods: Sequence[Profile], nodes: Sequence[int], stance: Stance) -> bool:
@@ -82,11 +78,14 @@ def fit_on(room: Room, pods: Sequence[Profile], nodes: Sequence[int], stance: St
         return True
 
 
-def refusals(room: Room, pods: Sequence[Profile], stance: Stance) -> tuple[int, tuple[Refusal, ...]]:
+def refusals(room: Room, runs: Runs, stance: Stance) -> tuple[int, tuple[Refusal, ...]]:
     """For pods that do not fit: how many do, and the nodes by the first rule that refuses the next one."""
     with _drafting(room, stance) as draft:
-        runs = _most_constrained_first(room, Counter(pods), stance)
-        stuck = [profile for profile, count in runs if not _place_run(draft, profile, count)]
+        stuck = [
+            profile
+            for profile, count in _most_constrained_first(room, runs, stance)
+            if not _place_run(draft, profile, count)
+        ]
         tally: Counter[str] = Counter()
         left = np.ones(len(room.nodes.nodes), dtype=bool)
         for rule in room.all_rules(stuck[0], stance):
@@ -95,29 +94,38 @@ def refusals(room: Room, pods: Sequence[Profile], stance: Stance) -> tuple[int, 
         return len(draft.placed), tuple(Refusal(nodes, rule) for rule, nodes in tally.most_common() if nodes)
 
 
-def _in_one_step(room: Room, profile: Profile) -> bool:
-    return profile.peers is None and room.fills_nodes
-
-
-def _fill(room: Room, profile: Profile, count: int, stance: Stance) -> list[int]:
-    """Nodes for up to `count` equal pods: the best one until it is full, then the next."""
-    ranking = room.ranking(profile.need, stance)
-    nodes = np.flatnonzero(ranking.slots)
+def _in_one_step(room: Room, profile: Profile, count: int, stance: Stance) -> list[int] | None:
+    """Nodes for as many of these equal pods as fit, just as if placed one by one. None where that takes more steps."""
+    peers = profile.peers
+    if count == 1:
+        costs = room.costs(profile, stance)
+        return [best] if len(costs) and costs[best := int(costs.argmin())] != UNSUITABLE else []
+    if peers and (peers.drawn_to or peers.skews or peers.preferences):
+        return None
+    apart = [tally.topology for tally, _ in (peers.repelled_by if peers else ()) if tally in profile.tallies]
+    if not all(topology.is_each_node for topology in apart) or not (apart or room.fills_nodes):
+        return None
+    costs = room.costs(profile, stance)
+    nodes = np.flatnonzero(costs != UNSUITABLE)
     if len(nodes) > count:
-        nodes = nodes[ranking.cost[nodes] <= np.partition(ranking.cost[nodes], count - 1)[count - 1]]
-    nodes = nodes[np.argsort(ranking.cost[nodes], kind="stable")[:count]]
-    filled = np.minimum(ranking.slots[nodes].cumsum(), count)
-    return list(np.repeat(nodes, np.diff(filled, prepend=0)).tolist())
+        nodes = nodes[costs[nodes] <= np.partition(costs[nodes], count - 1)[count - 1]]
+    nodes = nodes[np.argsort(costs[nodes], kind="stable")[:count]]
+    if apart:
+        return list(nodes.tolist())
+    found: list[int] = []
+    for node, slots in zip(nodes.tolist(), room.ranking(profile.need, stance).slots[nodes].tolist(), strict=True):
+        found += [node] * min(slots, count - len(found))
+    return found
 
 
-def _most_constrained_first(room: Room, counts: Counter[Profile], stance: Stance) -> list[tuple[Profile, int]]:
+def _most_constrained_first(room: Room, runs: Runs, stance: Stance) -> list[tuple[Profile, int]]:
     def order(run: tuple[Profile, int]) -> tuple[bool, int]:
         profile, count = run
         # A pod that must join others comes after them, since they may be of this same gang.
         follows = bool(profile.peers and profile.peers.drawn_to and not profile.peers.may_be_first)
-        return follows, int(room.ranking(profile.need, stance).slots.sum()) * 1024 // count
+        return follows, room.ranking(profile.need, stance).total * 1024 // count
 
-    return sorted(counts.items(), key=order)
+    return sorted(runs, key=order)
 
 
 def _search(draft: _Draft, runs: list[tuple[Profile, int]]) -> bool:
@@ -146,8 +154,8 @@ def _starting_places(draft: _Draft, runs: list[tuple[Profile, int]]) -> Iterator
 
 def _place_run(draft: _Draft, profile: Profile, count: int, start: Mask | None = None) -> bool:
     room, goal = draft.room, len(draft.placed) + count
-    if start is None and _in_one_step(room, profile):
-        for node in _fill(room, profile, count, draft.stance):
+    if start is None and (nodes := _in_one_step(room, profile, count, draft.stance)) is not None:
+        for node in nodes:
             draft.put(profile, node)
         return len(draft.placed) == goal
     while len(draft.placed) < goal and room.nodes.nodes:

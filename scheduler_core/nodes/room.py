@@ -1,6 +1,6 @@
 """How much room each node has, and how well it suits a pod."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,7 +15,7 @@ from scheduler_core.stance import BOUND, LEAVING, NOMINATED, TRIAL, Stance
 Request = tuple[tuple[int, int], ...]
 
 NOW, LATER, EMPTY = range(3)
-UNSUITABLE = np.iinfo(np.int64).max
+UNSUITABLE = 2**63 - 1
 _TAKES_FROM = {BOUND: (NOW, LATER), NOMINATED: (LATER,), LEAVING: (NOW,), TRIAL: (EMPTY,)}
 _NO_POD_LIMIT = 2**31
 
@@ -23,7 +23,10 @@ _NO_POD_LIMIT = 2**31
 PREFERENCE_BITS = 33
 _GPU_BITS = 32
 _FIT_STEPS = 2**22
+_SCALE_BITS = 30
 _RANKINGS_KEPT = 512
+_RANKED_ONE_BY_ONE = 12
+_CHANGES_KEPT = 20_000
 
 
 @dataclass(eq=False)
@@ -49,19 +52,23 @@ class Profile:
 class Ranking:
     slots: Numbers  # How many such pods each node could take.
     cost: Numbers
-    seen: int = 0  # How much of the room's log of changes it reflects.
+    total: int  # Of the slots.
+    seen: int  # How much of the room's log of changes it reflects.
 
 
 class Room:
+    """Its matrices have a column for each node, and a row for each resource and, last, for the count of pods."""
+
     def __init__(self, nodes: NodeRules, resources: Sequence[str], *, tightest: bool) -> None:
         self.nodes, self._resources, self._tightest = nodes, resources, tightest
         rows = [[node.allocatable.get(resource, 0) for node in nodes.nodes] for resource in resources]
         rows.append([_NO_POD_LIMIT if node.max_pods is None else node.max_pods for node in nodes.nodes])
         self.allocatable = np.array(rows, dtype=np.int64).reshape(len(rows), len(nodes.nodes))
         self.free = np.stack([self.allocatable] * 3)
-        self._pods = len(resources)
-        # Room left is measured against the largest node, in steps that keep the product within 64 bits.
-        self._largest = [max(int(row.max(initial=0)), 1) for row in self.allocatable]
+        # Views of the same memory, whose single cells are much quicker to reach than through NumPy.
+        self._cells = [[row.data for row in layer] for layer in self.free]
+        self._taken_from = {stance: [self._cells[layer] for layer in layers] for stance, layers in _TAKES_FROM.items()}
+        self._scales = [_scale(int(row.max(initial=0)), tightest) for row in self.allocatable]
         self._gpus = [position for position, resource in enumerate(resources) if is_gpu(resource)]
         self._changed: list[int] = []
         self._cached_ranking = lru_cache(_RANKINGS_KEPT)(self._fresh_ranking)
@@ -72,35 +79,41 @@ class Room:
             cost += self.allocatable[self._gpus].any(axis=0).astype(np.int64) << _GPU_BITS
         return Need(request, rules, self.nodes.passing(rules), cost)
 
-    def occupy(self, request: Request, nodes: Sequence[int], stance: Stance) -> None:
-        """Counts many pods at once, before any ranking is made."""
-        pods = np.bincount(nodes, minlength=len(self.nodes.nodes))
-        for layer in _TAKES_FROM[stance]:
-            for position, amount in (*request, (self._pods, 1)):
-                self.free[layer, position] -= amount * pods
-
     def add(self, request: Request, tallies: Sequence[Tally], node: int, stance: Stance, pods: int) -> None:
         """Counts pods on one node, or takes them off if `pods` is negative."""
-        free = self.free
-        for layer in _TAKES_FROM[stance]:
-            free[layer, self._pods, node] -= pods
+        for rows in self._taken_from[stance]:
+            rows[-1][node] -= pods
             for position, amount in request:
-                free[layer, position, node] -= amount * pods
+                rows[position][node] -= amount * pods
         for tally in tallies:
             tally.add(node, stance, pods)
         self._changed.append(node)
 
     def has_room(self, request: Request, node: int, layer: int) -> bool:
-        free = self.free[layer, :, node].tolist()
-        return free[self._pods] >= 1 and all(free[position] >= amount for position, amount in request)
+        rows = self._cells[layer]
+        return rows[-1][node] >= 1 and all(rows[position][node] >= amount for position, amount in request)
+
+    def free_on(self, node: int, layer: int) -> list[int]:
+        return [row[node] for row in self._cells[layer]]
+
+    def forget_old_changes(self) -> None:
+        """Keeps a room that lives for many cycles from growing."""
+        if len(self._changed) > _CHANGES_KEPT:
+            self._changed.clear()
+            self._cached_ranking.cache_clear()
 
     def ranking(self, need: Need, stance: Stance) -> Ranking:
         ranking = self._cached_ranking(need, stance)
         behind = len(self._changed) - ranking.seen
         if behind:
-            few = behind * 8 < len(self.nodes.nodes)
-            where = np.array(self._changed[ranking.seen :]) if few else slice(None)
-            ranking.slots[where], ranking.cost[where] = self._rank(need, stance, where)
+            # NumPy takes as long to start as Python does for a few nodes, and to gather as to do all nodes.
+            nodes = set(self._changed[ranking.seen :]) if behind * 8 < len(self.nodes.nodes) + 800 else None
+            if nodes is not None and len(nodes) <= _RANKED_ONE_BY_ONE:
+                self._rank_each(need, stance, ranking, nodes)
+            else:
+                where = slice(None) if nodes is None else np.fromiter(nodes, np.int64)
+                ranking.slots[where], ranking.cost[where] = self._rank(need, stance, where)
+                ranking.total = int(ranking.slots.sum())
             ranking.seen = len(self._changed)
         return ranking
 
@@ -125,7 +138,7 @@ class Room:
             label = name if name == "memory" else resource_label(name)
             yield Rule(f"with no {label}", self.allocatable[position] > 0)
             yield Rule(f"short of {label}", free[position] >= amount)
-        yield Rule("at the pod limit", free[self._pods] >= 1)
+        yield Rule("at the pod limit", free[-1] >= 1)
         if profile.peers:
             yield from profile.peers.hard_rules(stance)
 
@@ -136,18 +149,46 @@ class Room:
 
     def _usable(self, stance: Stance, where: Numbers | slice) -> Numbers:
         if stance is BOUND:
-            return np.minimum(self.free[NOW][:, where], self.free[LATER][:, where])
+            return np.asarray(np.minimum(self.free[NOW][:, where], self.free[LATER][:, where]))
         return np.asarray(self.free[EMPTY if stance is TRIAL else LATER][:, where])
 
     def _fresh_ranking(self, need: Need, stance: Stance) -> Ranking:
-        return Ranking(*self._rank(need, stance, slice(None)), seen=len(self._changed))
+        slots, cost = self._rank(need, stance, slice(None))
+        return Ranking(slots, cost, int(slots.sum()), seen=len(self._changed))
 
     def _rank(self, need: Need, stance: Stance, where: Numbers | slice) -> tuple[Numbers, Numbers]:
         free = self._usable(stance, where)
-        slots, cost = free[self._pods] * need.allowed[where], need.base_cost[where]
+        slots, cost = free[-1] * need.allowed[where], need.base_cost[where]
         for position, amount in need.request:
             slots = np.minimum(slots, free[position] // amount)
-            step = self._largest[position] // 2**40 + 1
-            left = free[position] // step * _FIT_STEPS // (self._largest[position] // step)
-            cost = cost + (left if self._tightest else _FIT_STEPS - left)
+            shift, scale = self._scales[position]
+            cost = cost + ((free[position] >> shift) * scale >> _SCALE_BITS)
         return np.maximum(slots, 0), np.where(slots > 0, cost, UNSUITABLE)
+
+    def _rank_each(self, need: Need, stance: Stance, ranking: Ranking, nodes: Iterable[int]) -> None:
+        """The same as `_rank`."""
+        layers, scales = self._taken_from[stance], self._scales
+        one, other = layers[0], layers[-1]
+        all_slots, all_costs, allowed, base_cost = (
+            ranking.slots.data,
+            ranking.cost.data,
+            need.allowed.data,
+            need.base_cost.data,
+        )
+        for node in nodes:
+            if allowed[node]:
+                slots, cost = min(one[-1][node], other[-1][node]), base_cost[node]
+                for position, amount in need.request:
+                    free = min(one[position][node], other[position][node])
+                    slots = min(slots, free // amount)
+                    shift, scale = scales[position]
+                    cost += (free >> shift) * scale >> _SCALE_BITS
+                slots = max(slots, 0)
+                ranking.total += slots - all_slots[node]
+                all_slots[node], all_costs[node] = slots, cost if slots else UNSUITABLE
+
+
+def _scale(largest: int, tightest: bool) -> tuple[int, int]:
+    """A shift and a factor that measure room against the largest node, with every product within 64 bits."""
+    shift = max(largest.bit_length() - _SCALE_BITS, 0)
+    return shift, (1 if tightest else -1) * ((_FIT_STEPS << _SCALE_BITS) // max(largest >> shift, 1))

@@ -42,6 +42,10 @@ class Topology(NamedTuple):
         return len(self.values)
 
     @property
+    def is_each_node(self) -> bool:
+        return len(self.values) == len(self.domains)
+
+    @property
     def labelled(self) -> Mask:
         return self.domains < self.missing
 

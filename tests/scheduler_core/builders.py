@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from scheduler_core.cycle import schedule
+from scheduler_core.cycle import Scheduler, schedule
 from scheduler_core.objects import JobMemo, Node, Pod, PodGroup, PodPhase, PriorityClass, Queue
 from scheduler_core.shapes import PodTerm, Requirement, Shape
 from scheduler_core.snapshot import Policy, Snapshot
@@ -96,10 +96,12 @@ def cluster(*objects):
 class Outcome:
     """One checked cycle, with names shorn of their namespace."""
 
-    def __init__(self, snapshot, now=NOON, **settings):
+    def __init__(self, snapshot, now=NOON, warm=None, **settings):
         self.snapshot, self.now, self.settings = snapshot, now, settings
         self.plan = plan = schedule(snapshot, now, Policy(**settings))
         check(snapshot, now, Policy(**settings), plan)
+        self.warm = warm or Scheduler()
+        assert self.warm(snapshot, now, Policy(**settings)) == plan, "The earlier cycles have changed this one."
         self.bound = {_short(item.pod): item.node for item in plan.bindings}
         self.nominated = {_short(item.pod): item.node for item in plan.nominations}
         self.evicted = {_short(item.pod): item.reason for item in plan.evictions}
@@ -133,7 +135,7 @@ class Outcome:
 
     def then(self, *objects, after=1, victims_end=True):
         snapshot = cluster(list(self.applied(victims_end=victims_end)), *objects)
-        return Outcome(snapshot, self.now + after, **self.settings)
+        return Outcome(snapshot, self.now + after, self.warm, **self.settings)
 
     def until_settled(self, most=25):
         """This outcome and all that follow, up to the first that does nothing."""

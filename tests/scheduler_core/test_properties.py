@@ -5,8 +5,10 @@ import random
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
-from scheduler_core.cycle import schedule
+from scheduler_core.cycle import Scheduler, schedule
+from scheduler_core.objects import Pod, PodGroup, PodPhase
 from scheduler_core.plan import Binding, Eviction, Waiting
 from scheduler_core.reasons import NoRoom
 from scheduler_core.snapshot import Policy, Snapshot
@@ -55,6 +57,26 @@ def test_the_order_of_objects_does_not_matter(kind, seeds):
         plan = schedule(Snapshot(objects), NOON)
         random.Random(seed).shuffle(objects)
         assert schedule(Snapshot(objects), NOON) == plan, seed
+
+
+@pytest.mark.parametrize("kind", ["trees", "pod rules"])
+def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(kind, seeds):
+    for seed in seeds[::3]:
+        rng, snapshot, warm = random.Random(seed), KINDS[kind](seed), Scheduler()
+        spares = [item for item in KINDS[kind](seed + 1) if isinstance(item, Pod | PodGroup) or rng.random() < 0.1]
+        for now in range(NOON, NOON + 2000, 250):
+            assert warm(snapshot, now) == schedule(snapshot, now), seed
+            _disturb(rng, snapshot, spares)
+
+
+def _disturb(rng, snapshot, spares):
+    snapshot.put(rng.choice(spares))
+    victim = rng.choice([*snapshot[Pod].values(), *snapshot[PodGroup].values()])
+    snapshot.discard(type(victim), victim.key)
+    if isinstance(victim, Pod) and rng.random() < 0.8:
+        changes = [{"terminating": True, "gone_by": NOON}, {"scheduler_name": "other"}, {"group": ""}, {"name": "j1"}]
+        changes += [{"node": ""}, {"node": "n0"}, {"phase": PodPhase.SUCCEEDED}, {"labels": {"app": "a"}}]
+        snapshot.put(structs.replace(victim, **rng.choice(changes)))
 
 
 @pytest.mark.parametrize(("kind", "seed"), REGRESSIONS)

@@ -1,0 +1,292 @@
+"""A snapshot in the engine's terms: pods on nodes, jobs in queues, the pool and the shares.
+
+It outlives a cycle, and then follows changes to jobs and pods at a cost that depends on their number alone. For any
+other change it gives up, and the caller makes a new one.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import numpy as np
+
+from scheduler_core.amounts import display_order
+from scheduler_core.evictions.timeouts import timeout_of
+from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member, pod_order
+from scheduler_core.jobs import Priorities, Workload
+from scheduler_core.ledger import Account, open_accounts, set_shares
+from scheduler_core.nodes.peers import Peers
+from scheduler_core.nodes.room import LATER, Need, Profile, Request, Room
+from scheduler_core.nodes.rules import NodeRules
+from scheduler_core.objects import DEFAULT_QUEUE, DisruptionBudget, Job, JobMemo, Node, Object, Pod, PodGroup, Queue
+from scheduler_core.roster import Roster
+from scheduler_core.screening import Screen, wants_pods_placed
+from scheduler_core.shapes import Shape
+from scheduler_core.shares import Share, divide
+from scheduler_core.snapshot import Difference, Policy, Snapshot
+from scheduler_core.stance import BOUND, LEAVING, WAITING
+from scheduler_core.tree import Branch, Tree
+
+_FOLLOWED = (Pod, PodGroup, Job, JobMemo, DisruptionBudget)
+# Shapes are remembered for as long as a census lives, so one that has met this many more is replaced.
+_NEW_SHAPES = 2000
+
+
+class Census:
+    def __init__(self, snapshot: Snapshot, policy: Policy, now: int) -> None:
+        self.snapshot, self.policy, self.priorities = snapshot, policy, Priorities(snapshot)
+        self._roster = Roster(snapshot, policy)
+        jobs, pods = self._roster.jobs.values(), snapshot[Pod].values()
+        self._uses = Counter(map(_use, jobs))
+        self.tree = Tree(snapshot[Queue], *self._queues_in_use())
+        self.resources = _resources(snapshot)
+        self.accounts = open_accounts(self.tree, self.resources)
+        self.root = self.accounts[self.tree.root]
+        self.room = Room(NodeRules(snapshot, policy), self.resources, tightest=policy.node_choice == "tightest")
+        self.screen = Screen(self.tree, self.room, self.resources)
+        self.pool = [0] * len(self.resources)
+        self.shares: list[dict[Branch, Share]] = [{} for _ in self.resources]
+
+        self.gangs: dict[str, Gang] = {}
+        self.by_leaf: defaultdict[Account, dict[Gang, None]] = defaultdict(dict)
+        self.waiting: set[Gang] = set()  # Those that want pods placed.
+        self.unadmitted: set[Gang] = set()
+        self.timed: set[Gang] = set()  # Those with a pods-ready timeout.
+        self.altered: set[Gang] = set()  # By a plan. They are put back before the next one.
+        self.outsiders: dict[str, Member] = {}  # Pods that take room, and count in no queue.
+        self.stranded: set[Member] = set()  # Pods whose node has gone.
+        self.class_names: Counter[str] = Counter()
+        self.ending = {pod.key: pod for pod in pods if pod.gone_by is not None}
+
+        self._stuck = self._stuck_at(now)
+        self._foreign = np.zeros_like(self.room.allocatable[:-1])
+        self._divided: list[object] = [None] * len(self.resources)
+        self._request, self._profile = cache(self._request_of), cache(Profile)
+        self._needs: dict[tuple[Shape, str, str], Need] = {}
+        self._peers = Peers(snapshot, self.room.nodes)
+        self._rules = {pod.key: self._peers.rules_of(pod) for pod in self._concerned(jobs)}
+        self._enrol(jobs, (pod for pod in pods if pod.scheduler_name not in policy.scheduler_names))
+        self._most_shapes = self._request.cache_info().currsize + _NEW_SHAPES
+
+    def follow(self, differences: list[Difference], now: int) -> bool:
+        """Takes in changes to its snapshot. If it says False, it is of no further use."""
+        if self._request.cache_info().currsize > self._most_shapes or not all(map(self._can_follow, differences)):
+            return False
+        pods = self._changed_pods(differences, now)
+        outdated, fresh = self._roster.update([*differences, *((pod, pod) for pod in pods.values() if pod)])
+        before = self._queues_in_use()
+        self._uses.subtract(map(_use, outdated))
+        self._uses.update(map(_use, fresh))
+        if self._reshapes_tree(before):
+            return False
+
+        gone = {self.gangs[job.key] for job in outdated}
+        fresh += [gang.workload for gang in self.altered - gone]
+        for gang in gone | self.altered:
+            self._strike_off(gang)
+        for key in pods:
+            self._drop_outsider(key)
+        self.altered = set()
+        names = self.policy.scheduler_names
+        self._enrol(fresh, (pod for pod in pods.values() if pod and pod.scheduler_name not in names))
+        self.room.forget_old_changes()
+        return True
+
+    def divide(self) -> None:
+        """Works out the pool, and the shares of each resource whose pool or demands have changed."""
+        room = self.room
+        ours = room.allocatable[:-1] - room.free[LATER, :-1] - self._foreign
+        offered = np.maximum(ours, room.allocatable[:-1] * room.nodes.pooled - self._foreign)
+        self.pool = list(map(sum, offered.tolist()))
+        for member in self.stranded:
+            if member.stance is BOUND and member.pod.key not in self.outsiders:
+                for resource, amount in member.request:
+                    self.pool[resource] += amount
+        for resource, pool in enumerate(self.pool):
+            demand = {branch: account.demand[resource] for branch, account in self.accounts.items()}
+            if self._divided[resource] != (pool, demand):
+                self._divided[resource] = (pool, demand)
+                self.shares[resource] = divide(self.tree, self.resources[resource], pool, demand)
+                set_shares(self.accounts, resource, pool, self.shares[resource])
+
+    def _can_follow(self, difference: Difference) -> bool:
+        old, new = difference
+        if not isinstance(old or new, _FOLLOWED):
+            return False
+        if not all(name in self.resources for name in _resources_of(new)):
+            return False
+        # Which tallies are kept depends on the rules of waiting pods, and on every pod's anti-affinity.
+        pods = [pod for pod in difference if isinstance(pod, Pod) and not pod.finished]
+        if any(not pod.node and self._peers.concern(pod) for pod in pods):
+            return False
+        repelling = [(pod.shape, pod.labels) for pod in pods if pod.shape.anti_affinity]
+        return not repelling or (len(repelling) == 2 and repelling[0] == repelling[1])
+
+    def _changed_pods(self, differences: Sequence[Difference], now: int) -> dict[str, Pod | None]:
+        keys = {item.key for old, new in differences if isinstance(item := new or old, Pod)}
+        pods = self.snapshot[Pod]
+        for key in keys:
+            self.ending.pop(key, None)
+            if key in pods and pods[key].gone_by is not None:
+                self.ending[key] = pods[key]
+        was_stuck, self._stuck = self._stuck, self._stuck_at(now)
+        return {key: pods.get(key) for key in keys | (was_stuck ^ self._stuck)}
+
+    def _stuck_at(self, now: int) -> set[str]:
+        """Pods that should have ended long ago. They count as foreign, so no job is nominated to their room."""
+        overdue = now - self.policy.nomination_timeout
+        return {key for key, pod in self.ending.items() if pod.gone_by is not None and pod.gone_by <= overdue}
+
+    def _queues_in_use(self) -> tuple[set[str], set[str]]:
+        uses = self._uses = +self._uses
+        return {queue for queue, _ in uses}, {queue for queue, running in uses if running}
+
+    def _reshapes_tree(self, before: tuple[set[str], set[str]]) -> bool:
+        named, running = (old ^ new for old, new in zip(before, self._queues_in_use(), strict=True))
+        branches = (self.tree.named[queue] for queue in running if queue in self.tree.named)
+        implied = DEFAULT_QUEUE in named and DEFAULT_QUEUE not in self.snapshot[Queue]
+        return implied or not all(map(self.tree.is_leaf, branches))
+
+    def _concerned(self, jobs: Iterable[Workload]) -> list[Pod]:
+        return [pod for job in jobs for pod in job.pods if not pod.node and pod.live and self._peers.concern(pod)]
+
+    def _enrol(self, jobs: Iterable[Workload], foreign: Iterable[Pod]) -> None:
+        for workload in jobs:
+            self._enrol_job(workload)
+        for pod in foreign:
+            if pod.node and not pod.finished:
+                self._add_outsider(pod)
+
+    def _enrol_job(self, workload: Workload) -> None:
+        gang = self.gangs[workload.key] = Gang(workload, self.resources)
+        tree = self.tree
+        leaf = None if workload.missing_group else tree.hidden.get(workload.queue, tree.named.get(workload.queue))
+        members: list[Member] = []
+        waiting: list[Pod] = []
+        for pod in workload.pods:
+            if pod.finished:
+                continue
+            if not pod.node:
+                waiting += () if pod.terminating else (pod,)
+            elif leaf and not (pod.terminating and pod.key in self._stuck):
+                members.append(self._on_node(pod))
+            else:
+                self._add_outsider(pod)
+        if waiting:
+            gang.candidates = self._candidates(waiting, leaf)
+            gang.was_nominated = any(pod.nominated_node for pod in waiting)
+            gang.may_evict = self.priorities.may_evict(workload)
+        gang.enrol([*members, *gang.candidates])
+        gang.demand = gang.claims
+        if leaf:
+            gang.account = self.accounts[leaf]
+            self.by_leaf[gang.account][gang] = None
+            if members:
+                gang.post()
+            if members and timeout_of(workload, leaf) is not None:
+                self.timed.add(gang)
+        if wants_pods_placed(gang):
+            self.waiting.add(gang)
+            self.screen.examine(gang)
+        if workload.group and workload.group.phase in ("", "Pending"):
+            self.unadmitted.add(gang)
+        self._count(gang, 1)
+
+    def _strike_off(self, gang: Gang) -> None:
+        self._count(gang, -1)
+        del self.gangs[gang.key]
+        for jobs in (self.waiting, self.unadmitted, self.timed):
+            jobs.discard(gang)
+        for pod in gang.workload.pods if self.outsiders else ():
+            self._drop_outsider(pod.key)
+        for member in gang.members:
+            self._off_node(member)
+            gang.count(member, -1)
+            member.stance = WAITING
+        if hasattr(gang, "account"):
+            del self.by_leaf[gang.account][gang]
+            gang.sum_up()
+            gang.post()
+
+    def _count(self, gang: Gang, sign: int) -> None:
+        workload = gang.workload
+        for name in {pod.priority_class for pod in workload.pods if pod.priority is None} | {
+            workload.group.priority_class if workload.group else ""
+        }:
+            self.class_names[name] += sign
+        for resource, amount in enumerate(gang.demand):
+            if amount:
+                for account in gang.account.path:
+                    account.demand[resource] += sign * amount
+
+    def _candidates(self, pods: list[Pod], leaf: Branch | None) -> list[Candidate]:
+        specs = (branch.spec for branch in (leaf.path if leaf else ()))
+        queue = next((spec for spec in specs if spec.node_groups or spec.forbidden_node_groups), None)
+        if len(pods) > 1:
+            pods.sort(key=lambda pod: pod_order(pod, self.priorities.of_pod(pod)))
+        candidates = []
+        for pod in pods:
+            need = self._need(pod, queue)
+            rules, tallies = (None, ()) if self._peers.idle else (self._rules.get(pod.key), self._peers.tallies_of(pod))
+            profile = self._profile(need, rules, tallies)
+            candidates.append(Candidate(pod, need.request, WAITING, tallies=tallies, profile=profile))
+        return candidates
+
+    def _on_node(self, pod: Pod) -> Member:
+        stance = LEAVING if pod.terminating and pod.key not in self._stuck else BOUND
+        request, node = self._request(pod.shape), self.room.nodes.index.get(pod.node, NO_NODE)
+        member = Member(pod, request, stance, node, () if self._peers.idle else self._peers.tallies_of(pod))
+        if node == NO_NODE:
+            self.stranded.add(member)
+        else:
+            self.room.add(request, member.tallies, node, stance, 1)
+        return member
+
+    def _off_node(self, member: Member) -> None:
+        if member.node == NO_NODE:
+            self.stranded.discard(member)
+        else:
+            self.room.add(member.request, member.tallies, member.node, member.stance, -1)
+
+    def _add_outsider(self, pod: Pod) -> None:
+        member = self.outsiders[pod.key] = self._on_node(pod)
+        self._count_foreign(member, 1)
+
+    def _drop_outsider(self, key: str) -> None:
+        if member := self.outsiders.pop(key, None):
+            self._off_node(member)
+            self._count_foreign(member, -1)
+
+    def _count_foreign(self, member: Member, sign: int) -> None:
+        if member.stance is BOUND and member.node != NO_NODE:
+            for resource, amount in member.request:
+                self._foreign[resource, member.node] += sign * amount
+
+    def _request_of(self, shape: Shape) -> Request:
+        return tuple(sorted((self.resources.index(name), amount) for name, amount in shape.requests))
+
+    def _need(self, pod: Pod, queue: Queue | None) -> Need:
+        key = (pod.shape, pod.namespace if pod.shape.volume_claims else "", queue.name if queue else "")
+        if (need := self._needs.get(key)) is None:
+            nodes = self.room.nodes
+            rules, penalties = nodes.hard_rules(pod, queue), nodes.penalties(pod.shape)
+            need = self._needs[key] = self.room.need(self._request(pod.shape), rules, penalties)
+        return need
+
+
+def _use(job: Workload) -> tuple[str, bool]:
+    """Its queue, and whether it has a pod on a node there."""
+    return job.queue, any(pod.node and not pod.finished for pod in job.pods)
+
+
+def _resources(snapshot: Snapshot) -> list[str]:
+    names = {name for node in snapshot[Node].values() for name, amount in node.allocatable.items() if amount}
+    names.update(name for shape in {pod.shape for pod in snapshot[Pod].values()} for name, _ in shape.requests)
+    names.update(name for group in snapshot[PodGroup].values() for name in group.min_resources)
+    return display_order(names)
+
+
+def _resources_of(item: Object | None) -> Iterable[str]:
+    if isinstance(item, Pod):
+        return (name for name, _ in item.shape.requests)
+    return item.min_resources if isinstance(item, PodGroup) else ()
