@@ -8,14 +8,21 @@ from html import escape
 from typing import Any
 from urllib.parse import quote
 
+from django.utils.text import Truncator
+
 from clusters.models import JobRow, QueueSample
 from clusters.queries import Branch
 from dashboard.marks import Marker
 from dashboard.pages import Page
 from scheduler_core.amounts import MILLI, is_bytes, resource_label, say, say_duration
 
-_SLIVER = 400  # A share below 1/400 of the whole is thinner than a pixel.
+_SLIVER = 120  # A share below 1/120 of the whole is no thicker than the gap beside it.
+_NAMED_JOBS = 15
 _POINTS = 600
+_SINCE_START: dict[str, tuple[str, str]] = {
+    JobRow.State.RUNNING: ("Running", "blue"),
+    JobRow.State.FINISHED: ("Finished", "idle"),
+}
 
 
 def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
@@ -36,6 +43,8 @@ def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
         "parents": [queue.parent for queue in queues],
         "labels": [_text(queue.name) for queue in queues],
         "values": values,
+        "text": [f"{value / whole:.0%}" if value * 7 > whole else "" for value in values],
+        "textinfo": "label+text",
         "hovertext": [
             _lines(queue.name, f"{say(resource, value)} · {value / whole:.0%}", *(mark.label for mark in found))
             for queue, value, found in zip(queues, values, marks, strict=True)
@@ -79,7 +88,7 @@ def queue_history(samples: Sequence[QueueSample], resource: str) -> str | None:
         line("deserved", "text"),
     ]
     y_axis = _axis(rangemode="tozero", fixedrange=True, ticksuffix=suffix + " ")
-    return _chart(lines, 230, xaxis=_time_axis(), yaxis=y_axis, hovermode="x unified", **_LEGEND)
+    return _chart(lines, 230, xaxis=_time_axis(), yaxis=y_axis, hovermode="x unified", hoverdistance=-1, **_LEGEND)
 
 
 def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
@@ -91,8 +100,9 @@ def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
             first = end if job.started is None else job.started
             spans.setdefault(("Waiting", "amber"), []).append((row, job, job.submitted, first))
         if job.started is not None:
-            kind = ("Started", "blue") if job.finished is None else ("Finished", "idle")
-            spans.setdefault(kind, []).append((row, job, job.started, end))
+            spans.setdefault(_SINCE_START.get(job.state, ("Started, then stopped", "blue-mid")), []).append(
+                (row, job, job.started, end)
+            )
     bars = [
         {
             "type": "bar",
@@ -102,7 +112,7 @@ def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
             "base": [_moment(start) for _, _, start, _ in found],
             "x": [(end - start) * 1000 for _, _, start, end in found],
             "hovertext": [
-                _lines(job.key, f"{name}: {say_duration(max(0, end - start))}") for _, job, start, end in found
+                _lines(job.key, f"{name} · {say_duration(max(0, end - start))}") for _, job, start, end in found
             ],
             "customdata": [page.url("job", job.key) for _, job, *_ in found],
             "hoverinfo": "text",
@@ -111,8 +121,11 @@ def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
         }
         for (name, colour), found in sorted(spans.items(), reverse=True)
     ]
-    y_axis = {"visible": False, "range": [max(len(jobs), 8) - 0.5, -0.5], "fixedrange": True}
-    return _chart(bars, 240, xaxis=_time_axis(), yaxis=y_axis, barmode="overlay", **_LEGEND) if bars else None
+    named = len(jobs) <= _NAMED_JOBS
+    y_axis = _axis(visible=named, range=[len(jobs) - 0.5, -0.5], fixedrange=True, showgrid=False, ticklabelstandoff=8)
+    y_axis |= {"tickvals": list(range(len(jobs))), "ticktext": [_text(Truncator(job.name).chars(24)) for job in jobs]}
+    height = 56 + 18 * len(jobs) if named else 260
+    return _chart(bars, height, xaxis=_time_axis(), yaxis=y_axis, barmode="overlay", **_LEGEND) if bars else None
 
 
 def node_heat_map(page: Page, nodes: Sequence[tuple[str, int]]) -> str:

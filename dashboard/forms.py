@@ -148,7 +148,10 @@ class ManifestForm(ServiceForm):
             raise ValidationError({"file": f"The file is larger than {filesizeformat(limit)}."})
         if not file and not text.strip():
             raise ValidationError({"manifest": "Paste a manifest, or choose a file."})
-        return {"content": file.read() if file else text.encode()}
+        return {"content": file.read() if file else text}
+
+    def add_refusal(self, field: str, cause: str) -> None:
+        super().add_refusal("file" if self.files else field, cause)
 
 
 class ClockForm(ServiceForm):

@@ -43,7 +43,7 @@ TERMS = {
         "It holds more than it deserves, in room that others left idle and may take back. Marked from 10% above.",
     ),
     "starved": Term(
-        "Starved", "Its jobs wait for room while it holds under 90% of what it deserves, in every resource."
+        "Starved", "A job cannot start for lack of room while the queue holds under 90% of its share of every resource."
     ),
     "full": Term("Full", "Its capability is used up, or a job in it waits on a limit of this queue or one above."),
     "paused": Term("Paused", "It or an ancestor has weight 0. It accepts jobs but starts none; running jobs go on."),

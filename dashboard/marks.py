@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from clusters.models import Cluster, QueueRow
+from clusters.models import Cluster, JobRow, QueueRow
 from dashboard.glossary import TERMS
 from scheduler_core.amounts import display_order, resource_label
 
@@ -29,9 +29,11 @@ class Marker:
 
     def __init__(self, cluster: Cluster, resource: str) -> None:
         self._resource = resource
-        waits = list(cluster.jobs.exclude(reason="").order_by().values_list("queue", "reason").distinct())
-        self._limited = {queue for queue, reason in waits if reason == "AtCapability"}
-        self._short = {queue for queue, reason in waits if reason in _SHORT_OF_ROOM}
+        waits = list(cluster.jobs.exclude(reason="").order_by().values_list("queue", "reason", "state").distinct())
+        self._limited = {queue for queue, reason, _ in waits if reason == "AtCapability"}
+        self._short = {
+            queue for queue, reason, state in waits if reason in _SHORT_OF_ROOM and state == JobRow.State.WAITING
+        }
 
     def __call__(self, queue: QueueRow) -> list[Mark]:
         if queue.state == QueueRow.INVALID:

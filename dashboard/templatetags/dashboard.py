@@ -1,6 +1,6 @@
 import re
 from datetime import UTC, datetime
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 from urllib.parse import urlencode
 
@@ -40,10 +40,11 @@ def say_limits(limits: amounts.Amounts) -> str:
 
 @register.filter
 def rough(amount: int, resource: str) -> str:
-    """Without the digits that nobody reads: one decimal from 10 up, and two below."""
+    """Without the digits that nobody reads: one decimal from 100 up, and two below."""
     number, unit = say(amount, resource).split(" ", 1)
     exact = Decimal(number.replace(",", ""))
-    return f"{(round(exact, 1 if exact >= 10 else 2) or exact).normalize():,f} {unit}"
+    step = Decimal("0.1" if exact >= 100 else "0.01")
+    return f"{(exact.quantize(step, ROUND_HALF_UP) or exact).normalize():,f} {unit}"
 
 
 @register.filter

@@ -6,6 +6,11 @@ from django.http import HttpResponse
 from clusters.filters import AuditFilter, EventFilter, EvictionFilter
 from dashboard.listing import Listing
 from dashboard.pages import Page, live_page
+from scheduler_core.amounts import say_named
+from scheduler_core.manifests.values import parse_quantity
+from scheduler_core.queue_edits import AMOUNT_FIELDS
+
+_NAMING = ("kind", "namespace", "name", "uid", "created")
 
 
 @live_page
@@ -27,11 +32,23 @@ def audit(page: Page) -> HttpResponse:
 
 
 def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[tuple[str, str, str]]:
-    def show(values: dict[str, Any], field: str) -> str:
-        return json.dumps(values[field], ensure_ascii=False).replace('"', "") if field in values else ""
-
-    return [
-        (field, show(before, field), show(after, field))
-        for field in before | after
-        if before.get(field) != after.get(field)
+    """The fields that differ. Of something made or deleted, only those that are short to say."""
+    changed = [field for field in before | after if before.get(field) != after.get(field)]
+    if before and after:
+        return [(field, _show(field, before.get(field)), _show(field, after.get(field))) for field in changed]
+    whole = before or after
+    short = [
+        field
+        for field in changed
+        if field not in _NAMING
+        and (whole[field] if field in AMOUNT_FIELDS else not isinstance(whole[field], dict | list))
     ]
+    return [(field, "", _show(field, whole[field])) for field in short]
+
+
+def _show(field: str, value: Any) -> str:
+    if value in (None, {}):
+        return "none"
+    if field in AMOUNT_FIELDS:
+        return ", ".join(say_named(resource, parse_quantity(resource, amount)) for resource, amount in value.items())
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

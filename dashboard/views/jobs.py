@@ -1,6 +1,7 @@
 from itertools import groupby
 
 from django.db.models import Case, F, Q, When
+from django.db.models.functions import Length
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
@@ -41,7 +42,7 @@ def detail(page: Page, key: str) -> HttpResponse:
         commands=sorted(job.commands, reverse=True) if page.access.operates(job.queue) else [],
         steps=steps[-_STEPS_SHOWN:],
         more_events=len(steps) > _STEPS_SHOWN or len(events) == _EVENTS_READ,
-        pods=paged(page, queries.job_pods(job).order_by("role", "key")),
+        pods=paged(page, queries.job_pods(job).order_by("role", Length("key"), "key")),
         evictions=list(evictions[:_EVICTIONS_SHOWN]),
     )
 

@@ -27,7 +27,8 @@
     placeTip();
   }
 
-  for (const type of ["mouseover", "focusin", "click"]) {
+  // Not mouseover, which also fires when a refresh moves the page under a pointer that is at rest.
+  for (const type of ["mousemove", "focusin", "click"]) {
     document.addEventListener(type, ({ target }) => target.closest(".tip") || explain(target.closest(".term")));
   }
   document.addEventListener("scroll", placeTip, { capture: true, passive: true });

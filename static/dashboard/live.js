@@ -1,7 +1,9 @@
 // Keeps the page current. The server renders all of it; only what differs is changed here, so focus, scroll
 // position, selections and open menus stay where they are.
 {
-  const POLL_MS = 750;
+  const POLL_MS = 1000;
+  const SETTLING_MS = 200; // While an edit waits for its cycle.
+  const RETRY_MS = 2000;
   const page = document.getElementById("page");
   let version = page.dataset.version;
   let overtaken = false; // Whether the answer on its way was asked for before the user's last change.
@@ -90,7 +92,8 @@
   onPoll("htmx:beforeSwap", (detail) => (detail.shouldSwap &&= !overtaken));
   onPoll("htmx:afterRequest", ({ xhr, successful }) => {
     showConnection(successful ? "live" : ({ 401: "signed-out", 404: "gone" }[xhr.status] ?? "lost"));
-    pollIn(overtaken ? 0 : successful ? POLL_MS : 4 * POLL_MS);
+    const pace = page.hasAttribute("data-settling") ? SETTLING_MS : POLL_MS;
+    pollIn(overtaken ? 0 : successful ? pace : RETRY_MS);
   });
   document.addEventListener("visibilitychange", () => pollIn(0));
   pollIn(POLL_MS);

@@ -85,13 +85,15 @@ def test_a_saved_weight_changes_the_shares_without_a_reload(page, installation):
     assert installation.get("default/queues/sci/")["deserved"]["cpu"] == 9
 
 
-def test_a_refresh_keeps_folds_focus_selection_and_tooltip(page, installation):
+def test_a_refresh_keeps_folds_focus_scroll_selection_and_tooltip(page, installation):
+    page.set_viewport_size({"width": 1000, "height": 500})
     page.goto("./")
     page.get_by_label("Queues below eng").click()
     expect(page.locator("#queue-dev")).to_have_count(0)
     page.locator("#queue-sci .name").select_text()
     term = page.get_by_role("button", name="Entitlement")
     term.focus()
+    page.evaluate("scrollTo(0, 60)")
 
     set_weight(installation, 2)
     expect(deserved(page, "queue-sci")).to_have_text("8 CPUs")
@@ -99,6 +101,7 @@ def test_a_refresh_keeps_folds_focus_selection_and_tooltip(page, installation):
     expect(term).to_be_focused()
     expect(page.get_by_role("tooltip")).to_contain_text("if every queue wanted the whole pool")
     assert page.evaluate("getSelection().toString()") == "sci"
+    assert page.evaluate("scrollY") == 60
 
     page.keyboard.press("/")
     page.keyboard.type("prod")

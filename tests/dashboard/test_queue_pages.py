@@ -13,7 +13,7 @@ def test_the_tree_gives_each_queue_its_figures(client, cluster):
     rows = tree_rows(response)
     assert list(rows) == ["root", "eng", "dev", "prod", "sci"]
     assert "3 CPUs 6 CPUs 6 CPUs Allocated 6 CPUs, deserved 6 CPUs" in rows["dev"]
-    assert "12 CPUs of 12 CPUs in the pool" in text(response)
+    assert "CPU pool 100% 12 CPUs of 12 CPUs" in text(response)
     icicle = figure(response)["data"][0]
     assert dict(zip(icicle["ids"], icicle["values"], strict=True)) == {
         "root": 12_000,
