@@ -208,18 +208,29 @@ class EvictionSerializer(serializers.ModelSerializer[EvictionRecord]):
 
     class Meta:
         model = EvictionRecord
-        fields = ["id", "at", "pod", "node", "job", "queue", "reason", "run_time_lost_s"]
+        fields = [
+            "id",
+            "at",
+            "pod",
+            "node",
+            "job",
+            "queue",
+            "reason",
+            "run_time_lost_s",
+            "cpu_hours_lost",
+            "gpu_hours_lost",
+        ]
 
     def get_fields(self) -> dict[str, Any]:
         return super().get_fields() | {"for": OptionalText(source="for_job")}
 
 
 class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
-    actor = OptionalText(help_text="Null for the command line.")
+    actor = OptionalText(help_text="A user or, where the source is the cluster, the program that wrote there.")
 
     class Meta:
         model = AuditEntry
-        fields = ["id", "at", "actor", "action", "kind", "target", "before", "after"]
+        fields = ["id", "at", "source", "actor", "action", "kind", "target", "before", "after"]
 
 
 class OutcomeSerializer(serializers.Serializer[Any]):

@@ -127,6 +127,7 @@ SESSION_COOKIE_NAME = f"apportion-{_installation}-session"
 CSRF_COOKIE_NAME = f"apportion-{_installation}-csrf"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
+KNOX_TOKEN_MODEL = "clusters.Token"
 REST_KNOX = {"AUTH_HEADER_PREFIX": "Bearer", "TOKEN_TTL": None}
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [

@@ -7,9 +7,10 @@ from itertools import product
 
 from django.contrib.auth.models import AnonymousUser, User
 from django.core.exceptions import PermissionDenied
+from django.db.models import Q, QuerySet
 
 from clusters import queries
-from clusters.models import Cluster
+from clusters.models import Cluster, Grant
 from scheduler_core.amounts import say_named
 from scheduler_core.objects import ROOT, Queue
 from scheduler_core.tree import Branch, Tree, queue_specs
@@ -17,8 +18,19 @@ from scheduler_core.tree import Branch, Tree, queue_specs
 Actor = User | AnonymousUser
 
 
+def require_admin(user: Actor, to: str) -> None:
+    if not (user.is_active and user.is_superuser):
+        raise PermissionDenied(f"Only an admin may {to}.")
+
+
+def grants_of(user: Actor) -> QuerySet[Grant]:
+    """A user's own, and those of their groups."""
+    groups = user.proxy.groups if hasattr(user, "proxy") else []
+    return Grant.objects.filter(Q(user__id__in=[user.pk]) | Q(group__in=groups))
+
+
 class Access:
-    """One user's rights in one cluster. It makes at most two queries, however often it is asked."""
+    """One user's rights in one cluster. It makes at most three queries, however often it is asked."""
 
     def __init__(self, user: Actor, cluster: Cluster) -> None:
         self.user, self.cluster = user, cluster
@@ -35,7 +47,7 @@ class Access:
     def granted(self) -> set[str]:
         if not self.user.is_active:
             return set()
-        return set(self.cluster.grants.filter(user=self.user.pk).values_list("queue", flat=True))
+        return set(grants_of(self.user).filter(cluster=self.cluster).values_list("queue", flat=True))
 
     def operates(self, queue: str) -> bool:
         """Whether the user manages the jobs in this queue, and the queues below it."""
@@ -46,8 +58,7 @@ class Access:
         return self.is_admin or not self.granted.isdisjoint(queries.lineage(self._parents, queue)[1:])
 
     def require_admin(self, to: str) -> None:
-        if not self.is_admin:
-            raise PermissionDenied(f"Only an admin may {to}.")
+        require_admin(self.user, to)
 
     def require_writer(self) -> None:
         if not self.can_write:

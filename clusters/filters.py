@@ -7,7 +7,7 @@ from django.db.models import F, QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet, OrderingFilter, TypedChoiceFilter
 
 from clusters import queries
-from clusters.models import Cluster, JobRow, NodeRow
+from clusters.models import AuditEntry, Cluster, JobRow, NodeRow
 
 Rows = QuerySet[Any]
 
@@ -102,10 +102,11 @@ class EvictionFilter(ClusterFilterSet):
     queue = _subtree("queue")
     for_job = CharFilter()
     reason = _one_of("preempted", "reclaimed", "pods_not_ready")
-    ordering = Ordering("at", "job", "run_time_lost")
+    ordering = Ordering("at", "job", "run_time_lost", "cpu_hours_lost", "gpu_hours_lost")
 
 
 class AuditFilter(ClusterFilterSet):
+    source = _one_of(*AuditEntry.Source.values)
     actor = CharFilter()
     action = CharFilter()
     kind = CharFilter()

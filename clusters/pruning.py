@@ -1,19 +1,20 @@
 """Keeps the database bounded. The audit log is never pruned; a sandbox prunes its own finished jobs."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.contrib.sessions.models import Session
 from django.db.models import QuerySet
 from django.utils import timezone
-from knox.models import AuthToken
 
 from clusters import mirror
 from clusters.history import SAMPLE_AT_LEAST_EVERY
-from clusters.models import Cluster, SignInLink
+from clusters.models import Cluster, Question, SignInLink, Token
 from clusters.queries import HISTORY_SPAN
 
 EVENTS_KEPT = 24 * 3600
 EVICTIONS_KEPT = 30 * 24 * 3600
+QUESTIONS_KEPT = timedelta(hours=1)
 MOST_ROWS = 100_000
 
 
@@ -29,8 +30,9 @@ def prune() -> None:
         mirror.prune_tombstones(cluster)
     now = timezone.now()
     _delete(Session.objects.filter(expire_date__lt=now))
+    _delete(Question.objects.filter(asked__lt=now - QUESTIONS_KEPT))
     _delete(SignInLink.objects.filter(expires__lt=now))
-    _delete(AuthToken.objects.filter(expiry__lt=now))
+    _delete(Token.objects.filter(expiry__lt=now))
 
 
 def _delete(rows: QuerySet[Any]) -> None:

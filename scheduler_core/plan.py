@@ -64,6 +64,7 @@ class Eviction(NamedTuple):
     reason: Literal["preempted", "reclaimed", "pods_not_ready"]
     for_job: str | None
     run_time_lost: int
+    requests: tuple[tuple[str, int], ...] = ()  # The pod's.
 
 
 class Reason(Protocol):

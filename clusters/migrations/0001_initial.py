@@ -1,3 +1,5 @@
+import uuid
+
 import django.db.models.deletion
 import django.utils.timezone
 from django.conf import settings
@@ -46,8 +48,23 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
+                    "source",
+                    models.CharField(
+                        choices=[
+                            ("user", "User"),
+                            ("command_line", "Command Line"),
+                            ("proxy", "Proxy"),
+                            ("cluster", "Cluster"),
+                        ],
+                        default="user",
+                        max_length=16,
+                    ),
+                ),
+                (
                     "actor",
-                    models.TextField(blank=True, help_text="A name, to outlast its user. Empty for the command line."),
+                    models.TextField(
+                        blank=True, help_text="A user's name, to outlast them, or a cluster's field manager."
+                    ),
                 ),
                 ("action", models.TextField()),
                 ("kind", models.TextField()),
@@ -80,6 +97,8 @@ class Migration(migrations.Migration):
                 ("reason", models.TextField()),
                 ("for_job", models.TextField(blank=True)),
                 ("run_time_lost", models.BigIntegerField()),
+                ("cpu_hours_lost", models.FloatField(default=0.0)),
+                ("gpu_hours_lost", models.FloatField(default=0.0)),
                 (
                     "cluster",
                     models.ForeignKey(
@@ -92,6 +111,19 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="ProxyUser",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("groups", models.JSONField(default=list, help_text="As of their last request through the proxy.")),
+                (
+                    "user",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="proxy", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="SignInLink",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -99,6 +131,28 @@ class Migration(migrations.Migration):
                 ("expires", models.DateTimeField()),
                 ("user", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to=settings.AUTH_USER_MODEL)),
             ],
+        ),
+        migrations.CreateModel(
+            name="Token",
+            fields=[
+                ("digest", models.CharField(max_length=128, primary_key=True, serialize=False)),
+                ("token_key", models.CharField(db_index=True, max_length=25)),
+                ("created", models.DateTimeField(auto_now_add=True)),
+                ("expiry", models.DateTimeField(blank=True, null=True)),
+                ("name", models.TextField(blank=True)),
+                ("last_used", models.DateTimeField(help_text="To the minute.", null=True)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="auth_token_set",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-created"],
+            },
         ),
         migrations.CreateModel(
             name="Event",
@@ -126,6 +180,7 @@ class Migration(migrations.Migration):
             name="Grant",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("group", models.TextField(blank=True, help_text="As the sign-in proxy names it.")),
                 ("queue", models.TextField()),
                 (
                     "cluster",
@@ -133,9 +188,18 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE, related_name="grants", to="clusters.cluster"
                     ),
                 ),
-                ("user", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to=settings.AUTH_USER_MODEL)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="grants",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
             ],
             options={
+                "ordering": ["cluster__name", "queue"],
                 "constraints": [models.UniqueConstraint(fields=("user", "cluster", "queue"), name="one_grant")],
             },
         ),
@@ -311,6 +375,57 @@ class Migration(migrations.Migration):
                     models.Index(fields=["cluster", "node"], name="pods_by_node"),
                 ],
                 "constraints": [models.UniqueConstraint(fields=("cluster", "key"), name="one_pod_row")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Question",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("kind", models.CharField(max_length=16)),
+                (
+                    "subject",
+                    models.TextField(blank=True, help_text="Shared by the questions that follow on from one another."),
+                ),
+                ("body", models.BinaryField()),
+                ("asked", models.DateTimeField(default=django.utils.timezone.now)),
+                ("deadline", models.DateTimeField()),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("done", "Done"),
+                            ("refused", "Refused"),
+                            ("failed", "Failed"),
+                            ("superseded", "Superseded"),
+                        ],
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("answer", models.BinaryField(null=True)),
+                ("cause", models.TextField(blank=True, help_text="Why it was refused, or failed.")),
+                ("answered", models.DateTimeField(null=True)),
+                ("revision", models.BigIntegerField(help_text="What the answer rests on.", null=True)),
+                (
+                    "asker",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="questions",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-asked"],
+                "indexes": [models.Index(fields=["cluster", "kind", "subject"], name="questions_by_subject")],
             },
         ),
         migrations.CreateModel(

@@ -1,8 +1,9 @@
 """What is stored. A time that is an integer is in seconds since 1970 by the cluster's clock: see `Cluster.now`."""
 
-from clusters.models.access import AuditEntry, Grant, SignInLink
+from clusters.models.access import AuditEntry, Grant, ProxyUser, SignInLink, Token
 from clusters.models.activity import Event, EvictionRecord, QueueSample
 from clusters.models.cluster import Cluster, MirroredObject
+from clusters.models.questions import Question
 from clusters.models.results import JobRow, NodeRow, PodRow, QueueRow
 
 __all__ = [
@@ -15,7 +16,10 @@ __all__ = [
     "MirroredObject",
     "NodeRow",
     "PodRow",
+    "ProxyUser",
+    "Question",
     "QueueRow",
     "QueueSample",
     "SignInLink",
+    "Token",
 ]

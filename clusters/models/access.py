@@ -1,22 +1,46 @@
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from knox.models import AbstractAuthToken
 
 from clusters.models.cluster import Cluster
 
 
 class Grant(models.Model):
-    """Makes a user the operator of a queue. Every user is a viewer, and a superuser is an admin."""
+    """Makes a user, or else a group, the operator of a queue. Every user is a viewer, and a superuser is an admin."""
 
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="grants", null=True)
+    group = models.TextField(blank=True, help_text="As the sign-in proxy names it.")
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="grants")
     queue = models.TextField()
 
     class Meta:
+        ordering = ["cluster__name", "queue"]
         constraints = [models.UniqueConstraint(fields=["user", "cluster", "queue"], name="one_grant")]
 
     def __str__(self) -> str:
-        return f"{self.user} operates {self.queue}"
+        return f"{self.cluster}/{self.queue}"
+
+
+class ProxyUser(models.Model):
+    """Marks a user whom the sign-in proxy named."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="proxy")
+    groups = models.JSONField(default=list, help_text="As of their last request through the proxy.")
+
+    def __str__(self) -> str:
+        return str(self.user)
+
+
+class Token(AbstractAuthToken):  # type: ignore[misc]
+    name = models.TextField(blank=True)
+    last_used = models.DateTimeField(null=True, help_text="To the minute.")
+
+    class Meta:
+        ordering = ["-created"]
+
+    def __str__(self) -> str:
+        return self.name or f"{self.token_key[:8]}\N{HORIZONTAL ELLIPSIS}"
 
 
 class SignInLink(models.Model):
@@ -29,9 +53,16 @@ class SignInLink(models.Model):
 
 
 class AuditEntry(models.Model):
+    class Source(models.TextChoices):
+        USER = "user"
+        COMMAND_LINE = "command_line"
+        PROXY = "proxy"
+        CLUSTER = "cluster"  # Seen there, as kubectl or Argo CD made it.
+
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="audit", null=True)
     at = models.DateTimeField(default=timezone.now)
-    actor = models.TextField(blank=True, help_text="A name, to outlast its user. Empty for the command line.")
+    source = models.CharField(max_length=16, choices=Source, default=Source.USER)
+    actor = models.TextField(blank=True, help_text="A user's name, to outlast them, or a cluster's field manager.")
     action = models.TextField()
     kind = models.TextField()
     target = models.TextField()

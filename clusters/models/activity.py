@@ -32,6 +32,8 @@ class EvictionRecord(models.Model):
     reason = models.TextField()
     for_job = models.TextField(blank=True)
     run_time_lost = models.BigIntegerField()
+    cpu_hours_lost = models.FloatField(default=0.0)
+    gpu_hours_lost = models.FloatField(default=0.0)
 
     class Meta:
         ordering = ["-id"]

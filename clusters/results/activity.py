@@ -3,6 +3,7 @@ from collections.abc import Iterable, Iterator
 from clusters import models
 from clusters.mirror import BATCH
 from clusters.results.rows import finish_time
+from scheduler_core.amounts import CPU, MILLI, is_gpu
 from scheduler_core.jobs import Workload
 from scheduler_core.plan import Eviction
 from scheduler_core.sandbox import Event, phase
@@ -18,14 +19,17 @@ def record(
     models.Event.objects.bulk_create(
         (models.Event(cluster=cluster, **event._asdict() | {"pod": event.pod or ""}) for event in events), BATCH
     )
-    models.EvictionRecord.objects.bulk_create(
-        (
-            models.EvictionRecord(cluster=cluster, at=at, **eviction._asdict() | {"for_job": eviction.for_job or ""})
-            for at, eviction in evictions
-        ),
-        BATCH,
-    )
+    models.EvictionRecord.objects.bulk_create((_ledger_row(cluster, *entry) for entry in evictions), BATCH)
     models.QueueSample.objects.bulk_create(samples, BATCH)
+
+
+def _ledger_row(cluster: models.Cluster, at: int, eviction: Eviction) -> models.EvictionRecord:
+    columns = eviction._asdict() | {"for_job": eviction.for_job or ""}
+    lost = {resource: amount * eviction.run_time_lost / (MILLI * 3600) for resource, amount in columns.pop("requests")}
+    gpu_hours = sum(hours for resource, hours in lost.items() if is_gpu(resource))
+    return models.EvictionRecord(
+        cluster=cluster, at=at, cpu_hours_lost=lost.get(CPU, 0), gpu_hours_lost=gpu_hours, **columns
+    )
 
 
 def past_events(workloads: Iterable[Workload]) -> list[Event]:

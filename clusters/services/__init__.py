@@ -2,13 +2,21 @@
 
 from clusters.services.accounts import (
     FIRST_ADMIN,
-    create_sign_in_link,
-    create_token,
+    admit_proxy_user,
+    delete_user,
     ensure_first_admin,
-    redeem_sign_in_link,
+    set_group_role,
     set_role,
 )
 from clusters.services.controls import MAX_SPEED, create_demo, create_sandbox, set_clock, set_evictions
+from clusters.services.credentials import (
+    create_sign_in_link,
+    create_token,
+    note_token_use,
+    redeem_sign_in_link,
+    revoke_token,
+    set_password,
+)
 from clusters.services.jobs import command_job, delete_job
 from clusters.services.manifests import Applied, apply_manifest
 from clusters.services.queues import create_queue, delete_queue, edit_queue
@@ -17,6 +25,7 @@ __all__ = [
     "FIRST_ADMIN",
     "MAX_SPEED",
     "Applied",
+    "admit_proxy_user",
     "apply_manifest",
     "command_job",
     "create_demo",
@@ -26,10 +35,15 @@ __all__ = [
     "create_token",
     "delete_job",
     "delete_queue",
+    "delete_user",
     "edit_queue",
     "ensure_first_admin",
+    "note_token_use",
     "redeem_sign_in_link",
+    "revoke_token",
     "set_clock",
     "set_evictions",
+    "set_group_role",
+    "set_password",
     "set_role",
 ]

@@ -1,21 +1,29 @@
-"""Users, tokens and sign-in links. Only the command line makes them, and whoever can run it owns the data anyway."""
+"""Users, groups and their roles. With no actor, a change comes from the command line."""
 
-import hashlib
-import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 
-from django.contrib.auth.models import User
-from django.core.exceptions import ValidationError
+from django.conf import settings
+from django.contrib.auth.models import AnonymousUser, User
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.utils import timezone
-from knox.models import AuthToken
 
-from clusters.models import Grant, QueueRow, SignInLink
+from clusters.access import Actor, require_admin
+from clusters.errors import require_current
+from clusters.models import AuditEntry, Grant, ProxyUser, QueueRow
+from clusters.roles import Role, role_of, role_of_group
 from clusters.services.audit import audit
 
 FIRST_ADMIN = "admin"
-LINK_LIFETIME = timedelta(hours=24)
+LONGEST_NAME = 150
+_SEEN_EVERY = timedelta(minutes=5)
+
+
+def named_user(name: str) -> User:
+    if user := User.objects.filter(username=name).first():
+        return user
+    raise ValidationError(f"There is no user {name!r}.")
 
 
 @transaction.atomic
@@ -25,62 +33,126 @@ def ensure_first_admin() -> None:
 
 
 @transaction.atomic
-def set_role(name: str, *, admin: bool = False, operates: Sequence[QueueRow] = ()) -> User:
-    """Replaces a user's role. A user who is new has no password."""
+def set_role(
+    name: str,
+    *,
+    admin: bool = False,
+    operates: Sequence[QueueRow] = (),
+    actor: Actor | None = None,
+    etag: str | None = None,
+) -> User:
+    """Replaces a user's role, or adds a user who has no password. An empty `etag` asks for a new user."""
+    _take_turn(actor)
     user = User.objects.filter(username=name).first()
-    before = _role(user) if user else None
+    before = role_of(user) if user else None
+    if before and etag == "":
+        raise ValidationError({"name": f"There is a user {name} already."})
+    require_current(f"The role of {name}", before.etag if before else "", etag)
     if user is None:
-        user = User(username=name)
-        user.set_unusable_password()
+        user = _new_user(name)
+    elif admin != user.is_superuser and hasattr(user, "proxy"):
+        raise ValidationError({"role": "For a user of the sign-in proxy, its settings say who is an admin."})
+    elif user == actor and not admin:
+        raise ValidationError({"role": "You would lock yourself out. Another admin can change your role."})
     user.is_superuser = admin
-    user.full_clean()
     user.save()
-    Grant.objects.filter(user=user).delete()
-    Grant.objects.bulk_create(Grant(user=user, cluster=queue.cluster, queue=queue.name) for queue in set(operates))
-    audit(None, None, "edit" if before else "create", "User", name, before, _role(user))
+    _replace_grants(() if admin else operates, user=user)
+    _record(actor, "User", name, before, role_of(user))
     return user
 
 
 @transaction.atomic
-def create_token(name: str, lifetime: timedelta | None = None, *, revoke_others: bool = False) -> str:
-    user = _active_user(name)
-    if revoke_others:
-        AuthToken.objects.filter(user=user).delete()
-    token: str = AuthToken.objects.create(user, expiry=lifetime)[1]
-    audit(None, None, "replace" if revoke_others else "create", "Token", name)
-    return token
+def delete_user(name: str, *, actor: Actor | None = None) -> None:
+    """Their sessions, tokens and links end with them."""
+    _take_turn(actor)
+    user = named_user(name)
+    if user == actor:
+        raise ValidationError("You would lock yourself out. Another admin can remove you.")
+    if name == FIRST_ADMIN:
+        raise ValidationError(f"{name} is the command line's way in, and cannot be removed.")
+    _record(actor, "User", name, role_of(user), None)
+    user.delete()
 
 
 @transaction.atomic
-def create_sign_in_link(name: str) -> str:
-    """Gives the link's secret, which is stored only as a digest."""
-    secret = secrets.token_urlsafe(32)
-    SignInLink.objects.create(user=_active_user(name), digest=_digest(secret), expires=timezone.now() + LINK_LIFETIME)
-    audit(None, None, "create", "SignInLink", name)
-    return secret
+def set_group_role(name: str, operates: Sequence[QueueRow], *, actor: Actor, etag: str | None = None) -> None:
+    """A group is known only while it operates something. An empty `etag` asks for a new one."""
+    _take_turn(actor)
+    if not _is_usable(name):
+        raise ValidationError({"name": f"Give up to {LONGEST_NAME} printable characters, with no comma."})
+    before = role_of_group(name)
+    if before and etag == "":
+        raise ValidationError({"name": f"The group {name} has a role already."})
+    require_current(f"The role of {name}", before.etag if before else "", etag)
+    _replace_grants(operates, group=name)
+    _record(actor, "Group", name, before, role_of_group(name))
 
 
-def redeem_sign_in_link(secret: str) -> User | None:
-    """Spends a link. Its user is ready for `django.contrib.auth.login`; None if it is unknown, spent or expired."""
-    links = SignInLink.objects.filter(digest=_digest(secret), expires__gt=timezone.now(), user__is_active=True)
-    link = links.select_related("user").first()
-    # Of two requests that race, only one deletes a row.
-    if link is None or not link.delete()[0]:
-        return None
-    link.user.backend = "django.contrib.auth.backends.ModelBackend"
-    return link.user
+def admit_proxy_user(name: str, groups: Collection[str]) -> User:
+    """The user whom the sign-in proxy names, added on first sight. Most calls only read."""
+    if not _is_usable(name):
+        raise PermissionDenied("The sign-in proxy sent a name that cannot be used, or more than one.")
+    groups = sorted(set(filter(_is_usable, groups)))
+    admin = name in settings.PROXY_ADMIN_USERS or not set(groups).isdisjoint(settings.PROXY_ADMIN_GROUPS)
+    user, now = User.objects.select_related("proxy").filter(username=name).first(), timezone.now()
+    if not (user and hasattr(user, "proxy") and (user.proxy.groups, user.is_superuser) == (groups, admin)):
+        user = _store_proxy_user(name, groups, admin)
+    if user.last_login is None or now - user.last_login > _SEEN_EVERY:
+        User.objects.filter(pk=user.pk).update(last_login=now)
+    return user
 
 
-def _active_user(name: str) -> User:
-    if user := User.objects.filter(username=name, is_active=True).first():
-        return user
-    raise ValidationError(f"There is no user {name!r}.")
+@transaction.atomic
+def _store_proxy_user(name: str, groups: list[str], admin: bool) -> User:
+    _take_turn(None)
+    user = User.objects.filter(username=name).first()
+    # Or whoever could pick the name `admin` at the company would be ours.
+    if user and not hasattr(user, "proxy"):
+        raise PermissionDenied(f"The name {name} belongs to a local user. An admin must remove that user first.")
+    before = _membership(user) if user else None
+    if user is None:
+        user = User(username=name)
+        user.set_unusable_password()
+    user.is_superuser = admin
+    user.save()
+    user.proxy = ProxyUser.objects.update_or_create(user=user, defaults={"groups": groups})[0]
+    if (after := _membership(user)) != before:
+        audit(None, None, "edit" if before else "create", "User", name, before, after, source=AuditEntry.Source.PROXY)
+    return user
 
 
-def _role(user: User) -> dict[str, object]:
-    grants = Grant.objects.filter(user=user).values_list("cluster__name", "queue")
-    return {"admin": user.is_superuser, "operates": sorted(map("/".join, grants))}
+def _membership(user: User) -> dict[str, object]:
+    return {"admin": user.is_superuser, "groups": user.proxy.groups}
 
 
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()
+def _take_turn(actor: Actor | None) -> None:
+    """Changes of roles are made one at a time, so that two admins cannot each remove the other."""
+    list(User.objects.select_for_update().filter(username=FIRST_ADMIN))
+    if actor:
+        require_admin(User.objects.filter(pk=actor.pk or 0).first() or AnonymousUser(), "manage users")
+
+
+def _new_user(name: str) -> User:
+    user = User(username=name)
+    user.set_unusable_password()
+    try:
+        user.full_clean()
+    except ValidationError:
+        raise ValidationError({"name": f"Use up to {LONGEST_NAME} letters, digits and @ . + - _."}) from None
+    return user
+
+
+def _is_usable(name: str) -> bool:
+    # A header that is sent twice arrives as one, with a comma.
+    return 0 < len(name) <= LONGEST_NAME and name.isprintable() and "," not in name
+
+
+def _replace_grants(queues: Iterable[QueueRow], **holder: User | str) -> None:
+    Grant.objects.filter(**holder).delete()
+    Grant.objects.bulk_create(Grant(cluster=queue.cluster, queue=queue.name, **holder) for queue in set(queues))
+
+
+def _record(actor: Actor | None, kind: str, name: str, before: Role | None, after: Role | None) -> None:
+    if before != after:
+        action = "edit" if before and after else "create" if after else "delete"
+        audit(actor, None, action, kind, name, before and before._asdict(), after and after._asdict())

@@ -70,6 +70,7 @@ class Evictor:
                 victim.cause,
                 victim.beneficiary.gang.key,
                 run_time(pod, self._state.now),
+                pod.shape.requests,
             )
             for victim in self._victims
             for pod in sorted(victim.evicted, key=lambda pod: pod.name)

@@ -51,7 +51,16 @@ class Timeouts:
         self._protection.spend(pods)
         self._victims += [replace(pod, terminating=True) for pod in pods]
         self.evictions += [
-            Eviction(pod.key, pod.node, workload.key, workload.queue, "pods_not_ready", None, self._now - bound_at)
+            Eviction(
+                pod.key,
+                pod.node,
+                workload.key,
+                workload.queue,
+                "pods_not_ready",
+                None,
+                self._now - bound_at,
+                pod.shape.requests,
+            )
             for pod, bound_at in zip(pods, since, strict=True)
         ]
         limit = next((s.requeue_limit for s in _sources(workload, leaf) if s.requeue_limit is not None), None)

@@ -1,0 +1,60 @@
+"""Roles as an admin sets them. `clusters.access` says what they allow."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from django.contrib.auth.models import User
+
+from clusters.models import Grant
+from clusters.models.cluster import etag_of
+
+
+class Role(NamedTuple):
+    admin: bool
+    operates: list[str]  # Each as cluster/queue.
+
+    @property
+    def name(self) -> str:
+        return "admin" if self.admin else "operator" if self.operates else "viewer"
+
+    @property
+    def etag(self) -> str:
+        return etag_of(self)
+
+
+def role_of(user: User) -> Role:
+    """Without what their groups give them."""
+    return Role(user.is_superuser, _paths(user.grants.select_related("cluster")))
+
+
+def role_of_group(name: str) -> Role | None:
+    return group_roles().get(name)
+
+
+def group_roles() -> dict[str, Role]:
+    roles = {name: Role(False, _paths(grants)) for name, grants in _by_holder().items() if isinstance(name, str)}
+    return dict(sorted(roles.items()))
+
+
+def roles_in_force(users: Iterable[User]) -> dict[User, Role]:
+    """With what their groups give them."""
+    grants = _by_holder()
+
+    def operates(user: User) -> list[str]:
+        holders = [user.pk, *(user.proxy.groups if hasattr(user, "proxy") else ())]
+        return _paths(grant for holder in holders for grant in grants.get(holder, ()))
+
+    return {user: Role(user.is_superuser, [] if user.is_superuser else operates(user)) for user in users}
+
+
+def _by_holder() -> dict[int | str, list[Grant]]:
+    """By a user's id, or a group's name."""
+    grants = defaultdict(list)
+    for grant in Grant.objects.select_related("cluster"):
+        grants[grant.user_id or grant.group].append(grant)
+    return grants
+
+
+def _paths(grants: Iterable[Grant]) -> list[str]:
+    return sorted(set(map(str, grants)))

@@ -1,0 +1,110 @@
+"""Tokens, sign-in links and passwords. With no actor, a change comes from the command line."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.contrib.auth.models import User
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.utils import timezone
+
+from clusters.access import Actor, require_admin
+from clusters.models import SignInLink, Token
+from clusters.services.accounts import named_user
+from clusters.services.audit import audit
+
+LINK_LIFETIME = timedelta(hours=24)
+# Nothing tells us when someone leaves the company, so their tokens must run out.
+LONGEST_PROXY_TOKEN = timedelta(days=90)
+MOST_TOKENS = 100
+
+
+@transaction.atomic
+def create_token(
+    name: str,
+    lifetime: timedelta | None = None,
+    *,
+    label: str = "",
+    revoke_others: bool = False,
+    actor: Actor | None = None,
+) -> str:
+    """Gives the token, which is stored only as a digest."""
+    user = named_user(name)
+    if actor and actor != user:
+        raise PermissionDenied("A token acts as its user, so only they may make one.")
+    if hasattr(user, "proxy") and (lifetime is None or lifetime > LONGEST_PROXY_TOKEN):
+        raise ValidationError(f"For a user of the sign-in proxy, a token lasts at most {LONGEST_PROXY_TOKEN.days}d.")
+    tokens = Token.objects.filter(user=user)
+    if actor and tokens.count() >= MOST_TOKENS:
+        raise ValidationError(f"You have {MOST_TOKENS} tokens. Revoke one first.")
+    if revoke_others:
+        tokens.delete()
+    token, secret = Token.objects.create(user, expiry=lifetime, name=label)
+    audit(actor, None, "replace" if revoke_others else "create", "Token", name, None, _audited(token))
+    return str(secret)
+
+
+@transaction.atomic
+def revoke_token(token: Token, *, actor: Actor) -> None:
+    if actor != token.user:
+        require_admin(actor, "revoke someone else's token")
+    audit(actor, None, "delete", "Token", token.user.username, _audited(token), None)
+    token.delete()
+
+
+def note_token_use(token: Token) -> None:
+    minute = timezone.now().replace(second=0, microsecond=0)
+    if token.last_used != minute:
+        Token.objects.filter(pk=token.pk).update(last_used=minute)
+
+
+@transaction.atomic
+def create_sign_in_link(name: str, *, actor: Actor | None = None) -> str:
+    """Gives the link's secret, which is stored only as a digest."""
+    if actor:
+        require_admin(actor, "make a sign-in link")
+    user, secret = _local(named_user(name)), secrets.token_urlsafe(32)
+    SignInLink.objects.create(user=user, digest=_digest(secret), expires=timezone.now() + LINK_LIFETIME)
+    audit(actor, None, "create", "SignInLink", name)
+    return secret
+
+
+def redeem_sign_in_link(secret: str) -> User | None:
+    """Spends a link. Its user is ready for `django.contrib.auth.login`; None if it is unknown, spent or expired."""
+    links = SignInLink.objects.filter(digest=_digest(secret), expires__gt=timezone.now(), user__is_active=True)
+    link = links.select_related("user").first()
+    # Of two requests that race, only one deletes a row.
+    if link is None or not link.delete()[0]:
+        return None
+    link.user.backend = "django.contrib.auth.backends.ModelBackend"
+    return link.user
+
+
+@transaction.atomic
+def set_password(password: str, *, actor: User) -> None:
+    """The actor's own. It ends their sessions and unspent links."""
+    _local(actor)
+    try:
+        validate_password(password, actor)
+    except ValidationError as error:
+        raise ValidationError({"password": error.messages}) from None
+    actor.set_password(password)
+    actor.save(update_fields=["password"])
+    SignInLink.objects.filter(user=actor).delete()
+    audit(actor, None, "edit", "Password", actor.username)
+
+
+def _local(user: User) -> User:
+    if hasattr(user, "proxy"):
+        raise ValidationError(f"{user.username} signs in through the proxy alone.")
+    return user
+
+
+def _audited(token: Token) -> dict[str, str | None]:
+    return {"token": str(token), "expires": token.expiry and token.expiry.isoformat(timespec="seconds")}
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
