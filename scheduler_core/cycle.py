@@ -76,6 +76,7 @@ class Scheduler:
         before = figures.of_queues() if explains else []
 
         nominations.bind_ready(state, anywhere=True)
+        nominations.drop_deadlocked(state)
         evictor = Evictor(state, protection)
         Passes(state, evictor).run()
         nominations.bind_ready(state, anywhere=False)

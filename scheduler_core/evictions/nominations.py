@@ -23,13 +23,27 @@ def adopt(state: CycleState) -> None:
 
 def bind_ready(state: CycleState, *, anywhere: bool) -> None:
     """With `anywhere`, a step does not wait for its own nodes when others are free."""
-    for gang in sorted((gang for gang in state.waiting if gang.counts[NOMINATED]), key=lambda gang: gang.order):
+    for gang in _nominated(state):
         members = [member for member in gang.candidates if member.stance is NOMINATED]
         minimum = gang.minimum_among(members, nominated=False)
         if not minimum or _bind(state, Step(gang, minimum), anywhere):
             for member in members:
                 if member.stance is NOMINATED:
                     _bind(state, Step(gang, [member]), anywhere)
+
+
+def drop_deadlocked(state: CycleState) -> None:
+    """With no pod left to wait for, nominees can only be waiting for each other, through their pod rules."""
+    if (gangs := _nominated(state)) and not state.room.leaving and not any(state.root.leaving):
+        for gang in gangs:
+            step = Step(gang, [member for member in gang.candidates if member.stance is NOMINATED])
+            state.withdraw(step)
+            for member in step.members:
+                member.pinned = False
+
+
+def _nominated(state: CycleState) -> list[Gang]:
+    return sorted((gang for gang in state.waiting if gang.counts[NOMINATED]), key=lambda gang: gang.order)
 
 
 def nominated_since(state: CycleState, gang: Gang) -> int | None:

@@ -146,9 +146,10 @@ class Targets:
     def _is_relied_on(self, member: Member, except_by: Gang | None) -> bool:
         """Whether a pod that this plan places may have passed a rule only because this one is there."""
         return any(
-            reader is not member and gang is not except_by
+            reader.profile.peers and reader.profile.peers.relies_on(member.tallies, member.node, reader.node)
             for tally in member.tallies
             for reader, gang in self._state.supported.get(tally, {}).items()
+            if reader is not member and gang is not except_by
         )
 
     def _list(self, gang: Gang) -> list[Target]:

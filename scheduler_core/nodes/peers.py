@@ -24,7 +24,8 @@ _EVER, _LATER, _ALWAYS, _ON_TRIAL = range(4)
 _COUNTED_IN = {BOUND: (_EVER, _LATER, _ALWAYS), NOMINATED: (_EVER, _LATER), LEAVING: (_EVER,), TRIAL: (_ON_TRIAL,)}
 # A bind must suit the cluster whether or not the leaving pods have gone and the nominated ones have come.
 _REPELLED_BY = {BOUND: _EVER, NOMINATED: _LATER, TRIAL: _ON_TRIAL}
-_SUPPORTED_BY = {BOUND: _ALWAYS, NOMINATED: _LATER}
+# On empty nodes, the pods that it needs beside it could be anywhere.
+_SUPPORTED_BY = {BOUND: (_ALWAYS, _LATER), NOMINATED: (_LATER,), TRIAL: ()}
 _SOFT_SPREAD_PENALTY = 50
 
 
@@ -68,12 +69,11 @@ class Skew:
         np.add.at(counts, self.topology.domains[occupied], self.tally.counts[row, occupied].astype(np.int64))
         return counts
 
-    def allows(self, stance: Stance) -> Mask:
+    def allows(self, row: int) -> Mask:
+        counts = self.by_domain(row)
         domains = np.flatnonzero(np.bincount(self.topology.domains[self.eligible]))
-        enough = len(domains) >= max(self.spread.min_domains, 1)
-        lowest = self.by_domain(_SUPPORTED_BY[stance])[domains].min() if enough else 0
-        within = self.by_domain(_LATER) + self.counts_itself - lowest <= self.spread.max_skew
-        return np.asarray(within[self.topology.domains])
+        lowest = counts[domains].min() if len(domains) >= max(self.spread.min_domains, 1) else 0
+        return np.asarray((counts + self.counts_itself - lowest <= self.spread.max_skew)[self.topology.domains])
 
 
 @dataclass(eq=False)
@@ -87,16 +87,13 @@ class PeerRules:
     def hard_rules(self, stance: Stance) -> Iterator[Rule]:
         for tally, refusal in self.repelled_by:
             yield Rule(refusal, tally.by_node(_REPELLED_BY[stance]) == 0)
-        # On empty nodes the pods that it needs beside it could be anywhere.
-        if stance is TRIAL:
-            return
-        if not self.may_be_first or any(tally.counts[_LATER].any() for tally in self.drawn_to):
-            for tally in self.drawn_to:
-                refusal = f"ruled out by its pod affinity ({tally.topology.key})"
-                yield Rule(refusal, tally.by_node(_SUPPORTED_BY[stance]) > 0)
-        for skew in self.skews:
-            if skew.spread.hard:
-                yield Rule(f"ruled out by its topology spread ({skew.topology.key})", skew.allows(stance))
+        for row in _SUPPORTED_BY[stance]:
+            if not self.may_be_first or any(tally.counts[row].any() for tally in self.drawn_to):
+                for tally in self.drawn_to:
+                    yield Rule(f"ruled out by its pod affinity ({tally.topology.key})", tally.by_node(row) > 0)
+            for skew in self.skews:
+                if skew.spread.hard:
+                    yield Rule(f"ruled out by its topology spread ({skew.topology.key})", skew.allows(row))
 
     def penalties(self) -> Iterator[Numbers]:
         for tally, weight in self.preferences:
@@ -110,6 +107,12 @@ class PeerRules:
     def supports(self) -> list[Tally]:
         """The tallies whose pods may be the reason that a node passes."""
         return self.drawn_to + [skew.tally for skew in self.skews if skew.spread.hard]
+
+    def relies_on(self, tallies: Sequence[Tally], there: int, here: int) -> bool:
+        """Whether it may need a pod with these tallies on one node, to pass on another."""
+        return any(tally in tallies and tally.topology.joins(here, there) for tally in self.drawn_to) or any(
+            skew.spread.hard and skew.tally in tallies and not skew.topology.joins(here, there) for skew in self.skews
+        )
 
     def limits(self) -> list[tuple[Tally, Topology]]:
         """The tallies of which one more pod in the same domain may be too many."""
@@ -130,12 +133,11 @@ class _Index:
         for label in [(exact[-1].key, value) for value in exact[-1].values] if exact else [None]:
             self._by_label[label][matches] = None
 
-    def matching(self, pod: Pod) -> Iterator[tuple[Match, ...]]:
-        if self._by_label:
-            for label in (None, *pod.labels.items()):
-                for matches in self._by_label.get(label, ()):
-                    if self.match_all(matches, pod):
-                        yield matches
+    def matching(self, pod: Pod) -> list[tuple[Match, ...]]:
+        found = [*self._by_label.get(None, ())]
+        for label in self._by_label.keys() & pod.labels.items():
+            found += self._by_label[label]
+        return [matches for matches in found if self.match_all(matches, pod)] if found else found
 
     def match_all(self, matches: Sequence[Match], pod: Pod) -> bool:
         return all(selects(match.selector, pod.labels) and self._covers(match, pod.namespace) for match in matches)
@@ -158,9 +160,14 @@ class Peers:
         self._holders: dict[tuple[Match, str], Tally] = {}
         self._ports: dict[HostPort, Tally] = {}
         self._known: dict[object, PeerRules] = {}
+        # A job's pods come one after another, and are mostly alike.
+        self._last_rules: tuple[Pod | None, PeerRules] = None, PeerRules()
+        self._last_tallies: tuple[Pod | None, tuple[Tally, ...]] = None, ()
         self._spread_over = cache(self._eligible_for)
+        last = None
         for pod in snapshot[Pod].values():
-            if pod.shape.anti_affinity and not pod.finished:
+            if pod.shape.anti_affinity and not pod.finished and not _is_alike(pod, last):
+                last = pod
                 for term in pod.shape.anti_affinity:
                     match = _resolve(term, pod)
                     self._repelling.add((match,))
@@ -170,11 +177,15 @@ class Peers:
         """Whether it has rules while it waits."""
         shape = pod.shape
         own = shape.affinity or shape.anti_affinity or shape.preferred_pods or shape.spread or shape.host_ports
-        return bool(own or (self._repelling_keys and any(self._repelling.matching(pod))))
+        return bool(own or (self._repelling_keys and self._repelling.matching(pod)))
 
-    def rules_of(self, pod: Pod) -> PeerRules | None:
-        if not self.concern(pod):
-            return None
+    def rules_of(self, pod: Pod) -> PeerRules:
+        """For a pod that the rules concern."""
+        if not _is_alike(pod, self._last_rules[0]):
+            self._last_rules = pod, self._find_rules(pod)
+        return self._last_rules[1]
+
+    def _find_rules(self, pod: Pod) -> PeerRules:
         shape = pod.shape
         repelled = [(match, key) for (match,) in self._repelling.matching(pod) for key in self._repelling_keys[match]]
         terms = [*shape.affinity, *shape.anti_affinity, *(item.term for item in shape.preferred_pods)]
@@ -190,6 +201,11 @@ class Peers:
         return not self._known
 
     def tallies_of(self, pod: Pod) -> tuple[Tally, ...]:
+        if not _is_alike(pod, self._last_tallies[0]):
+            self._last_tallies = pod, self._find_tallies(pod)
+        return self._last_tallies[1]
+
+    def _find_tallies(self, pod: Pod) -> tuple[Tally, ...]:
         found = [tally for matches in self._watched.matching(pod) for tally in self._matching[matches].values()]
         for term in pod.shape.anti_affinity:
             if tally := self._holders.get((_resolve(term, pod), term.topology_key)):
@@ -232,6 +248,14 @@ class Peers:
             if other.hard == spread.hard:
                 mask &= self._nodes.topology(other.topology_key).labelled
         return mask
+
+
+def _is_alike(pod: Pod, other: Pod | None) -> bool:
+    return (
+        other is not None
+        and pod.shape is other.shape
+        and (pod.labels, pod.namespace) == (other.labels, other.namespace)
+    )
 
 
 def _resolve(term: PodTerm | Spread, pod: Pod) -> Match:

@@ -70,6 +70,7 @@ class Room:
         self._taken_from = {stance: [self._cells[layer] for layer in layers] for stance, layers in _TAKES_FROM.items()}
         self._scales = [_scale(int(row.max(initial=0)), tightest) for row in self.allocatable]
         self._gpus = [position for position, resource in enumerate(resources) if is_gpu(resource)]
+        self.leaving = 0
         self._changed: list[int] = []
         self._cached_ranking = lru_cache(_RANKINGS_KEPT)(self._fresh_ranking)
 
@@ -87,6 +88,8 @@ class Room:
                 rows[position][node] -= amount * pods
         for tally in tallies:
             tally.add(node, stance, pods)
+        if stance is LEAVING:
+            self.leaving += pods
         self._changed.append(node)
 
     def has_room(self, request: Request, node: int, layer: int) -> bool:

@@ -49,6 +49,9 @@ class Topology(NamedTuple):
     def labelled(self) -> Mask:
         return self.domains < self.missing
 
+    def joins(self, node: int, other: int) -> bool:
+        return bool(self.domains[node] == self.domains[other] != self.missing)
+
 
 class NodeRules:
     def __init__(self, snapshot: Snapshot, policy: Policy) -> None:

@@ -19,7 +19,12 @@ from tests.scheduler_core.promises import check
 KINDS = {"trees": random_cluster, "pod rules": lambda seed: random_cluster(seed, pod_rules=True), "rivals": rivals}
 SEEDS_IN_A_BATCH = 50
 # Clusters that once broke a promise.
-REGRESSIONS = [("trees", 97), ("trees", 433), ("trees", 837), ("pod rules", 216)]
+REGRESSIONS = [
+    ("trees", 97),
+    ("trees", 433),
+    ("trees", 837),
+    *(("pod rules", n) for n in (216, 1138, 1563, 1686, 1886)),
+]
 
 
 def pytest_generate_tests(metafunc):
