@@ -1,6 +1,10 @@
+import re
 from collections.abc import Callable
+from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
+from django.middleware import common, security
 from django.middleware.gzip import GZipMiddleware
 
 POLICY = "; ".join(
@@ -27,6 +31,20 @@ def content_security_policy(get_response: Handler) -> Handler:
         return response
 
     return middleware
+
+
+class SecurityMiddleware(security.SecurityMiddleware):
+    def process_request(self, request: HttpRequest) -> Any:
+        if to_https := super().process_request(request):
+            to_https.status_code = 308  # Clients follow a 301 with a GET, and would take a lost write for a success.
+        return to_https
+
+
+class CommonMiddleware(common.CommonMiddleware):
+    def process_request(self, request: HttpRequest) -> Any:
+        """Leaves out the check of Host where the caller knows only a pod's address."""
+        direct = any(re.search(pattern, request.path.lstrip("/")) for pattern in settings.SECURE_REDIRECT_EXEMPT)
+        return None if direct else super().process_request(request)
 
 
 class CompressMiddleware(GZipMiddleware):

@@ -1,30 +1,52 @@
-"""Django's settings. What an installation may change comes from the environment: see docs/architecture.md."""
+"""Django's settings. What an installation may change comes from the environment: see docs/production.md."""
 
 import hashlib
+import os
 from datetime import timedelta
 from importlib.metadata import distribution, version
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
-import environ
+from django.http.request import split_domain_port
+from kombu import Queue
+from kombu.common import Broadcast
 
-from apportion import data_folder
+from apportion import data_folder, environment
+from apportion.environment import names, one_of, read
 
-env = environ.Env()
-
-DATA_DIR = data_folder.create(Path(env.str(data_folder.VARIABLE, default=data_folder.DEFAULT)))
+DATA_DIR = data_folder.create(Path(os.environ.get(data_folder.VARIABLE, data_folder.DEFAULT)))
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel has templates/ and static/ inside this package; a checkout has them beside it.
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 DEBUG = False
-SECRET_KEY = env.str("APPORTION_SECRET_KEY", default="") or data_folder.secret_key(DATA_DIR)
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("APPORTION_ALLOWED_HOSTS", default=[])]
+SECRET_KEY = read("APPORTION_SECRET_KEY", environment.secret_key) or data_folder.secret_key(DATA_DIR)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *read("APPORTION_ALLOWED_HOSTS", names)]
 ROOT_URLCONF = "apportion.urls"
 WSGI_APPLICATION = "apportion.wsgi.application"
 TIME_ZONE = "UTC"
 USE_I18N = False
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
+
+if PUBLIC_URL := read("APPORTION_URL", environment.origin):
+    ALLOWED_HOSTS.append(split_domain_port(urlsplit(PUBLIC_URL).netloc)[0])
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https:"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+# Probes and Prometheus call a pod by its address, in plain HTTP.
+SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$"]
+
+PROXY_ADDRESSES = read("APPORTION_PROXY_ADDRESSES", environment.networks)
+PROXY_USER_HEADER = read("APPORTION_PROXY_USER_HEADER", str, "X-Forwarded-User")
+# No default: a proxy that does not set this header may pass on one that the user wrote.
+PROXY_GROUPS_HEADER = read("APPORTION_PROXY_GROUPS_HEADER", str)
+PROXY_ADMIN_USERS = read("APPORTION_PROXY_ADMIN_USERS", names)
+PROXY_ADMIN_GROUPS = read("APPORTION_PROXY_ADMIN_GROUPS", names)
 
 INSTALLED_APPS = [
     "apportion",
@@ -47,14 +69,15 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "django.middleware.security.SecurityMiddleware",
+    "apportion.middleware.SecurityMiddleware",
     "apportion.middleware.content_security_policy",
     "apportion.middleware.CompressMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.middleware.common.CommonMiddleware",
+    "apportion.middleware.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "apportion.sign_in_proxy.middleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -81,11 +104,12 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static", ("plotly", str(distribution("plotly").locate_file("plotly/package_data")))]
 WHITENOISE_USE_FINDERS = True
 
-if env.str("DATABASE_URL", default=""):
-    _database = env.db_url("DATABASE_URL")
+if _database := read("DATABASE_URL", environment.database):
+    # A server that vanishes in a failover must not hang its clients.
+    _patience = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+    _database["OPTIONS"] = {"application_name": "apportion", **_patience, **_database.get("OPTIONS", {})}
 else:
     _database = {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "apportion.sqlite3"}
-if _database["ENGINE"].endswith("sqlite3"):
     _database["OPTIONS"] = {
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=67108864",
         "transaction_mode": "IMMEDIATE",
@@ -93,8 +117,14 @@ if _database["ENGINE"].endswith("sqlite3"):
     }
 DATABASES = {"default": {**_database, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}}
 
-if _redis := env.str("REDIS_URL", default=""):
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
+if _redis := read("REDIS_URL", environment.broker):
     CELERY_BROKER_URL = _redis
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 5}
+    CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+    # Every worker hears that a cycle is due, since only the one with the lease can run it.
+    CELERY_TASK_QUEUES = [Queue("celery"), Broadcast("cycles")]
+    CELERY_TASK_ROUTES = {"clusters.tasks.run_cycle": {"queue": "cycles"}}
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "apportion.broker:Transport"
@@ -119,7 +149,10 @@ AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_LOCKOUT_TEMPLATE = "locked_out.html"
 AXES_RESET_ON_SUCCESS = True
 AXES_DISABLE_ACCESS_LOG = True
-SILENCED_SYSTEM_CHECKS = ["axes.W006"]  # Behind a proxy, a lock by address alone would shut everyone out.
+SILENCED_SYSTEM_CHECKS = [
+    "axes.W006",  # Behind a proxy, a lock by address alone would shut everyone out.
+    "security.W021",  # The browsers' HSTS preload list takes whole domains, which are not ours to enter.
+]
 
 # Browsers share cookies among the ports of a host, so each installation names its own.
 _installation = hashlib.sha256(f"cookies:{SECRET_KEY}".encode()).hexdigest()[:8]
@@ -155,12 +188,27 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
 }
 
+_level = read("APPORTION_LOG_LEVEL", one_of("info", "warning", "error"), "warning").upper()
+_format = read("APPORTION_LOG_FORMAT", one_of("text", "json"), "text")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "text": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"},
+        "json": {
+            "()": "pythonjsonlogger.json.JsonFormatter",
+            "fmt": ["levelname", "name", "message"],
+            "rename_fields": {"levelname": "level", "name": "logger", "exc_info": "exception"},
+            "timestamp": "time",
+        },
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _format}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    # A 4xx is the client's to see, and its path may hold a sign-in link's secret.
-    "loggers": {"django.request": {"level": "ERROR"}, "axes": {"level": "WARNING"}},
+    "loggers": {
+        "apportion": {"level": _level},
+        "clusters": {"level": _level},
+        # A 4xx is the client's to see, and its path may hold a sign-in link's secret.
+        "django.request": {"level": "ERROR"},
+        "axes": {"level": "WARNING"},
+    },
 }

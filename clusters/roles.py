@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
 
-from clusters.models import Grant
+from clusters.models import Grant, QueueRow
 from clusters.models.cluster import etag_of
 
 
@@ -37,15 +38,26 @@ def group_roles() -> dict[str, Role]:
     return dict(sorted(roles.items()))
 
 
-def roles_in_force(users: Iterable[User]) -> dict[User, Role]:
-    """With what their groups give them."""
-    grants = _by_holder()
+def roles_in_force() -> dict[User, Role]:
+    """Every user's, with what their groups give them."""
+    users, grants = User.objects.select_related("proxy").order_by("username"), _by_holder()
 
     def operates(user: User) -> list[str]:
         holders = [user.pk, *(user.proxy.groups if hasattr(user, "proxy") else ())]
         return _paths(grant for holder in holders for grant in grants.get(holder, ()))
 
     return {user: Role(user.is_superuser, [] if user.is_superuser else operates(user)) for user in users}
+
+
+def queues_at(paths: Iterable[str]) -> list[QueueRow]:
+    queues = []
+    for path in paths:
+        cluster, _, name = path.partition("/")
+        queue = QueueRow.objects.filter(cluster__name=cluster, name=name).first()
+        if queue is None:
+            raise ValidationError(f"There is no queue {path!r}. Write it as CLUSTER/QUEUE.")
+        queues.append(queue)
+    return queues
 
 
 def _by_holder() -> dict[int | str, list[Grant]]:

@@ -1,18 +1,21 @@
-"""What `up` and `token` share: opening a data folder, and setting it up on first use."""
+"""What the commands of an installation share: its data folder, its set-up on first use, and its port."""
 
 import fcntl
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import click
 import django
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 
 from apportion import data_folder
-from apportion.cli.inputs import printable
+from apportion.cli.inputs import BadInput, printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -47,9 +50,25 @@ def set_up(folder: Path) -> None:
         os.environ["DJANGO_SETTINGS_MODULE"] = "apportion.settings"
         try:
             django.setup()
-            call_command("migrate", verbosity=0)
+            logging.captureWarnings(True)
             from clusters import services
 
-            services.ensure_first_admin()
+            with _alone_in_the_database():
+                call_command("migrate", verbosity=0)
+                services.ensure_first_admin()
+        except ImproperlyConfigured as error:
+            raise BadInput(str(error)) from None
         except (OSError, DatabaseError) as error:
-            raise click.ClickException(printable(f"Cannot set up the data in {folder}: {error}")) from None
+            place = "the database of DATABASE_URL" if os.environ.get("DATABASE_URL") else f"the data in {folder}"
+            raise click.ClickException(printable(f"Cannot set up {place}: {' '.join(str(error).split())}")) from None
+
+
+@contextmanager
+def _alone_in_the_database() -> Iterator[None]:
+    """Processes that start together on several machines share no file to lock."""
+    try:
+        if connection.vendor == "postgresql":
+            connection.cursor().execute("SELECT pg_advisory_lock(hashtext('apportion set-up'))")
+        yield
+    finally:
+        connection.close()  # Ends the lock, and leaves nothing for a forked child to share.

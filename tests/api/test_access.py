@@ -2,7 +2,6 @@ from datetime import timedelta
 
 import pytest
 from django.core.exceptions import PermissionDenied
-from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from clusters import services
@@ -113,15 +112,3 @@ def test_a_link_works_once_and_not_after_it_expires(admin):
     assert [services.redeem_sign_in_link(first) for _ in range(2)] == [admin, None]
     SignInLink.objects.update(expires=timezone.now())
     assert services.redeem_sign_in_link(second) is None
-
-
-def test_the_user_command_sets_and_replaces_a_role(cluster, django_user_model):
-    def access():
-        return Access(django_user_model.objects.get(username="kim"), cluster)
-
-    call_command("user", "kim", "--operator", "test/eng")
-    with pytest.raises(CommandError, match="no queue 'test/none'"):
-        call_command("user", "kim", "--operator", "test/none")
-    assert (access().can_edit("dev"), access().can_edit("eng")) == (True, False)
-    call_command("user", "kim")
-    assert not access().can_write
