@@ -64,6 +64,7 @@ class Queue(Object, frozen=True, kw_only=True):
     forbidden_node_groups: tuple[str, ...] = ()
     # The inner queues that `volcano.sh/hierarchy` implies, as (name, weight) from the top down; the last is `parent`.
     implied_ancestors: tuple[tuple[str, int], ...] = ()
+    managed_by: str = ""  # What keeps it equal to a copy in Git, as in "the Argo CD application platform".
 
 
 class PodPhase(StrEnum):
@@ -79,6 +80,13 @@ class Script(Struct, frozen=True, omit_defaults=True):
 
     exit_code: int = 0
     ready_after: int | None = 0  # None for never.
+
+
+class Verdict(Struct, frozen=True):
+    """Real clusters only: what a scheduler, be it this or another, last wrote in an object's conditions."""
+
+    reason: str
+    message: str
 
 
 class Pod(Object, frozen=True, kw_only=True):
@@ -110,6 +118,7 @@ class Pod(Object, frozen=True, kw_only=True):
     exit_code: int | None = None
     restarts: int = 0
     restart_at: int | None = None  # Sandbox only: when its container started again after a crash, or will.
+    verdict: Verdict | None = None  # Only while it has no node.
 
     @property
     def finished(self) -> bool:
@@ -142,6 +151,8 @@ class PodGroup(Object, frozen=True, kw_only=True):
     requeue_limit: int | None = None
 
     phase: str = "Pending"
+    verdict: Verdict | None = None  # Its reason is the condition's type.
+    counts: tuple[int, int, int] = (0, 0, 0)  # Real clusters only: running, succeeded and failed, as in its status.
 
 
 class LifecyclePolicy(Struct, frozen=True, omit_defaults=True):

@@ -30,6 +30,7 @@ class QueueEditError(ValueError):
         super().__init__(f"{field}: {message}")
         self.field = field
         self.message = message
+        self.queue = ""  # Set where several queues are edited together.
 
 
 def create_queue(queues: Queues, busy: Collection[str], name: str, changes: Mapping[str, object]) -> Queue:
@@ -45,6 +46,29 @@ def create_queue(queues: Queues, busy: Collection[str], name: str, changes: Mapp
 def change_queue(queues: Queues, busy: Collection[str], name: str, changes: Mapping[str, object]) -> Queue:
     """The queue to store. The root, `default` and implied queues need have no object yet."""
     return _edit(queues, busy, _find(queues, name), changes)
+
+
+def change_queues(
+    queues: Queues, busy: Collection[str], edits: Mapping[str, Mapping[str, object]], new: Collection[str] = ()
+) -> list[Queue]:
+    """The queues that the edits alter, in an order in which each edit is allowed. Those named in `new` are created."""
+    current, waiting, altered = dict(queues), list(edits), []
+    while waiting:
+        refusals = {}
+        for name in waiting:
+            try:
+                queue = (create_queue if name in new else change_queue)(current, busy, name, edits[name])
+            except QueueEditError as error:
+                error.queue = name
+                refusals[name] = error
+                continue
+            if name in new or queue != _find(current, name):
+                current[name] = queue
+                altered.append(queue)
+        if len(refusals) == len(waiting):
+            raise refusals[waiting[0]]
+        waiting = list(refusals)
+    return altered
 
 
 def check_deletion(queues: Queues, busy: Collection[str], name: str) -> None:

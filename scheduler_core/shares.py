@@ -23,10 +23,7 @@ class Share(NamedTuple):
 
 def divide(tree: Tree, resource: str, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
     """`demand` is read for leaves only."""
-    bounds: dict[Branch, Bounds] = {}
-    for branch in reversed(tree.branches):
-        bounds[branch] = _bounds(branch, resource, demand.get(branch, 0), [bounds[c] for c in branch.children])
-
+    bounds = bounds_of(tree, resource, demand)
     top = bounds[tree.root]
     portions = {tree.root: (top.ceiling, top.ceiling_from) if top.ceiling < pool else (pool, Decider.POOL)}
     for branch in tree.branches:
@@ -37,6 +34,13 @@ def divide(tree: Tree, resource: str, pool: int, demand: Mapping[Branch, int]) -
         branch: Share(deserved, min(bounds[branch].guarantee, deserved), decider)
         for branch, (deserved, decider) in portions.items()
     }
+
+
+def bounds_of(tree: Tree, resource: str, demand: Mapping[Branch, int]) -> dict[Branch, Bounds]:
+    bounds: dict[Branch, Bounds] = {}
+    for branch in reversed(tree.branches):
+        bounds[branch] = _bounds(branch, resource, demand.get(branch, 0), [bounds[c] for c in branch.children])
+    return bounds
 
 
 def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bounds]) -> Bounds:

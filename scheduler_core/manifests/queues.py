@@ -11,11 +11,11 @@ from scheduler_core.manifests.problems import FieldError, Notes, quote
 from scheduler_core.objects import ROOT, Queue
 
 MAX_WEIGHT = 65_535
-_PAUSED = "apportion/paused"
-_MAX_RUNNING_JOBS = "apportion/max-running-jobs"
-_ANNOTATIONS = (_PAUSED, _MAX_RUNNING_JOBS, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
-_HIERARCHY = "volcano.sh/hierarchy"
-_WEIGHTS = "volcano.sh/hierarchy-weights"
+PAUSED = "apportion/paused"
+MAX_RUNNING_JOBS = "apportion/max-running-jobs"
+_ANNOTATIONS = (PAUSED, MAX_RUNNING_JOBS, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
+HIERARCHY = "volcano.sh/hierarchy"
+WEIGHTS = "volcano.sh/hierarchy-weights"
 
 
 def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
@@ -35,18 +35,33 @@ def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
         state=fields.choice(
             given.status.state or "Open", ("Open", "Closing", "Closed", "Unknown"), "status.state", notes
         ),
-        paused=annotations.get(_PAUSED, values.parse_flag) or False,
-        max_running_jobs=annotations.get(_MAX_RUNNING_JOBS, values.parse_count),
+        paused=annotations.get(PAUSED, values.parse_flag) or False,
+        max_running_jobs=annotations.get(MAX_RUNNING_JOBS, values.parse_count),
         pods_ready_timeout=annotations.get(fields.PODS_READY_TIMEOUT, values.parse_duration),
         requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),
         node_groups=spec.affinity.node_group_affinity.required,
         forbidden_node_groups=spec.affinity.node_group_anti_affinity.required,
+        managed_by=_manager(metadata),
     )
     # Volcano's controller writes `root` into every queue that has no parent.
     has_parent = spec.parent and not (spec.parent == ROOT and metadata.uid)
-    if has_parent or result.name == ROOT or not metadata.annotations.get(_HIERARCHY):
+    if has_parent or result.name == ROOT or not metadata.annotations.get(HIERARCHY):
         return result
     return _placed_by_hierarchy(result, metadata.annotations, notes)
+
+
+def _manager(metadata: wire.Metadata) -> str:
+    """`app.kubernetes.io/instance` is no sign of Argo CD, since Helm charts set it too."""
+    marks = {**metadata.labels, **metadata.annotations}
+    if application := marks.get("argocd.argoproj.io/tracking-id") or marks.get("argocd.argoproj.io/instance"):
+        return f"the Argo CD application {application.partition(':')[0]}"
+    left_alone = marks.get("kustomize.toolkit.fluxcd.io/reconcile") == "disabled" or marks.get(
+        "kustomize.toolkit.fluxcd.io/ssa", ""
+    ).lower() in ("ignore", "ifnotpresent")
+    if not left_alone and (kustomization := marks.get("kustomize.toolkit.fluxcd.io/name")):
+        return f"the Flux Kustomization {kustomization}"
+    release = marks.get("helm.toolkit.fluxcd.io/name")
+    return f"the Flux HelmRelease {release}" if release else ""
 
 
 def _shared(resources: wire.Resources, field: str, notes: Notes) -> Amounts:
@@ -66,23 +81,23 @@ def _capability(resources: wire.Resources, notes: Notes) -> Amounts:
 
 
 def _placed_by_hierarchy(leaf: Queue, annotations: wire.Labels, notes: Notes) -> Queue:
-    path = [part.strip() for part in annotations[_HIERARCHY].strip("/ ").split("/")]
+    path = [part.strip() for part in annotations[HIERARCHY].strip("/ ").split("/")]
     below_root = path[1:] if path[0] == ROOT else path
     try:
         values.parse_name(".".join([ROOT, *below_root[:-1]]))
     except ValueError as error:
-        notes.warn(f"metadata.annotations[{_HIERARCHY}]", f"it is ignored, because {error}")
+        notes.warn(f"metadata.annotations[{HIERARCHY}]", f"it is ignored, because {error}")
         return leaf
     if not below_root:
         return leaf
-    weights = _hierarchy_weights(annotations.get(_WEIGHTS, ""), len(path), notes) or [1] * len(path) + [leaf.weight]
+    weights = _hierarchy_weights(annotations.get(WEIGHTS, ""), len(path), notes) or [1] * len(path) + [leaf.weight]
     names = [".".join([ROOT, *below_root[:depth]]) for depth in range(1, len(below_root))]
     ancestors = tuple(zip(names, weights[-len(below_root) : -1], strict=True))
     return replace(leaf, parent=names[-1] if names else ROOT, weight=weights[-1], implied_ancestors=ancestors)
 
 
 def _hierarchy_weights(text: str, levels: int, notes: Notes) -> list[int] | None:
-    field, parts = f"metadata.annotations[{_WEIGHTS}]", [part.strip() for part in text.strip("/ ").split("/")]
+    field, parts = f"metadata.annotations[{WEIGHTS}]", [part.strip() for part in text.strip("/ ").split("/")]
     if any(re.match(r"-[0-9.]", part) for part in parts):
         raise FieldError(field, f"{quote(text)} has a negative weight.")
     if len(parts) != levels or not all(re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", part) for part in parts):

@@ -1,18 +1,18 @@
 """The simulated cluster: its clock, and the loop of controllers and scheduling cycles that runs at each instant."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import say_duration
 from scheduler_core.cycle import schedule
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup
+from scheduler_core.objects import AnyObject, Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup
 from scheduler_core.plan import Eviction, Plan
 from scheduler_core.sandbox.controllers import Controllers
-from scheduler_core.sandbox.events import Event, say_eviction
+from scheduler_core.sandbox.events import Event, say_eviction, say_requeue
 from scheduler_core.sandbox.lifecycle import Action, commands, phase
 from scheduler_core.sandbox.store import Family, Store, family_of
 from scheduler_core.sandbox.updates import Refused, revised, stamped
@@ -84,6 +84,37 @@ class Sandbox:
         """One job by its key, without a scan. Its `priority` and `created` are not filled in."""
         family = self._store.family_named(job)
         return self._store.workload(family) if family else None
+
+    def job_of(self, item: Object) -> str | None:
+        family = family_of(item)
+        return self._store.job_key(family) if family else None
+
+    def fork(self, scheduler: Scheduler, policy: Policy | None = None, replaced: Iterable[Object] = ()) -> "Sandbox":
+        """An independent copy, far cheaper than a new sandbox. `replaced` are stored as they are, with no checks."""
+        twin = copy.copy(self)
+        twin.policy, twin._scheduler, twin._evictions = policy or self.policy, scheduler, []
+        twin._store = self._store.fork()
+        twin._controllers = self._controllers.fork(twin._store)
+        twin._store.unscheduled |= twin.policy != self.policy
+        for item in replaced:
+            twin._store.put(item)
+        return twin
+
+    def follow(self, snapshot: Snapshot, now: int) -> None:
+        """Becomes like a sandbox that is built from these two, with work only for the objects that differ."""
+        self._controllers.now = self._not_before = now
+        for kind in get_args(AnyObject):
+            own, given = self.snapshot[kind], snapshot[kind]
+            for key in own.keys() - given.keys():
+                self._store.delete(own[key])
+            for key, item in given.items():
+                if item is not own.get(key):
+                    self._store.put(item if item.uid or kind in (JobMemo, Command) else stamped(item, now))
+        self._controllers.accept_standings()
+
+    def stop_timers(self) -> None:
+        """For a copy of a real cluster, whose pods do not end just because their expected run time is over."""
+        self._controllers.timers_stopped = True
 
     def jobs_with_timers(self) -> set[str]:
         """The jobs that will change in time even if the scheduler does nothing."""
@@ -215,8 +246,7 @@ class Sandbox:
             before = old.pop(memo.key, JobMemo(name=""))
             self._store.put(memo)
             if memo.retry_at and memo.requeues > before.requeues and (workload := self.workload(memo.key)):
-                wait = say_duration(memo.retry_at - self.now)
-                self._controllers.emit(workload, "Requeued", f"Requeue {memo.requeues}: it may start again in {wait}.")
+                self._controllers.emit(workload, *say_requeue(memo.requeues, memo.retry_at - self.now))
         for memo in old.values():
             self._store.delete(memo)
 

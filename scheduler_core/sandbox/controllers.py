@@ -3,22 +3,21 @@
 All of it works from the objects as they are, so it can take over from a stored sandbox or a real cluster's dump.
 """
 
+import copy
 from collections.abc import Callable
 from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
 from scheduler_core.jobs import Priorities, Workload
-from scheduler_core.objects import Command, DormantPod, Pod, PodGroup, PodPhase
+from scheduler_core.objects import Command, DormantPod, Pod, PodPhase
 from scheduler_core.sandbox import job_controller, kubelet
 from scheduler_core.sandbox.events import Event, Standing, news, say_exit
 from scheduler_core.sandbox.job_controller import JobController, Signal
-from scheduler_core.sandbox.lifecycle import FINAL_PHASES, commands, phase
+from scheduler_core.sandbox.lifecycle import FINAL_PHASES, JOB_ACTIONS, commands, group_phase, phase
 from scheduler_core.sandbox.store import Family, Store
 from scheduler_core.sandbox.updates import remade
 from scheduler_core.snapshot import Policy
-
-_JOB_ACTIONS = {"suspend": "AbortJob", "resume": "ResumeJob", "restart": "RestartJob"}
 
 
 class Controllers:
@@ -26,11 +25,24 @@ class Controllers:
         self.now = now
         self.events: list[Event] = []
         self.timers: dict[Family, int] = {}
+        self.timers_stopped = False
         self._store = store
         self._policy = policy
         self._timer_heap: list[tuple[int, Family]] = []
         self._standings = {family: Standing.of(store.workload(family)) for family in store.families}
         self._awaiting_status: set[Family] = set()
+
+    def fork(self, store: Store) -> "Controllers":
+        twin = copy.copy(self)
+        twin._store, twin.events = store, []
+        twin.timers, twin._timer_heap = dict(self.timers), list(self._timer_heap)
+        twin._standings, twin._awaiting_status = dict(self._standings), set(self._awaiting_status)
+        return twin
+
+    def accept_standings(self) -> None:
+        """Takes the changed jobs as they are, so that what happened to them elsewhere is not reported as news."""
+        for family in self._store.dirty & self._store.families.keys():
+            self._standings[family] = Standing.of(self._store.workload(family))
 
     def emit(self, workload: Workload, kind: str, message: str, pod: str | None = None) -> None:
         ours = workload.job or workload.group
@@ -38,7 +50,7 @@ class Controllers:
             self.events.append(Event(self.now, workload.key, workload.queue, kind, message, pod))
 
     def next_timer(self) -> int | None:
-        while self._timer_heap:
+        while self._timer_heap and not self.timers_stopped:
             at, family = self._timer_heap[0]
             if self.timers.get(family) == at:
                 return at
@@ -72,7 +84,7 @@ class Controllers:
         elif command.action == "delete":
             self._delete(family, "By an operator's command.")
         elif workload.job and not (workload.suspended and command.action == "resume"):
-            self._control_job(family, lambda job: job.command(_JOB_ACTIONS[command.action]))
+            self._control_job(family, lambda job: job.command(JOB_ACTIONS[command.action]))
         elif workload.group:
             self._store.put(replace(workload.group, suspended=command.action == "suspend"))
         if command.action == "resume" and workload.memo and workload.memo.suspended:
@@ -101,7 +113,7 @@ class Controllers:
         families, self._awaiting_status = sorted(self._awaiting_status), set()
         for family in families:
             workload = self._store.workload(family)
-            if workload.group and (status := _group_phase(workload, workload.group)) != workload.group.phase:
+            if workload.group and (status := group_phase(workload, workload.group)) != workload.group.phase:
                 self._store.put(replace(workload.group, phase=status))
                 # Volcano stamps this event with version 0, so it counts only until the Job's first kill.
                 if status == "Unknown" and workload.job and not workload.job.version:
@@ -204,13 +216,3 @@ class Controllers:
                 store.put(kept)
         for entered, why in controller.transitions:
             self.emit(workload, entered, why)
-
-
-def _group_phase(workload: Workload, group: PodGroup) -> str:
-    placed = [pod for pod in workload.pods if pod.node]
-    filling = sum(pod.phase != PodPhase.FAILED for pod in placed)
-    if workload.started and filling < workload.min_member:
-        return "Unknown"
-    if len(placed) >= workload.min_member:
-        return "Running" if workload.started else "Completed"
-    return "Inqueue" if group.phase == "Inqueue" else "Pending"

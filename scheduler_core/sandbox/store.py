@@ -1,5 +1,6 @@
 """The sandbox's objects, indexed by the job that they belong to, with a record of what changed."""
 
+import copy
 from typing import NamedTuple, TypeVar
 
 from scheduler_core.jobs import Workload
@@ -47,6 +48,16 @@ class Store:
         for item in snapshot:
             self.put(item)
         self._drained.clear()
+
+    def fork(self) -> "Store":
+        """An independent store with the same objects, and nothing to drain."""
+        twin = copy.copy(self)
+        twin.everything, twin.active = self.everything.copy(), self.active.copy()
+        twin.dirty, twin.ended, twin.nominated = set(self.dirty), dict(self.ended), set(self.nominated)
+        twin.families = {family: dict(members) for family, members in self.families.items()}
+        twin._owned = {owner: dict(owned) for owner, owned in self._owned.items()}
+        twin._drained = {}
+        return twin
 
     def put(self, item: Object) -> None:
         old = self.everything[type(item)].get(item.key)

@@ -1,0 +1,135 @@
+"""What a change would do: whose share moves, which jobs start, and which pods are evicted."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from scheduler_core.amounts import Amounts, to_json
+from scheduler_core.objects import Object, Pod, Queue
+from scheduler_core.plan import Eviction, Plan, QueueFigures
+from scheduler_core.sandbox import Changes, Sandbox
+from scheduler_core.whatif.baseline import Baseline, Checkpoint, carry_on, running_pods
+
+
+class Shift(Struct, frozen=True):
+    before: Amounts
+    after: Amounts
+
+    @property
+    def moves(self) -> bool:
+        return self.before != self.after
+
+
+class QueueShift(Struct, frozen=True):
+    name: str
+    deserved: Shift
+    entitlement: Shift
+    allocated: Shift
+
+
+class JobShift(Struct, frozen=True):
+    job: str
+    queue: str
+    pods_before: int
+    pods_after: int
+    starts: bool
+    submitted: bool  # It comes with the change.
+    reason: str | None  # Why it, or some of it, would then wait.
+    message: str | None
+
+
+class Preview(Struct, frozen=True):
+    queues: list[QueueShift]  # Those that are edited or whose figures move, in the order of the tree.
+    jobs: list[JobShift]  # Those that are submitted, or gain or lose running pods.
+    evictions: list[Eviction]
+    evictions_if_on: list[Eviction] | None  # None where evictions are on.
+    warnings: list[str]
+
+    @property
+    def starts(self) -> list[str]:
+        return [shift.job for shift in self.jobs if shift.starts]
+
+
+def preview(
+    baseline: Baseline, queues: Sequence[Queue], applied: Sequence[Object] = (), checkpoint: Checkpoint = carry_on
+) -> Preview:
+    """`queues` are the edited queues, and `applied` a manifest's objects, which may be `Refused`."""
+    before, after = baseline.sandbox, baseline.trial(queues, applied=applied, explains=True, checkpoint=checkpoint)
+    changes, if_on = after.drain(), None
+    if not before.policy.evictions:
+        evicting = baseline.trial(queues, applied=applied, evictions=True, checkpoint=checkpoint)
+        if_on = [eviction for _, eviction in evicting.drain().evictions if eviction.pod not in baseline.spared]
+    submitted = {job for item in applied if (job := after.job_of(item))}
+    return Preview(
+        queues=_queue_shifts(before.plan, after.plan, {queue.name for queue in queues}),
+        jobs=_job_shifts(before, after, changes, submitted),
+        evictions=[eviction for _, eviction in changes.evictions],
+        evictions_if_on=if_on,
+        warnings=[warning for warning in after.plan.warnings if warning not in before.plan.warnings],
+    )
+
+
+def preview_json(found: Preview) -> dict[str, Any]:
+    """`apportion plan` and the REST API both promise these names."""
+    return {
+        "queues": [
+            {
+                "name": queue.name,
+                **_shift_json(queue.deserved),
+                "entitlement": _shift_json(queue.entitlement),
+                "allocated": _shift_json(queue.allocated),
+            }
+            for queue in found.queues
+        ],
+        "starts": found.starts,
+        "jobs": [
+            {name: getattr(job, name) for name in ("job", "queue", "pods_before", "pods_after", "reason", "message")}
+            for job in found.jobs
+        ],
+        "evictions": [_eviction_json(item) for item in found.evictions],
+        "evictions_if_on": found.evictions_if_on and [_eviction_json(item) for item in found.evictions_if_on],
+        "warnings": found.warnings,
+    }
+
+
+def gitops_warning(queue: Queue) -> str:
+    return f"Queue {queue.name} is managed by {queue.managed_by}, which will undo an edit made here. Change it in Git."
+
+
+def _queue_shifts(before: Plan, after: Plan, edited: Collection[str]) -> list[QueueShift]:
+    old, new = ({queue.name: queue for queue in plan.queues} for plan in (before, after))
+
+    def shift(name: str, figure: str) -> Shift:
+        sides: list[QueueFigures | None] = [old.get(name), new.get(name)]
+        return Shift(*(getattr(side, figure) if side else {} for side in sides))
+
+    shifts = (
+        QueueShift(name, shift(name, "deserved"), shift(name, "entitlement"), shift(name, "allocated"))
+        for name in new | old
+    )
+    return [q for q in shifts if q.name in edited or q.deserved.moves or q.entitlement.moves or q.allocated.moves]
+
+
+def _job_shifts(before: Sandbox, after: Sandbox, changes: Changes, submitted: set[str]) -> list[JobShift]:
+    touched = {job for pod in changes.put + changes.deleted if isinstance(pod, Pod) and (job := after.job_of(pod))}
+    started = {event.job for event in changes.events if event.type == "Started"}
+    waiting = {item.job: item.reason for item in after.plan.pending}
+    shifts = []
+    for job in sorted(touched | submitted):
+        had, has, reason = running_pods(before, job), running_pods(after, job), waiting.get(job)
+        # A job with a run time of zero has ended again by now.
+        starts = not had and (has > 0 or (job in started and reason is None))
+        if (workload := after.workload(job) or before.workload(job)) and (had != has or starts or job in submitted):
+            code, message = (reason.code, reason.message) if reason else (None, None)
+            shifts.append(JobShift(job, workload.queue, had, has, starts, job in submitted, code, message))
+    return shifts
+
+
+def _shift_json(shift: Shift) -> dict[str, Any]:
+    return {"before": to_json(shift.before), "after": to_json(shift.after)}
+
+
+def _eviction_json(eviction: Eviction) -> dict[str, Any]:
+    named = {name: getattr(eviction, name) for name in ("pod", "node", "job", "queue", "reason")}
+    return named | {"for": eviction.for_job, "run_time_lost_s": eviction.run_time_lost}
