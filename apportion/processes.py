@@ -1,4 +1,4 @@
-"""The children of `apportion up`: `python -m apportion.processes web SOCKET | worker | sync`."""
+"""The children of `apportion up`: `python -m apportion.processes web SOCKET | worker | previews | sync`."""
 
 import os
 import signal
@@ -41,7 +41,7 @@ def web(socket: str) -> None:
     Server().run()
 
 
-def worker() -> None:
+def worker(*options: str) -> None:
     from celery.exceptions import SecurityWarning
     from celery.signals import worker_ready
 
@@ -52,7 +52,13 @@ def worker() -> None:
     worker_ready.connect(lambda **_: signal.signal(signal.SIGTERM, signal.SIG_DFL), weak=False)
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    app.worker_main(["--quiet", "worker", "--pool=threads", "--concurrency=4", *alone])
+    app.worker_main(["--quiet", "worker", "--pool=threads", "--concurrency=4", *alone, *options])
+
+
+def previews() -> None:
+    from clusters.tasks import QUESTIONS_QUEUE
+
+    worker(f"--queues={QUESTIONS_QUEUE}")
 
 
 def sync() -> None:
@@ -69,5 +75,5 @@ def _end_with_supervisor() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     django.setup()
-    roles: dict[str, Any] = {"web": web, "worker": worker, "sync": sync}
+    roles: dict[str, Any] = {"web": web, "worker": worker, "previews": previews, "sync": sync}
     roles[sys.argv[1]](*sys.argv[2:])

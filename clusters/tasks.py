@@ -6,15 +6,25 @@ from kombu.exceptions import OperationalError
 
 from clusters import pruning
 from clusters.cycle import Runner
+from clusters.questions.answering import Answerer
 
 logger = logging.getLogger(__name__)
 
+# Their own queue, for a worker process of their own: in the cycle's process they would slow the cycle.
+QUESTIONS_QUEUE = "previews"
+
 _runners: dict[str, Runner] = {}
+_answerer = Answerer()
 
 
 @shared_task
 def run_cycle(cluster: str) -> None:
     (_runners.get(cluster) or _runners.setdefault(cluster, Runner(cluster))).run_if_due()
+
+
+@shared_task(queue=QUESTIONS_QUEUE)
+def answer_question(question: str) -> None:
+    _answerer.answer(question)
 
 
 @shared_task

@@ -9,7 +9,10 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import click
+from django.db.models import Q
+from django.utils import timezone
 
+from apportion.cli.cluster import kubeconfig_options, refusals, say_standing
 from apportion.cli.inputs import files_option, load, newest_time, printable, warn
 from apportion.cli.installation import data_dir_option, open_lock, set_up
 from apportion.supervisor import Supervisor
@@ -18,21 +21,40 @@ from scheduler_core.objects import AnyObject
 
 POLL = 0.1
 MOST_FAILED_STARTS = 6
+WEB_WAITS_AT_MOST = 15
 
 
 @click.command()
 @files_option(required=False)
-@click.option("--evictions", type=click.Choice(["on", "off"]), help="They start on in a sandbox, and stay as last set.")
-@click.option("--cluster", type=parse_short_name, metavar="NAME", help="By default demo, or with -f, default.")
+@kubeconfig_options
+@click.option("--mode", type=click.Choice(["sandbox", "observe", "schedule"]), help="With --kubeconfig, observe.")
+@click.option("--evictions", type=click.Choice(["on", "off"]), help="At first on in a sandbox, off on a real cluster.")
+@click.option(
+    "--cluster", type=parse_short_name, metavar="NAME", help="By default demo; with -f or --kubeconfig, default."
+)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
 @data_dir_option
-def up(files: Sequence[str], evictions: str | None, cluster: str | None, host: str, port: int, data_dir: Path) -> None:
-    """Run the scheduler and its control room, on the manifests of -f or else on a demo cluster."""
+def up(
+    files: Sequence[str],
+    kubeconfig: str | None,
+    context: str | None,
+    mode: str | None,
+    evictions: str | None,
+    cluster: str | None,
+    host: str,
+    port: int,
+    data_dir: Path,
+) -> None:
+    """Run the scheduler and its control room: on a real cluster, on the manifests of -f, or else on a demo."""
+    if kubeconfig and (files or mode == "sandbox"):
+        raise click.UsageError("--kubeconfig is for a real cluster, so it goes with neither -f nor --mode sandbox.")
+    if not kubeconfig and (context or mode in ("observe", "schedule")):
+        raise click.UsageError("A real cluster needs --kubeconfig: no credentials are used unless they are named.")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     loaded = load(files) if files else None
-    name = cluster or ("default" if files else "demo")
+    name = cluster or ("default" if files or kubeconfig else "demo")
     with open_lock(data_dir, "up") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -46,11 +68,17 @@ def up(files: Sequence[str], evictions: str | None, cluster: str | None, host: s
             from clusters import lease, services
 
             lease.release_all()
+            if kubeconfig:
+                # Before any cycle, which would otherwise run in the mode of the last start.
+                _connect(name, {"kubeconfig": kubeconfig, "context": context, "mode": mode or "observe"}, evictions)
             supervisor.start("worker")
             supervisor.start("sync")
-            if _open_cluster(name, loaded.objects if loaded else None, evictions) and loaded:
+            if kubeconfig:
+                _wait_for_first_cycle(supervisor, name)
+            elif _open_cluster(name, loaded.objects if loaded else None, evictions) and loaded:
                 warn(loaded.warnings)
             supervisor.start("web", listener.fileno())  # Only now, or /readyz would pass with no cluster to show.
+            supervisor.start("previews")
             _wait_until_ready(supervisor, name, address)
             secret = services.create_sign_in_link(services.FIRST_ADMIN)
             click.echo("Apportion is up; Ctrl-C stops it. This link signs you in as admin, once:", err=True)
@@ -108,11 +136,37 @@ def _open_cluster(name: str, objects: list[AnyObject] | None, evictions: str | N
     return cluster is None
 
 
+def _connect(name: str, settings: dict[str, object], evictions: str | None) -> None:
+    from clusters import services
+    from clusters.models import Cluster
+
+    settings |= {"evictions": evictions == "on"} if evictions else {}
+    with refusals():
+        if cluster := Cluster.objects.filter(name=name).first():
+            services.configure_cluster(cluster, settings)
+            click.echo(f"Cluster {name} exists, and goes on where it was.", err=True)
+        else:
+            cluster = services.add_cluster(name, settings)
+    click.echo(printable(f"Using context {cluster.context} for {say_standing(cluster)}"), err=True)
+
+
+def _wait_for_first_cycle(supervisor: Supervisor, name: str) -> None:
+    """Pods wait for that, and nobody for the pages yet, so it gets the processor first."""
+    from clusters.models import Cluster
+
+    deadline, before = time.monotonic() + WEB_WAITS_AT_MOST, timezone.now()
+    done = Cluster.objects.filter(Q(as_of__gt=before) | ~Q(sync_alerts=[]), name=name)
+    while time.monotonic() < deadline and not done.exists():
+        time.sleep(POLL)
+        supervisor.revive()
+
+
 def _wait_until_ready(supervisor: Supervisor, name: str, address: str) -> None:
     from clusters.models import Cluster
 
     before = Cluster.objects.get(name=name).as_of
-    while Cluster.objects.get(name=name).as_of == before or not _answers(address):
+    # Sync logs its alerts, and the pages explain them, so a cluster that cannot be read holds up nothing.
+    while ((now := Cluster.objects.get(name=name)).as_of == before and not now.sync_alerts) or not _answers(address):
         time.sleep(POLL)
         supervisor.revive()
         if supervisor.restarts >= MOST_FAILED_STARTS:

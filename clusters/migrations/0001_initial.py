@@ -5,6 +5,8 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
+import clusters.models.cluster
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -19,7 +21,14 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=63, unique=True)),
-                ("mode", models.CharField(choices=[("sandbox", "Sandbox")], default="sandbox", max_length=16)),
+                (
+                    "mode",
+                    models.CharField(
+                        choices=[("sandbox", "Sandbox"), ("observe", "Observe"), ("schedule", "Schedule")],
+                        default="sandbox",
+                        max_length=16,
+                    ),
+                ),
                 ("stored_policy", models.JSONField(default=dict)),
                 ("revision", models.BigIntegerField(default=0)),
                 ("planned_revision", models.BigIntegerField(default=-1, help_text="What the stored results rest on.")),
@@ -29,7 +38,10 @@ class Migration(migrations.Migration):
                 ("fence", models.BigIntegerField(default=0, help_text="Rises whenever the lease changes hands.")),
                 ("clock", models.FloatField(help_text="The cluster's time at `ticked_at`.")),
                 ("ticked_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("paused", models.BooleanField(default=False)),
+                (
+                    "paused",
+                    models.BooleanField(default=False, help_text="A sandbox's clock, or a real cluster's scheduling."),
+                ),
                 ("speed", models.PositiveIntegerField(default=1)),
                 ("wake_at", models.BigIntegerField(help_text="When time alone next changes something.", null=True)),
                 ("demo", models.BooleanField(default=False, help_text="Jobs arrive by themselves.")),
@@ -37,6 +49,34 @@ class Migration(migrations.Migration):
                 ("pool", models.JSONField(default=dict)),
                 ("allocated", models.JSONField(default=dict)),
                 ("warnings", models.JSONField(default=list)),
+                (
+                    "kubeconfig",
+                    models.TextField(blank=True, help_text="An absolute path. Empty for the pod's service account."),
+                ),
+                ("context", models.TextField(blank=True)),
+                ("autoscaled", models.BooleanField(default=False)),
+                (
+                    "identity",
+                    models.TextField(
+                        default=clusters.models.cluster.new_identity,
+                        help_text="Under which it holds the Kubernetes Lease.",
+                    ),
+                ),
+                ("cycle_alerts", models.JSONField(default=list)),
+                (
+                    "foreseen",
+                    models.JSONField(default=list, help_text="The first of the evictions that are held back."),
+                ),
+                ("foreseen_count", models.IntegerField(default=0)),
+                ("sync_holder", models.CharField(blank=True, max_length=255)),
+                ("sync_expires", models.DateTimeField(null=True)),
+                (
+                    "mirror_ready",
+                    models.BooleanField(default=False, help_text="Every kind is listed, and its watch is open."),
+                ),
+                ("synced_at", models.DateTimeField(help_text="When the mirror was last known to be ready.", null=True)),
+                ("sync_alerts", models.JSONField(default=list)),
+                ("sync_warnings", models.JSONField(default=list)),
             ],
             options={
                 "ordering": ["name"],
@@ -130,6 +170,19 @@ class Migration(migrations.Migration):
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("expires", models.DateTimeField()),
                 ("user", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to=settings.AUTH_USER_MODEL)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="StoredIntent",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("body", models.BinaryField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="intents", to="clusters.cluster"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
@@ -237,6 +290,10 @@ class Migration(migrations.Migration):
                 ("position", models.IntegerField(help_text="From 1, among its queue's waiting jobs.", null=True)),
                 ("reason", models.TextField(blank=True)),
                 ("message", models.TextField(blank=True)),
+                (
+                    "scheduler_message",
+                    models.TextField(blank=True, help_text="What the scheduler of an observed cluster says."),
+                ),
                 ("blocked", models.BooleanField(default=False)),
                 ("pods", models.JSONField(default=dict, help_text="Counts by phase.")),
                 (

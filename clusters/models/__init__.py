@@ -2,7 +2,7 @@
 
 from clusters.models.access import AuditEntry, Grant, ProxyUser, SignInLink, Token
 from clusters.models.activity import Event, EvictionRecord, QueueSample
-from clusters.models.cluster import Cluster, MirroredObject
+from clusters.models.cluster import Cluster, MirroredObject, StoredIntent
 from clusters.models.questions import Question
 from clusters.models.results import JobRow, NodeRow, PodRow, QueueRow
 
@@ -21,5 +21,6 @@ __all__ = [
     "QueueRow",
     "QueueSample",
     "SignInLink",
+    "StoredIntent",
     "Token",
 ]

@@ -43,7 +43,7 @@ def test_an_installation_outlives_its_children_and_goes_on_after_a_kill(start_up
     assert "already running" in again.stderr
 
     before = children(first)
-    assert before.keys() == {"web", "worker", "sync"}
+    assert before.keys() == {"web", "worker", "previews", "sync"}
     os.kill(before["sync"], signal.SIGKILL)
     assert first.request("PATCH", "/api/v1/clusters/default/queues/sci/", {"weight": 3})[0] == 200
     wait_for(lambda: first.get("default/queues/sci/")["allocated"] == {"cpu": 9})

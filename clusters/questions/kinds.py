@@ -1,0 +1,54 @@
+"""What can be asked, and how the worker works each kind out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from clusters.models import Question
+from scheduler_core.objects import AnyObject, Queue
+from scheduler_core.whatif.baseline import Baseline, Checkpoint
+from scheduler_core.whatif.preview import Preview, preview
+
+Body = TypeVar("Body")
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Kind(Generic[Body, Answer]):
+    name: str
+    body_type: type[Body]
+    answer_type: type[Answer]
+    work_out: Callable[[Baseline, Body, Checkpoint], Answer]
+    time_limit: timedelta  # From when it is asked.
+
+    def encode(self, value: Body | Answer) -> bytes:
+        return msgspec.json.encode(value)
+
+    def body_of(self, question: Question) -> Body:
+        return msgspec.json.decode(question.body, type=self.body_type)
+
+    def answer_of(self, question: Question | None) -> Answer | None:
+        return msgspec.json.decode(question.answer, type=self.answer_type) if question and question.answer else None
+
+
+class Proposal(msgspec.Struct, frozen=True):
+    """A change that has passed the checks that need no engine."""
+
+    edits: dict[str, dict[str, Any]]  # As they were given.
+    etags: dict[str, str]  # Of the edited queues, at that time.
+    queues: list[Queue]  # What the edits make of them.
+    objects: list[AnyObject]  # A manifest's. Its text is not kept, since that may hold secrets.
+    warnings: list[str]
+
+
+def _preview(baseline: Baseline, proposal: Proposal, checkpoint: Checkpoint) -> Preview:
+    found = preview(baseline, proposal.queues, proposal.objects, checkpoint)
+    return msgspec.structs.replace(found, warnings=proposal.warnings + found.warnings)
+
+
+PREVIEW = Kind("preview", Proposal, Preview, _preview, timedelta(seconds=60))
+
+KINDS: dict[str, Kind[Any, Any]] = {PREVIEW.name: PREVIEW}
