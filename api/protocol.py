@@ -11,7 +11,7 @@ from rest_framework import exceptions, pagination, parsers, serializers, status,
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from clusters.errors import Conflict
+from clusters.errors import Conflict, Unreachable
 
 
 class Pages(pagination.LimitOffsetPagination):
@@ -74,6 +74,8 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
             return Response(serializers.as_serializer_error(error), status.HTTP_400_BAD_REQUEST)
         case Conflict():
             return Response({"detail": str(error)}, status.HTTP_412_PRECONDITION_FAILED)
+        case Unreachable():
+            return Response({"detail": str(error)}, status.HTTP_503_SERVICE_UNAVAILABLE)
         case django_errors.RequestDataTooBig():
             detail = f"The body is larger than {settings.DATA_UPLOAD_MAX_MEMORY_SIZE // 2**20} MiB."
             return Response({"detail": detail}, status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)

@@ -41,20 +41,33 @@ class OptionalText(serializers.CharField):
         return value or None
 
 
+class WouldEvictSerializer(serializers.Serializer[Any]):
+    pod = serializers.CharField()
+    node = serializers.CharField()
+    job = serializers.CharField()
+    queue = serializers.CharField()
+    reason = serializers.CharField()
+    for_job = OptionalText()
+
+
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     pool = AmountsField()
     allocated = AmountsField()
-    stale = serializers.BooleanField(help_text="No cycle has been stored for 30 s.")
+    stale = serializers.BooleanField(help_text="No cycle has been stored for 30 s, or the mirror is not current.")
     settled = serializers.BooleanField(help_text="The figures take in every edit so far.")
     now = ClockField(help_text="The cluster's own time, which is that of its jobs and events.")
     evictions = serializers.BooleanField(source="policy.evictions")
     warnings = serializers.ListField(child=serializers.CharField())
+    alerts = serializers.ListField(child=serializers.CharField(), help_text="What keeps Apportion from its work.")
+    would_evict = WouldEvictSerializer(many=True, help_text="Up to 200 pods that would go if evictions were made.")
+    would_evict_count = serializers.IntegerField(source="foreseen_count")
 
     class Meta:
         model = Cluster
         fields = [
             *("name", "mode", "pool", "allocated", "as_of", "stale", "settled"),
             *("now", "paused", "speed", "evictions", "warnings"),
+            *("alerts", "autoscaled", "synced_at", "would_evict", "would_evict_count"),
         ]
 
 
@@ -146,6 +159,7 @@ class JobSerializer(serializers.ModelSerializer[JobRow]):
     pods = serializers.DictField(child=serializers.IntegerField(), help_text="Counts by phase.")
     reason = OptionalText()
     message = OptionalText()
+    scheduler_message = OptionalText(help_text="Why it waits, in the words of an observed cluster's own scheduler.")
     requests = AmountsField()
     allocated = AmountsField()
     submitted = ClockField(allow_null=True)
@@ -157,7 +171,7 @@ class JobSerializer(serializers.ModelSerializer[JobRow]):
         model = JobRow
         fields = [
             *("job", "kind", "queue", "state", "phase", "priority", "min_member", "pods", "reason", "message"),
-            *("position", "requests", "allocated", "submitted", "started", "finished"),
+            *("scheduler_message", "position", "requests", "allocated", "submitted", "started", "finished"),
             *("retries", "requeues", "retry_at"),
         ]
 

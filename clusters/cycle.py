@@ -1,25 +1,24 @@
 """One cluster's cycles in one worker: catch up with the mirror, take a step, and store it if it still holds."""
 
 import logging
-import os
-import socket
 import threading
-import uuid
 from datetime import datetime
 
 from django.utils import timezone
 
 from clusters import lease, mirror
-from clusters.backends import backend_of
+from clusters.backends import kubernetes, sandbox
 from clusters.backends.base import Driver, Step
 from clusters.history import Sampler
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
-from clusters.results import activity
+from clusters.results import activity, edits
 from clusters.results.writer import Writer
+from scheduler_core.objects import Queue
 from scheduler_core.plan import Plan
 
 MOST_WARNINGS = 200
+MOST_FORESEEN = 200
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +30,9 @@ class _OvertakenByEdit(Exception):
 class _Warm:
     """What a worker keeps between cycles. It is true only while the fence stands and every step has been stored."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.fence = cluster.fence
+    def __init__(self, cluster: Cluster, quarantine: Quarantine) -> None:
+        self.term = cluster.pk, cluster.fence
+        self.agent = kubernetes.Agent(cluster, quarantine) if cluster.real else None
         self.reader = mirror.Reader()
         self.writer = Writer(cluster.pk)
         self.sampler = Sampler(cluster.pk)
@@ -43,7 +43,7 @@ class _Warm:
 class Runner:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.holder = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:8]}"
+        self.holder = lease.new_holder()
         self._running = threading.Lock()
         self._quarantine = Quarantine()
         self._warm: _Warm | None = None
@@ -73,14 +73,19 @@ class Runner:
         except lease.LeaseLost:
             logger.warning("Another worker has taken over cluster %s.", self.name)
             self._warm = None
+        except Cluster.DoesNotExist:
+            self._warm = None
         except Exception:
             self._warm = None
             raise
 
     def _cycle(self, cluster: Cluster, fence: int) -> None:
-        if self._warm is None or self._warm.fence != fence:
-            self._warm = _Warm(cluster)
+        if self._warm is None or self._warm.term != (cluster.pk, fence):
+            self._warm = _Warm(cluster, self._quarantine)
         warm, began = self._warm, timezone.now()
+        if warm.agent:
+            self._real_cycle(cluster, fence, warm, warm.agent)
+            return
         if warm.reader.revision != cluster.revision:
             warm.writer.edited(warm.reader.catch_up(cluster))
             warm.driver = None
@@ -89,39 +94,53 @@ class Runner:
             after = warm.reader.snapshot.copy()
             mirror.apply(after, step.changes)
             warm.writer.prepare(cluster, after, step.plan, step.events)
-        self._store(cluster, fence, warm, step, began)
-
-    def _step(self, cluster: Cluster, warm: _Warm, until: float) -> Step:
-        backend, snapshot = backend_of(cluster), warm.reader.snapshot
-        while True:
-            try:
-                warm.driver = warm.driver or backend.driver(cluster, self._quarantine.without_culprits(snapshot))
-                return warm.driver.step(until, warm.sampler)
-            except Exception:
-                warm.driver = None
-                if not self._quarantine.find_culprit(
-                    snapshot, lambda part: backend.driver(cluster, part).step(until, Sampler(cluster.pk))
-                ):
-                    raise
-                logger.exception(self._quarantine.warnings[-1])
-
-    def _store(self, cluster: Cluster, fence: int, warm: _Warm, step: Step, began: datetime) -> None:
-        with mirror.locked(cluster):
-            if cluster.fence != fence:
-                raise lease.LeaseLost
+        with lease.fenced(cluster, fence):
             if cluster.revision != warm.reader.revision:
                 warm.sampler = Sampler(cluster.pk)
                 raise _OvertakenByEdit
             if step.changes:
                 mirror.write(cluster, step.changes)
-            warm.writer.store()
-            activity.record(cluster, step.events, step.evictions, step.samples)
-            warnings = [*warm.reader.unreadable.values(), *self._quarantine.warnings, *step.plan.warnings]
-            cluster.warnings = warnings[:MOST_WARNINGS]
-            cluster.pool, cluster.allocated = step.plan.pool, step.plan.queues[0].allocated
-            cluster.clock, cluster.ticked_at, cluster.wake_at = step.clock, began, step.wake_at
-            cluster.planned_revision, cluster.as_of = cluster.revision, timezone.now()
-            cluster.lease_expires = cluster.as_of + lease.TERM
-            cluster.save()
+            self._store(cluster, warm, step, began, cluster.revision)
         mirror.apply(warm.reader.snapshot, step.changes)
         warm.reader.revision, warm.plan = cluster.revision, step.plan
+
+    def _real_cycle(self, cluster: Cluster, fence: int, warm: _Warm, agent: kubernetes.Agent) -> None:
+        """Sync writes on meanwhile, so the results are stored as of the revision that was read."""
+        if "Queue" in warm.reader.catch_up(cluster):
+            warm.writer.edited({"Queue"})
+        step = agent.step(cluster, warm.reader, warm.writer.job_rows)
+        step.samples = warm.sampler.sample(int(step.clock), step.plan.queues)
+        if step.snapshot:
+            warm.writer.prepare(cluster, step.snapshot, step.plan, step.events)
+        with lease.fenced(cluster, fence):
+            cluster.cycle_alerts, cluster.foreseen_count = step.alerts, len(step.foreseen)
+            cluster.foreseen = step.foreseen[:MOST_FORESEEN]
+            self._store(cluster, warm, step, timezone.now(), warm.reader.revision)
+            # An edit that came meanwhile is on the pages already, and must not vanish from them for a cycle.
+            if step.snapshot and cluster.mirror.filter(revision__gt=warm.reader.revision, kind="Queue").exists():
+                edits.show_queues(cluster, mirror.read_kind(cluster, Queue)[Queue])
+
+    def _step(self, cluster: Cluster, warm: _Warm, until: float) -> Step:
+        snapshot = warm.reader.snapshot
+        while True:
+            try:
+                warm.driver = warm.driver or sandbox.driver(cluster, self._quarantine.without_culprits(snapshot))
+                return warm.driver.step(until, warm.sampler)
+            except Exception:
+                warm.driver = None
+                if not self._quarantine.find_culprit(
+                    snapshot, lambda part: sandbox.driver(cluster, part).step(until, Sampler(cluster.pk))
+                ):
+                    raise
+                logger.exception(self._quarantine.warnings[-1])
+
+    def _store(self, cluster: Cluster, warm: _Warm, step: Step, began: datetime, revision: int) -> None:
+        warm.writer.store()
+        activity.record(cluster, step.events, step.evictions, step.samples)
+        set_aside = [*warm.reader.unreadable.values(), *self._quarantine.warnings]
+        cluster.warnings = [*set_aside, *step.plan.warnings, *cluster.sync_warnings][:MOST_WARNINGS]
+        cluster.pool, cluster.allocated = step.plan.pool, step.plan.queues[0].allocated
+        cluster.clock, cluster.ticked_at, cluster.wake_at = step.clock, began, step.wake_at
+        cluster.planned_revision, cluster.as_of = revision, timezone.now()
+        cluster.lease_expires = cluster.as_of + lease.TERM
+        cluster.save()

@@ -1,10 +1,16 @@
 """One worker at a time runs a cluster's cycles. It keeps the lease while it lives, so its snapshot stays warm."""
 
+import os
+import socket
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from django.db.models import F, Q
 from django.utils import timezone
 
+from clusters import mirror
 from clusters.models import Cluster
 
 TERM = timedelta(seconds=10)
@@ -12,6 +18,10 @@ TERM = timedelta(seconds=10)
 
 class LeaseLost(Exception):
     """Another worker took over during a cycle, whose results must not be stored."""
+
+
+def new_holder() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:8]}"
 
 
 def acquire(name: str, holder: str) -> Cluster | None:
@@ -26,6 +36,31 @@ def acquire(name: str, holder: str) -> Cluster | None:
     return clusters.filter(lease_holder=holder).first()
 
 
+def renew(cluster: Cluster, fence: int) -> None:
+    if not Cluster.objects.filter(pk=cluster.pk, fence=fence).update(lease_expires=timezone.now() + TERM):
+        raise LeaseLost
+
+
+@contextmanager
+def fenced(cluster: Cluster, fence: int) -> Iterator[None]:
+    """As `mirror.locked`, for as long as the lease has not changed hands."""
+    with mirror.locked(cluster):
+        if cluster.fence != fence:
+            raise LeaseLost
+        yield
+
+
+def acquire_sync(cluster: Cluster, holder: str) -> bool:
+    """The lease on writing a real cluster's mirror, which each write renews. Its new holder begins with a list."""
+    now = timezone.now()
+    if cluster.sync_holder not in ("", holder) and cluster.sync_expires and cluster.sync_expires > now:
+        return False
+    unchanged = Cluster.objects.filter(pk=cluster.pk, sync_holder=cluster.sync_holder)
+    return bool(unchanged.update(sync_holder=holder, sync_expires=now + TERM, mirror_ready=False))
+
+
 def release_all() -> None:
     """Lets the next worker take over at once. The fence keeps this safe even if a holder still lives."""
-    Cluster.objects.update(lease_holder="", lease_expires=None, fence=F("fence") + 1)
+    Cluster.objects.update(
+        lease_holder="", lease_expires=None, fence=F("fence") + 1, sync_holder="", mirror_ready=False, sync_alerts=[]
+    )

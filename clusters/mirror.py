@@ -38,6 +38,12 @@ def read_part(cluster: Cluster, namespaces: Collection[str]) -> Snapshot:
     return reader.snapshot
 
 
+def read_kind(cluster: Cluster, kind: type[Object]) -> Snapshot:
+    reader = Reader()
+    reader.take(cluster.mirror.filter(kind=kind.__name__).values_list("kind", "key", "body"))
+    return reader.snapshot
+
+
 def apply(snapshot: Snapshot, changes: Iterable[Change]) -> None:
     for kind, key, item in changes:
         if item is None:

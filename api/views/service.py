@@ -27,7 +27,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
 def readyz(request: HttpRequest) -> JsonResponse:
     """Anyone may ask, so the answer names no cluster."""
     try:
-        stale = any(cluster.stale for cluster in Cluster.objects.only("as_of"))
+        stale = any(cluster.stale for cluster in Cluster.objects.only("as_of", "mode", "mirror_ready", "sync_expires"))
     except DatabaseError:
         return JsonResponse({"detail": "The database does not answer."}, status=503)
     if stale:

@@ -39,6 +39,10 @@ class Step:
     events: list[Event] = field(default_factory=list)
     evictions: list[tuple[int, Eviction]] = field(default_factory=list)
     samples: list[QueueSample] = field(default_factory=list)
+    # Only on a real cluster, whose mirror does not show a step at once:
+    snapshot: Snapshot | None = None  # The objects as the step left them; None if it found nothing new.
+    foreseen: list[Eviction] = field(default_factory=list)
+    alerts: list[str] = field(default_factory=list)
 
 
 class Driver(Protocol):
@@ -50,5 +54,3 @@ class Driver(Protocol):
 class Backend(Protocol):
     def editing(self, cluster: Cluster, namespaces: Collection[str] = ()) -> AbstractContextManager[Editor]:
         """The editor sees the objects of these namespaces, and those that have none."""
-
-    def driver(self, cluster: Cluster, snapshot: Snapshot) -> Driver: ...

@@ -1,10 +1,12 @@
 import hashlib
+import uuid
 from datetime import datetime, timedelta
 
 import msgspec
 from django.db import models
 from django.utils import timezone
 
+from scheduler_core.plan import Eviction
 from scheduler_core.snapshot import Policy
 
 HEARTBEAT = timedelta(seconds=2)
@@ -17,9 +19,15 @@ def etag_of(editable: object) -> str:
     return hashlib.sha256(msgspec.json.encode(editable, order="deterministic")).hexdigest()[:20]
 
 
+def new_identity() -> str:
+    return f"apportion-{uuid.uuid4().hex[:12]}"
+
+
 class Cluster(models.Model):
     class Mode(models.TextChoices):
         SANDBOX = "sandbox"
+        OBSERVE = "observe"
+        SCHEDULE = "schedule"
 
     name = models.CharField(max_length=63, unique=True)
     mode = models.CharField(max_length=16, choices=Mode, default=Mode.SANDBOX)
@@ -36,7 +44,7 @@ class Cluster(models.Model):
 
     clock = models.FloatField(help_text="The cluster's time at `ticked_at`.")
     ticked_at = models.DateTimeField(default=timezone.now)
-    paused = models.BooleanField(default=False)
+    paused = models.BooleanField(default=False, help_text="A sandbox's clock, or a real cluster's scheduling.")
     speed = models.PositiveIntegerField(default=1)
     wake_at = models.BigIntegerField(null=True, help_text="When time alone next changes something.")
     demo = models.BooleanField(default=False, help_text="Jobs arrive by themselves.")
@@ -45,6 +53,22 @@ class Cluster(models.Model):
     pool = models.JSONField(default=dict)
     allocated = models.JSONField(default=dict)
     warnings = models.JSONField(default=list)
+
+    # The rest is for real clusters.
+    kubeconfig = models.TextField(blank=True, help_text="An absolute path. Empty for the pod's service account.")
+    context = models.TextField(blank=True)
+    autoscaled = models.BooleanField(default=False)
+    identity = models.TextField(default=new_identity, help_text="Under which it holds the Kubernetes Lease.")
+    cycle_alerts = models.JSONField(default=list)
+    foreseen = models.JSONField(default=list, help_text="The first of the evictions that are held back.")
+    foreseen_count = models.IntegerField(default=0)
+
+    sync_holder = models.CharField(max_length=255, blank=True)
+    sync_expires = models.DateTimeField(null=True)
+    mirror_ready = models.BooleanField(default=False, help_text="Every kind is listed, and its watch is open.")
+    synced_at = models.DateTimeField(null=True, help_text="When the mirror was last known to be ready.")
+    sync_alerts = models.JSONField(default=list)
+    sync_warnings = models.JSONField(default=list)
 
     class Meta:
         ordering = ["name"]
@@ -57,6 +81,33 @@ class Cluster(models.Model):
         return msgspec.convert(self.stored_policy, Policy)
 
     @property
+    def real(self) -> bool:
+        return self.mode != self.Mode.SANDBOX
+
+    @property
+    def schedules(self) -> bool:
+        return self.mode == self.Mode.SCHEDULE
+
+    @property
+    def observed(self) -> bool:
+        return self.mode == self.Mode.OBSERVE
+
+    @property
+    def mirror_current(self) -> bool:
+        """No cycle runs without this."""
+        followed = self.sync_expires is not None and timezone.now() < self.sync_expires
+        return not self.real or (self.mirror_ready and followed)
+
+    @property
+    def alerts(self) -> list[str]:
+        """What keeps Apportion from doing its work here."""
+        return [*self.sync_alerts, *self.cycle_alerts]
+
+    @property
+    def would_evict(self) -> list[Eviction]:
+        return msgspec.convert(self.foreseen, list[Eviction])
+
+    @property
     def etag(self) -> str:
         return etag_of((self.stored_policy, self.paused, self.speed))
 
@@ -67,7 +118,7 @@ class Cluster(models.Model):
 
     @property
     def stale(self) -> bool:
-        return self.as_of is None or timezone.now() - self.as_of > STALE_AFTER
+        return self.as_of is None or timezone.now() - self.as_of > STALE_AFTER or not self.mirror_current
 
     @property
     def settled(self) -> bool:
@@ -75,10 +126,14 @@ class Cluster(models.Model):
         return self.planned_revision == self.revision
 
     def clock_at(self, moment: datetime) -> float:
+        if self.real:
+            return moment.timestamp()
         elapsed = min(max(moment - self.ticked_at, timedelta()), LONGEST_TICK)
         return self.clock if self.paused else self.clock + elapsed.total_seconds() * self.speed
 
     def cycle_due(self, moment: datetime) -> bool:
+        if not self.mirror_current:
+            return False
         if not self.settled or self.as_of is None or abs(moment - self.as_of) >= HEARTBEAT:
             return True
         return self.wake_at is not None and self.clock_at(moment) >= self.wake_at
@@ -101,3 +156,13 @@ class MirroredObject(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"
+
+
+class StoredIntent(models.Model):
+    """Binds or evictions of one job's pods that the mirror does not show yet."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="intents")
+    body = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"Intent {self.pk}"

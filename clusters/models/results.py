@@ -10,6 +10,10 @@ from scheduler_core.amounts import Amounts
 from scheduler_core.objects import Queue
 
 
+def queue_etag(queue: Queue) -> str:
+    return etag_of(msgspec.structs.replace(queue, uid="", resource_version="", created=None))
+
+
 class QueueRow(models.Model):
     """The fields of `QueueFigures`. Figures and job counts cover the queue's whole subtree."""
 
@@ -51,7 +55,7 @@ class QueueRow(models.Model):
 
     @property
     def etag(self) -> str:
-        return etag_of(msgspec.structs.replace(self.spec, uid="", resource_version="", created=None))
+        return queue_etag(self.spec)
 
 
 class JobRow(models.Model):
@@ -79,6 +83,7 @@ class JobRow(models.Model):
     position = models.IntegerField(null=True, help_text="From 1, among its queue's waiting jobs.")
     reason = models.TextField(blank=True)
     message = models.TextField(blank=True)
+    scheduler_message = models.TextField(blank=True, help_text="What the scheduler of an observed cluster says.")
     blocked = models.BooleanField(default=False)
 
     pods = models.JSONField(default=dict, help_text="Counts by phase.")

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from clusters.models import JobRow, NodeRow, QueueRow
+from clusters.models import Cluster, JobRow, NodeRow, QueueRow
 from scheduler_core.amounts import Amounts, total
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import Node, Pod, Queue
 from scheduler_core.plan import InvalidQueue, Plan, QueueFigures, Waiting
-from scheduler_core.sandbox import commands, phase
+from scheduler_core.sandbox import Action, commands, phase
 from scheduler_core.sandbox.lifecycle import FINAL_PHASES
 
 Row = dict[str, Any]
@@ -75,6 +75,7 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
         "position": waiting.position if waiting else None,
         "reason": waiting.reason.code if waiting else "",
         "message": waiting.reason.message if waiting else "",
+        "scheduler_message": "",
         "blocked": bool(waiting and waiting.reason.blocked),
         "pods": dict(Counter(map(_pod_phase, pods))),
         "requests": _at_least(_requests(live), group.min_resources if group and not over else {}),
@@ -88,6 +89,25 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
         "requeues": memo.requeues if memo else 0,
         "retry_at": memo.retry_at if memo else None,
     }
+
+
+def observed_columns(cluster: Cluster, workload: Workload) -> Row:
+    """Where another scheduler runs the job."""
+    unbound = [pod for pod in workload.pods if pod.live and not pod.node]
+    verdicts = [pod.verdict for pod in sorted(unbound, key=lambda pod: pod.name) if pod.verdict][:1]
+    own = workload.group.verdict if workload.group else None
+    if own and own.reason == "Unschedulable" and (unbound or not workload.pods):
+        verdicts.insert(0, own)
+    said = " ".join(dict.fromkeys(f"{verdict.message.rstrip('.')}." for verdict in verdicts if verdict.message))
+    return {"scheduler_message": said, "commands": commands_in(cluster, workload)}
+
+
+def commands_in(cluster: Cluster, workload: Workload) -> dict[Action, str]:
+    """Only Apportion heeds a PodGroup's suspension, so it is not offered under another scheduler."""
+    offered = commands(workload)
+    if cluster.observed and not workload.job:
+        offered.pop("suspend", None)
+    return offered
 
 
 def first_start(workload: Workload) -> int | None:

@@ -20,6 +20,10 @@ class Writer:
         self._nodes = Table(cluster_id, NodeRow.objects.all(), "name")
         self._writes: list[Callable[[], None]] = []
 
+    @property
+    def job_rows(self) -> rows.Rows:
+        return self._jobs.stored
+
     def edited(self, kinds: set[str]) -> None:
         """Edits write result rows too, so what is remembered of those may no longer hold."""
         self._queues.forget()
@@ -39,6 +43,8 @@ class Writer:
             key: rows.job_row(workload, waiting.get(key), self._jobs.stored.get(key), starts.get(key))
             for key, workload in found.items()
         }
+        if cluster.observed:
+            jobs = {key: row | rows.observed_columns(cluster, found[key]) for key, row in jobs.items()}
         pods = rows.pod_rows(snapshot[Pod], found.values())
         self._writes = [
             self._queues.prepare(rows.queue_rows(plan, jobs)),

@@ -8,7 +8,15 @@ from clusters.services.accounts import (
     set_group_role,
     set_role,
 )
-from clusters.services.controls import MAX_SPEED, create_demo, create_sandbox, set_clock, set_evictions
+from clusters.services.connections import add_cluster, configure_cluster, remove_cluster
+from clusters.services.controls import (
+    MAX_SPEED,
+    create_demo,
+    create_sandbox,
+    pause_scheduling,
+    set_clock,
+    set_evictions,
+)
 from clusters.services.credentials import (
     create_sign_in_link,
     create_token,
@@ -25,9 +33,11 @@ __all__ = [
     "FIRST_ADMIN",
     "MAX_SPEED",
     "Applied",
+    "add_cluster",
     "admit_proxy_user",
     "apply_manifest",
     "command_job",
+    "configure_cluster",
     "create_demo",
     "create_queue",
     "create_sandbox",
@@ -39,7 +49,9 @@ __all__ = [
     "edit_queue",
     "ensure_first_admin",
     "note_token_use",
+    "pause_scheduling",
     "redeem_sign_in_link",
+    "remove_cluster",
     "revoke_token",
     "set_clock",
     "set_evictions",

@@ -54,6 +54,8 @@ def create_demo(name: str, *, evictions: bool = True) -> Cluster:
 
 def set_clock(cluster: Cluster, *, actor: Actor, paused: bool | None = None, speed: int | None = None) -> None:
     Access(actor, cluster).require_admin("change the clock")
+    if cluster.real:
+        raise ValidationError("Only a sandbox has a clock of its own.")
     if speed is not None and not 1 <= speed <= MAX_SPEED:
         raise ValidationError({"speed": f"The speed must be from 1 to {MAX_SPEED}."})
     with mirror.locked(cluster):
@@ -61,7 +63,7 @@ def set_clock(cluster: Cluster, *, actor: Actor, paused: bool | None = None, spe
         after = {"paused": cluster.paused if paused is None else paused, "speed": speed or cluster.speed}
         if after != before:
             # The time since the last cycle must not be counted at the new speed.
-            _change_settings(cluster, ticked_at=timezone.now(), **after)
+            change_settings(cluster, ticked_at=timezone.now(), **after)
             audit(actor, cluster, "edit", "Cluster", cluster.name, before, after)
 
 
@@ -72,8 +74,19 @@ def set_evictions(cluster: Cluster, on: bool, *, actor: Actor | None) -> None:
     with mirror.locked(cluster):
         if cluster.policy.evictions != on:
             policy = msgspec.structs.replace(cluster.policy, evictions=on)
-            _change_settings(cluster, stored_policy=msgspec.to_builtins(policy))
+            change_settings(cluster, stored_policy=msgspec.to_builtins(policy))
             audit(actor, cluster, "edit", "Cluster", cluster.name, {"evictions": not on}, {"evictions": on})
+
+
+def pause_scheduling(cluster: Cluster, paused: bool, *, actor: Actor) -> None:
+    """Stops or resumes admissions, binds and evictions. A gang that is half bound or half evicted is finished."""
+    Access(actor, cluster).require_admin("pause or resume scheduling")
+    with mirror.locked(cluster):
+        if not cluster.schedules:
+            raise ValidationError("Only a cluster in schedule mode can have its scheduling paused.")
+        if cluster.paused != paused:
+            change_settings(cluster, paused=paused)
+            audit(actor, cluster, "edit", "Cluster", cluster.name, {"paused": not paused}, {"paused": paused})
 
 
 def _new_sandbox(name: str, now: int, evictions: bool, is_demo: bool = False) -> Cluster:
@@ -88,7 +101,7 @@ def _fill(cluster: Cluster, snapshot: Snapshot) -> None:
     edits.show_queues(cluster, snapshot[Queue])
 
 
-def _change_settings(cluster: Cluster, **settings: object) -> None:
+def change_settings(cluster: Cluster, **settings: object) -> None:
     Cluster.objects.filter(pk=cluster.pk).update(**settings)
     cluster.refresh_from_db()
     mirror.write(cluster)

@@ -79,6 +79,11 @@ def _check_size(objects: Sequence[Object], warnings: list[str]) -> None:
 
 def _require_kind(access: Access, item: Object) -> None:
     """An operator may submit only what goes through the scheduler, and so through their queue's limits."""
+    if access.cluster.real and not isinstance(item, Queue):
+        raise Refused(
+            f"{type(item).__name__} {item.key}: only Queues can be applied to a real cluster. "
+            "Submit jobs through Kubernetes, under their owners' rights."
+        )
     if not isinstance(item, Queue | Job | PodGroup | Pod):
         access.require_admin(f"apply a {type(item).__name__}")
     if item.uid:

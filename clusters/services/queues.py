@@ -9,12 +9,14 @@ from clusters.access import Access, Actor
 from clusters.backends.base import Editor
 from clusters.errors import NotFound, require_current
 from clusters.models import Cluster, QueueRow
+from clusters.models.results import queue_etag
 from clusters.services.audit import audit
 from clusters.services.editing import busy_queues, editing
 from scheduler_core import queue_edits
 from scheduler_core.amounts import to_json
 from scheduler_core.objects import Queue
 from scheduler_core.sandbox.updates import stamped
+from scheduler_core.tree import queue_specs
 
 Fields = Mapping[str, object]
 
@@ -33,7 +35,7 @@ def edit_queue(cluster: Cluster, name: str, fields: Fields, *, actor: Actor, eta
     access = Access(actor, cluster)
     access.require_writer()
     with editing(cluster) as editor, _naming_the_field():
-        before = _current(cluster, access, name, etag)
+        before = _current(cluster, editor, access, name, etag)
         queue = queue_edits.change_queue(editor.snapshot[Queue], busy_queues(cluster), name, fields)
         if queue != before:
             _save(cluster, editor, access, before, queue)
@@ -44,7 +46,7 @@ def delete_queue(cluster: Cluster, name: str, *, actor: Actor, etag: str | None 
     access = Access(actor, cluster)
     access.require_writer()
     with editing(cluster) as editor, _naming_the_field():
-        before = _current(cluster, access, name, etag)
+        before = _current(cluster, editor, access, name, etag)
         queue_edits.check_deletion(editor.snapshot[Queue], busy_queues(cluster), name)
         editor.delete_queue(name)
         # Or its operators would gain a later queue of the same name.
@@ -59,13 +61,15 @@ def audited(queue: Queue) -> dict[str, object]:
     return own | amounts | {"weight": 0 if queue.paused else queue.weight}
 
 
-def _current(cluster: Cluster, access: Access, name: str, etag: str | None) -> Queue:
+def _current(cluster: Cluster, editor: Editor, access: Access, name: str, etag: str | None) -> Queue:
+    """From the editor where it can, since a real cluster's rows lag behind its objects."""
     row = cluster.queues.filter(name=name).first()
-    if row is None:
+    queue = queue_specs(editor.snapshot[Queue]).get(name, row.spec if row else None)
+    if queue is None:
         raise NotFound(f"There is no queue {name}.")
     access.require_editor(name)
-    require_current(f"Queue {name}", row.etag, etag)
-    return row.spec
+    require_current(f"Queue {name}", queue_etag(queue), etag)
+    return queue
 
 
 def _save(cluster: Cluster, editor: Editor, access: Access, before: Queue | None, queue: Queue) -> None:

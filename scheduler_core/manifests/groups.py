@@ -6,14 +6,14 @@ from scheduler_core.manifests.problems import Notes
 from scheduler_core.objects import DEFAULT_QUEUE, PodGroup
 
 JOB_ANNOTATIONS = (fields.RUN_TIME, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
-_SUSPENDED = "apportion/suspended"
+SUSPENDED = "apportion/suspended"
 _PHASES = ("Pending", "Inqueue", "Running", "Unknown", "Completed")
 _QUOTA_KEYS = ("requests.", "limits.", "count/")
 
 
 def pod_group(given: wire_volcano.PodGroup, notes: Notes) -> PodGroup:
     metadata, spec = given.metadata, given.spec
-    annotations = fields.Annotations(metadata, (*JOB_ANNOTATIONS, _SUSPENDED), notes)
+    annotations = fields.Annotations(metadata, (*JOB_ANNOTATIONS, SUSPENDED), notes)
     wanted = {
         key: value for key, value in spec.min_resources.items() if key != "pods" and not key.startswith(_QUOTA_KEYS)
     }
@@ -31,7 +31,7 @@ def pod_group(given: wire_volcano.PodGroup, notes: Notes) -> PodGroup:
         owner_pod=fields.owner(metadata, "Pod", "", notes),
         unsupported=hard_topology(spec.network_topology, "spec", notes)
         + (("subGroupPolicy",) if spec.sub_group_policy else ()),
-        suspended=annotations.get(_SUSPENDED, values.parse_flag) or False,
+        suspended=annotations.get(SUSPENDED, values.parse_flag) or False,
         run_time=annotations.get(fields.RUN_TIME, values.parse_duration),
         pods_ready_timeout=annotations.get(fields.PODS_READY_TIMEOUT, values.parse_duration),
         requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),

@@ -60,6 +60,10 @@ def say_eviction(eviction: Eviction) -> str:
     return f"{eviction.pod} was evicted from {eviction.node} after {say_duration(eviction.run_time_lost)}: {cause}."
 
 
+def say_requeue(requeues: int, wait: int) -> tuple[str, str]:
+    return "Requeued", f"Requeue {requeues}: it may start again in {say_duration(wait)}."
+
+
 def say_exit(pod: Pod, now: int) -> tuple[str, str]:
     exited = f"{pod.key} exited with code {pod.exit_code}"
     if pod.finished:

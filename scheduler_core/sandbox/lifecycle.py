@@ -3,12 +3,13 @@
 from typing import Literal
 
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import Job, PodPhase
+from scheduler_core.objects import Job, PodGroup, PodPhase
 
 Action = Literal["suspend", "resume", "restart", "delete"]
 
 FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
 ACTIVE_JOB_PHASES = frozenset(("Pending", "Running", "Restarting"))
+JOB_ACTIONS = {"suspend": "AbortJob", "resume": "ResumeJob", "restart": "RestartJob"}
 
 _DRIVER_WARNING = "Evicting the driver ends its application, and its work is lost."
 
@@ -27,6 +28,18 @@ def phase(workload: Workload) -> str:
     if workload.started:
         return "Running"
     return "Inqueue" if workload.group and workload.group.phase not in ("", "Pending") else "Pending"
+
+
+def group_phase(workload: Workload, group: PodGroup) -> str:
+    """The phase that a scheduler writes for a group, admission apart."""
+    placed = [pod for pod in workload.pods if pod.node]
+    filling = sum(pod.live or pod.phase == PodPhase.SUCCEEDED for pod in placed)
+    if workload.started and filling < workload.min_member:
+        return "Unknown"
+    if len(placed) >= workload.min_member:
+        return "Completed" if all(pod.finished for pod in placed) else "Running"
+    stays = group.phase == "Inqueue" or (group.phase == "Completed" and not workload.pods)
+    return group.phase if stays else "Pending"
 
 
 def commands(workload: Workload) -> dict[Action, str]:

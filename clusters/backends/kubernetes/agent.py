@@ -1,0 +1,211 @@
+"""One worker's cycles on one real cluster: finish what was begun, plan, bind, evict, and then report."""
+
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from clusters import lease, mirror
+from clusters.backends.base import Step
+from clusters.backends.kubernetes import intents
+from clusters.backends.kubernetes.client import Client
+from clusters.backends.kubernetes.dispatch import Dispatcher
+from clusters.backends.kubernetes.election import Election
+from clusters.backends.kubernetes.intents import Intent
+from clusters.backends.kubernetes.outbox import Outbox
+from clusters.backends.kubernetes.queue_statuses import QueueReporter
+from clusters.backends.kubernetes.statuses import Reporter
+from clusters.backends.kubernetes.timeline import Timeline
+from clusters.models import Cluster
+from clusters.quarantine import Quarantine
+from clusters.results.rows import Rows
+from scheduler_core.cycle import Scheduler, schedule
+from scheduler_core.jobs import Workload, workloads
+from scheduler_core.objects import JobMemo, Pod, Queue
+from scheduler_core.plan import Eviction, Plan, Waiting
+from scheduler_core.reasons import say_names
+from scheduler_core.sandbox.events import say_eviction
+from scheduler_core.shapes import Shape
+from scheduler_core.snapshot import Policy, Snapshot
+
+FORESEE_EVERY = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Outside(NamedTuple):
+    """A reason for waiting that lies outside the engine."""
+
+    code: str
+    message: str
+    blocked: bool = False
+
+
+class Agent:
+    """It lives for as long as one fence stands and every step has been stored."""
+
+    def __init__(self, cluster: Cluster, quarantine: Quarantine) -> None:
+        client, self._quarantine = Client(cluster.kubeconfig, cluster.context), quarantine
+        self._election = election = Election(client, cluster.identity)
+        fence = cluster.fence
+
+        def permit() -> bool:
+            lease.renew(cluster, fence)
+            return election.hold()
+
+        self._outbox = Outbox(cluster.name, client, permit)
+        self._dispatcher = Dispatcher(cluster, self._outbox)
+        self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
+        self._timeline = Timeline()
+        self._engine, self._bolder_engine = Scheduler(), Scheduler(explains=False)
+        self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
+        self._foreseen: list[Eviction] = []
+        self._foreseen_at = 0.0
+        self._last: tuple[tuple[int, bool], Step] | None = None
+
+    def step(self, cluster: Cluster, reader: mirror.Reader, rows: Rows) -> Step:
+        """`rows` are the jobs as last stored. While nothing changes, this only renews the Lease."""
+        wanted = cluster.schedules or bool(self._dispatcher.intents)
+        acting = wanted and self._election.hold()
+        basis, step = self._last or (None, None)
+        if step and basis == (reader.revision, acting) and time.time() < (step.wake_at or math.inf):
+            step = dataclasses.replace(step, events=[], snapshot=None)
+        else:
+            step = self._cycle(cluster, reader.snapshot, rows, acting)
+            self._last = (reader.revision, acting), dataclasses.replace(step, events=[], snapshot=None)
+        obstacle = self._election.obstacle if wanted else ""
+        step.alerts = [f"{obstacle} This installation schedules nothing."] if obstacle else self._outbox.alerts
+        step.clock = time.time()
+        return step
+
+    def _cycle(self, cluster: Cluster, snapshot: Snapshot, rows: Rows, acting: bool) -> Step:
+        dispatcher, policy = self._dispatcher, cluster.policy
+        dispatcher.settle(cluster, snapshot[Pod], int(time.time()))
+        if acting:
+            dispatcher.resume(cluster, snapshot)
+        now = int(time.time())
+        view = self._nominated(dispatcher.view(snapshot, now))
+        plan, jobs = self._plan(self._engine, view, now, policy), workloads(view, policy)
+        memos = list(_memo_changes(snapshot[JobMemo], plan.memos))
+        deciding = acting and cluster.schedules and not cluster.paused
+        deciding = deciding and self._carry_out(cluster, snapshot, plan, jobs, memos)
+        self._nominations = dict(plan.nominations) if deciding else None
+        if acting:
+            dispatcher.release(cluster, snapshot, jobs, plan if deciding else None)
+
+        shown = intents.laid_over(snapshot, dispatcher.intents, now, accepted_only=True)
+        mirror.apply(shown, memos if deciding else ())
+        jobs = workloads(shown, policy)
+        foresee_at = self._foresee(view, now, policy, plan, deciding)
+        plan = self._as_it_stands(cluster, plan, jobs, deciding)
+        times = [plan.wake_at, foresee_at, now + 1 if dispatcher.intents else None, dispatcher.wake_at]
+        if acting and cluster.schedules:
+            self._report(cluster, shown, plan, jobs)
+            times += [self._reporter.wake_at, self._queues.wake_at]
+        wake_at = min((int(at) if at <= time.time() else math.ceil(at) for at in times if at is not None), default=None)
+        events = self._timeline.events(rows, jobs, now)
+        return Step(plan, now, wake_at, events=events, snapshot=self._nominated(shown), foreseen=self._foreseen)
+
+    def _plan(self, engine: Scheduler, view: Snapshot, now: int, policy: Policy) -> Plan:
+        while True:
+            sound = self._quarantine.without_culprits(view)
+            # A pod that is set aside still takes its room.
+            for pod in (view[Pod][key] for key in view[Pod].keys() - sound[Pod].keys()):
+                if pod.node and not pod.finished:
+                    shape = Shape(requests=pod.shape.requests, host_ports=pod.shape.host_ports)
+                    sound.put(Pod(name=pod.name, namespace=pod.namespace, node=pod.node, shape=shape))
+            try:
+                return engine(sound, now, policy)
+            except Exception:
+                if not self._quarantine.find_culprit(view, lambda part: schedule(part, now, policy)):
+                    raise
+                logger.exception(self._quarantine.warnings[-1])
+
+    def _nominated(self, view: Snapshot) -> Snapshot:
+        if self._nominations is not None:
+            for key, pod in list(view[Pod].items()):
+                if not pod.node and pod.nominated_node != (node := self._nominations.get(key, "")):
+                    view.put(replace(pod, nominated_node=node))
+        return view
+
+    def _carry_out(
+        self, cluster: Cluster, snapshot: Snapshot, plan: Plan, jobs: Mapping[str, Workload], memos: list[mirror.Change]
+    ) -> bool:
+        new = intents.of_plan(plan, jobs, snapshot[Pod]) + [
+            intents.to_stop(job, (pod for pod in job.pods if pod.node and pod.live), "its job is suspended")
+            for job in jobs.values()
+            if job.group and job.group.suspended and job.started
+        ]
+        if not self._dispatcher.commit(cluster, new, memos):
+            return False
+        self._dispatcher.send(cluster, new, snapshot)
+        for intent in new:
+            if intent.accepted and (intent.action == "evict" or not jobs[intent.job].started):
+                self._reporter.announce(jobs[intent.job], *_announcement(intent))
+        return True
+
+    def _foresee(self, view: Snapshot, now: int, policy: Policy, plan: Plan, deciding: bool) -> float | None:
+        """Finds who would be evicted if that were allowed. Gives the time to ask again, if the answer had to wait."""
+        if policy.evictions:
+            self._foreseen = [] if deciding else plan.evictions
+            return None
+        if time.time() < (due := self._foreseen_at + FORESEE_EVERY):
+            return due
+        bolder = self._plan(self._bolder_engine, view, now, replace(policy, evictions=True))
+        self._foreseen, self._foreseen_at = bolder.evictions, time.time()
+        return bolder.wake_at
+
+    def _as_it_stands(self, cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload], deciding: bool) -> Plan:
+        """The plan with what was not done taken out of its figures, and put into its reasons."""
+        pending = {entry.job: entry for entry in plan.pending}
+        if not deciding:
+            pending |= {entry.job: entry for entry in _undone(cluster, plan, jobs)}
+            plan = dataclasses.replace(plan, queues=plan.queues_before, admitted=[])
+        for key, failure in self._dispatcher.failures.items():
+            if key in jobs:
+                pending[key] = Waiting(
+                    key, jobs[key].queue, Outside("SchedulerError", f"A bind failed: {failure}"), None
+                )
+        return dataclasses.replace(plan, pending=list(pending.values()))
+
+    def _report(self, cluster: Cluster, shown: Snapshot, plan: Plan, jobs: Mapping[str, Workload]) -> None:
+        reasons, admitted = {entry.job: entry.reason for entry in plan.pending}, set(plan.admitted)
+        if cluster.autoscaled and not cluster.paused:
+            # Their pods must exist for an autoscaler to add the nodes that they lack.
+            lacking = (jobs[key] for key, why in reasons.items() if why.code in ("ExceedsCluster", "NoNodeMatches"))
+            admitted.update(job.group.key for job in lacking if job.group)
+        # A gang that is half way through its binds is not broken, and a write would outdate the versions they quote.
+        busy = {item.job for item in self._dispatcher.intents if item.action == "bind" and item.failing_since}
+        settled = [job for key, job in jobs.items() if key not in busy]
+        self._reporter.report(settled, reasons, admitted, self._nominations or {})
+        self._queues.report(shown[Queue], plan.queues, jobs.values())
+
+
+def _memo_changes(stored: Mapping[str, JobMemo], memos: list[JobMemo]) -> Iterator[mirror.Change]:
+    wanted: dict[str, JobMemo | None] = dict.fromkeys(stored) | {memo.key: memo for memo in memos}
+    return (mirror.Change(JobMemo, key, memo) for key, memo in wanted.items() if memo != stored.get(key))
+
+
+def _undone(cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload]) -> Iterator[Waiting]:
+    nodes, admitted = dict(plan.bindings), set(plan.admitted)
+    code, lead = ("SchedulingPaused", "Scheduling is paused. Otherwise ") if cluster.paused else ("WouldStart", "")
+    for key, job in jobs.items():
+        if chosen := [nodes[pod.key] for pod in job.pods if pod.key in nodes]:
+            deed = f"bind {len(chosen):,} of its pods now, on {say_names(sorted(set(chosen)))}"
+        elif job.group and job.group.key in admitted and not job.pods:
+            deed = "admit it now, so that its pods are made"
+        else:
+            continue
+        yield Waiting(key, job.queue, Outside(code, f"{lead}Apportion would {deed}."), None)
+
+
+def _announcement(intent: Intent) -> tuple[str, str, str]:
+    first, more = intent.targets[0], len(intent.targets) - 1
+    if intent.action == "bind":
+        return "Normal", "Scheduled", f"Bound to {say_names(sorted({target.node for target in intent.targets}))}."
+    message = say_eviction(first.eviction) if first.eviction else f"{first.pod} was evicted: {intent.cause}."
+    return "Warning", "Evict", f"{message} So were {more:,} more of its pods." if more else message

@@ -1,0 +1,116 @@
+"""Sends binds. Each quotes its pod's uid and version, so one from a worker that has been replaced is refused."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from clusters.backends.kubernetes.client import MERGE, Call, Json
+from clusters.backends.kubernetes.intents import Intent, Target, laid_over, waiting_claims
+from clusters.backends.kubernetes.outbox import Outbox
+from clusters.backends.kubernetes.reading import BOUND_BY
+from clusters.backends.kubernetes.resources import CLAIMS, PODS
+from clusters.backends.kubernetes.statuses import pod_status_call, scheduled_condition
+from scheduler_core.objects import Node, Pod, Verdict
+from scheduler_core.snapshot import Snapshot
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
+Bind = tuple[Intent, Target]
+
+
+class Binder:
+    def __init__(self, outbox: Outbox, identity: str) -> None:
+        self._outbox, self._identity = outbox, identity
+
+    def send(self, intents: Sequence[Intent], snapshot: Snapshot) -> None:
+        pods = snapshot[Pod]
+        binds = [(intent, target) for intent in intents for target in intent.unsent(pods)]
+        binds = self._select_nodes_for_volumes(binds, snapshot)
+        conflicts = self._bind([(intent, target, target.version) for intent, target in binds])
+        # The leases are checked between this read and the next bind. Whoever takes over later changes the version.
+        self._bind([(*bind, pod["metadata"]["resourceVersion"]) for bind, pod in self._still_unbound(conflicts)])
+        for intent in intents:
+            intent.note_attempt(pods, time.time())
+
+    def give_up(self, binds: Sequence[Bind]) -> list[Bind]:
+        """Changes each pod first, so that no bind still on its way can land. Gives those that are now safe to drop."""
+        unbound, now = self._still_unbound(binds), datetime.now(UTC)
+        calls = []
+        for (intent, target), pod in unbound:
+            cause = intent.failure or "The node can no longer take it."
+            verdict = Verdict("SchedulerError", f"Its bind to {target.node} was given up at {now:%X} UTC. {cause}")
+            status = {"conditions": [scheduled_condition(verdict)]}
+            calls.append(pod_status_call(target.pod, target.uid, pod["metadata"]["resourceVersion"], status))
+        replies = self._outbox.send("write a pod's status", calls)
+        return [
+            bind
+            for (bind, pod), reply in zip(unbound, replies, strict=True)
+            if reply.ok and reply.json["metadata"]["resourceVersion"] != pod["metadata"]["resourceVersion"]
+        ]
+
+    def _select_nodes_for_volumes(self, binds: list[Bind], snapshot: Snapshot) -> list[Bind]:
+        """Gives the binds of the jobs whose claims all have their node."""
+        calls: dict[str, tuple[Intent, Call]] = {}
+        for intent, target in binds:
+            for claim in waiting_claims(snapshot, snapshot[Pod][target.pod]):
+                patch = {"metadata": {"uid": claim.uid, "annotations": {SELECTED_NODE: target.node}}}
+                calls.setdefault(claim.key, (intent, Call("PATCH", CLAIMS.path(claim.key), patch, MERGE)))
+        replies = self._outbox.send("give a volume claim its node", [call for _, call in calls.values()])
+        held = set()
+        for (intent, _), reply in zip(calls.values(), replies, strict=True):
+            if not reply.ok:
+                intent.failure = reply.message
+                held.add(intent.job)
+        return [(intent, target) for intent, target in binds if intent.job not in held]
+
+    def _bind(self, binds: list[tuple[Intent, Target, str]]) -> list[Bind]:
+        """Gives those that met a conflict."""
+        replies = self._outbox.send("bind a pod", [self._call(target, version) for _, target, version in binds])
+        conflicts = []
+        for (intent, target, _), reply in zip(binds, replies, strict=True):
+            if reply.ok:
+                intent.accepted.add(target.uid)
+            elif reply.status == HTTPStatus.CONFLICT:
+                conflicts.append((intent, target))
+            else:
+                intent.failure = reply.message
+        return conflicts
+
+    def _call(self, target: Target, version: str) -> Call:
+        name, annotations = target.pod.partition("/")[2], {BOUND_BY: self._identity}
+        metadata = {"name": name, "uid": target.uid, "resourceVersion": version, "annotations": annotations}
+        body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": target.node}}
+        return Call("POST", PODS.path(target.pod, "binding"), body)
+
+    def _still_unbound(self, binds: Sequence[Bind]) -> list[tuple[Bind, Json]]:
+        replies = self._outbox.send("read a pod", [Call("GET", PODS.path(target.pod)) for _, target in binds])
+        unbound = []
+        for (intent, target), reply in zip(binds, replies, strict=True):
+            if not reply.ok or (pod := reply.json)["metadata"]["uid"] != target.uid:
+                continue
+            if pod["spec"].get("nodeName"):
+                intent.accepted.add(target.uid)
+            elif not pod["metadata"].get("deletionTimestamp"):
+                unbound.append(((intent, target), pod))
+        return unbound
+
+
+def without_room(intents: Sequence[Intent], snapshot: Snapshot) -> list[Bind]:
+    """The unsent binds whose node has gone, closed or filled up since they were planned, as it may over a restart."""
+    binds = [(item, target) for item in intents if item.action == "bind" for target in item.unsent(snapshot[Pod])]
+    if not binds:
+        return []
+    nodes, taken = {target.node for _, target in binds}, defaultdict[str, Counter[str]](Counter)
+    for pod in laid_over(snapshot, intents, 0)[Pod].values():
+        if pod.node in nodes and not pod.finished:
+            taken[pod.node].update(dict(pod.shape.requests), pods=1)
+
+    def fits(target: Target) -> bool:
+        node, used = snapshot[Node].get(target.node), taken[target.node]
+        if node is None or node.cordoned or not node.ready or used["pods"] > (node.max_pods or used["pods"]):
+            return False
+        return all(used[name] <= node.allocatable.get(name, 0) for name, _ in snapshot[Pod][target.pod].shape.requests)
+
+    return [(intent, target) for intent, target in binds if not fits(target)]

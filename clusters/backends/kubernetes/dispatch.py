@@ -1,0 +1,171 @@
+"""Sees each intent through: sends it until the mirror shows it, or gives it up safely."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from clusters import lease, mirror
+from clusters.backends.kubernetes import evictions, intents
+from clusters.backends.kubernetes.binds import Binder, without_room
+from clusters.backends.kubernetes.intents import Intent, Target
+from clusters.backends.kubernetes.outbox import Outbox
+from clusters.models import Cluster
+from clusters.results import activity
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import Pod
+from scheduler_core.plan import Eviction, Plan
+from scheduler_core.sandbox.events import Event, say_eviction
+from scheduler_core.snapshot import Snapshot
+
+LEFT_ALONE_FOR = 60  # Seconds for which a pod is not tried again, after the cluster refused to bind or evict it.
+RELEASE_AFTER = 15  # Seconds that a half-bound gang has to become whole, as by its controller remaking a lost pod.
+_GATE = "apportion/bind-refused"
+
+
+class Dispatcher:
+    def __init__(self, cluster: Cluster, outbox: Outbox) -> None:
+        self.intents = intents.load(cluster)
+        self._fence, self._outbox = cluster.fence, outbox
+        self._binder = Binder(outbox, cluster.identity)
+        self._refused: dict[str, tuple[float, Intent]] = {}  # By pod: until when it is left alone, and after what.
+
+    @property
+    def wake_at(self) -> float | None:
+        times = [until for until, _ in self._refused.values()]
+        return min([*times, *(item.retry_at for item in self.intents if item.failing_since)], default=None)
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """Why each of these jobs cannot be bound."""
+        tried = (*(intent for _, intent in self._refused.values()), *self.intents)
+        return {intent.job: intent.failure for intent in tried if intent.action == "bind" and intent.failure}
+
+    def view(self, snapshot: Snapshot, now: int) -> Snapshot:
+        """What to plan on: the cluster as it will be, with the pods that were refused out of the engine's reach."""
+        view = intents.laid_over(snapshot, self.intents, now)
+        self._refused = {key: case for key, case in self._refused.items() if case[0] > now and key in view[Pod]}
+        for key in self._refused:
+            pod = view[Pod][key]
+            gated = replace(pod.shape, gates=(*pod.shape.gates, _GATE))
+            view.put(replace(pod, preemptable=False) if pod.node else replace(pod, shape=gated))
+        return view
+
+    def settle(self, cluster: Cluster, pods: Mapping[str, Pod], now: int) -> None:
+        """Forgets what the mirror now shows, and records the evictions among it."""
+        changed, events, evicted = [], list[Event](), list[tuple[int, Eviction]]()
+        for intent in self.intents:
+            left = intent.unconfirmed(pods)
+            if intent.action == "bind":
+                if _settle_bind(intent, bool(left), pods, now):
+                    changed.append(intent)
+            elif len(left) < len(intent.targets):
+                done = sorted(set(intent.targets) - set(left), key=lambda target: target.pod)
+                events += [_evicted(intent, target, now) for target in done]
+                evicted += [(now, target.eviction) for target in done if target.eviction]
+                intent.targets, intent.begun = left, True
+                changed.append(intent)
+        if changed:
+            with lease.fenced(cluster, self._fence):
+                self._store(cluster, changed)
+                activity.record(cluster, events, evicted)
+
+    def resume(self, cluster: Cluster, snapshot: Snapshot) -> None:
+        """Sends again what is unconfirmed, unless it has become unsafe, hopeless or unwanted."""
+        pods, now = snapshot[Pod], time.time()
+        if cluster.paused or not cluster.schedules or not cluster.policy.evictions:
+            self._drop(cluster, [item for item in self.intents if item.action == "evict" and not item.begun])
+        due = [intent for intent in self.intents if intent.retry_at <= now and intent.unconfirmed(pods)]
+        for intent in due:
+            if not intent.failing_since:
+                intent.accepted.clear()
+        hopeless = [item for item in due if item.action == "bind" and item.is_hopeless(now)]
+        doomed = {target: item for item in hopeless for target in item.unsent(pods)}
+        doomed |= {target: item for item, target in without_room(self.intents, snapshot)}
+        given_up = self._binder.give_up([(item, target) for target, item in doomed.items()])
+        for intent, target in given_up:
+            intent.targets.remove(target)
+            intent.broken_at = intent.broken_at or int(now)
+            if intent.failure:
+                self._refused[target.pod] = now + LEFT_ALONE_FOR, intent
+        self._save(cluster, {intent.id: intent for intent, _ in given_up}.values())
+        held = {item.id for target, item in doomed.items() if target in item.targets and not item.is_hopeless(now)}
+        self.send(cluster, [item for item in due if item.id not in held], snapshot)
+
+    def commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> bool:
+        """Stores a plan's intents and memos, unless an admin has meanwhile changed what may be done."""
+        if not (new or memos):
+            return True
+        planned_under = cluster.mode, cluster.paused, cluster.stored_policy
+        with lease.fenced(cluster, self._fence):
+            if planned_under != (cluster.mode, cluster.paused, cluster.stored_policy) or not cluster.mirror_current:
+                return False
+            self.intents += new
+            self._store(cluster, new)
+            if memos:
+                mirror.write(cluster, memos)
+        return True
+
+    def send(self, cluster: Cluster, batch: Sequence[Intent], snapshot: Snapshot) -> None:
+        self._binder.send([intent for intent in batch if intent.action == "bind"], snapshot)
+        refused = evictions.send(self._outbox, [intent for intent in batch if intent.action == "evict"], snapshot[Pod])
+        for intent in refused:
+            self._refused |= {target.pod: (time.time() + LEFT_ALONE_FOR, intent) for target in intent.targets}
+        self._drop(cluster, refused)
+
+    def release(self, cluster: Cluster, snapshot: Snapshot, jobs: Mapping[str, Workload], plan: Plan | None) -> None:
+        """Evicts what a bind left of a gang, if `plan`, which is being carried out, does not make it whole either."""
+        broken = [item for item in self.intents if item.broken_at and not item.unconfirmed(snapshot[Pod])]
+        if not broken:
+            return
+        placed = {pod for pod, _ in (*plan.bindings, *plan.nominations)} if plan else set()
+        ended, releases = [], []
+        for intent in broken:
+            job = jobs.get(intent.job)
+            if job is None or sum(bool(pod.node) for pod in job.pods) >= job.min_member:
+                ended.append(intent)
+            elif time.time() >= (intent.broken_at or 0) + RELEASE_AFTER and placed.isdisjoint(p.key for p in job.pods):
+                ours = {target.uid for target in intent.targets}
+                pods = [pod for pod in job.pods if pod.uid in ours and pod.live]
+                releases.append(intents.to_stop(job, pods, "the rest of its gang could not be bound"))
+                ended.append(intent)
+        for intent in ended:
+            intent.targets = []
+        self.intents += releases
+        self._save(cluster, [*ended, *releases])
+        self.send(cluster, releases, snapshot)
+
+    def _drop(self, cluster: Cluster, dropped: list[Intent]) -> None:
+        for intent in dropped:
+            intent.targets = []
+        self._save(cluster, dropped)
+
+    def _save(self, cluster: Cluster, changed: Iterable[Intent]) -> None:
+        if changed := list(changed):
+            with lease.fenced(cluster, self._fence):
+                self._store(cluster, changed)
+
+    def _store(self, cluster: Cluster, changed: list[Intent]) -> None:
+        intents.store(cluster, changed)
+        self.intents = [intent for intent in self.intents if intent.targets]
+
+
+def _settle_bind(intent: Intent, unconfirmed: bool, pods: Mapping[str, Pod], now: int) -> bool:
+    """Whether it changed. One that has lost a pod is kept until its gang is whole or released."""
+    if intent.broken_at is not None:
+        return False
+    if any(_is_lost(target, pods.get(target.pod)) for target in intent.targets if target.uid not in intent.accepted):
+        intent.broken_at = now
+    elif not unconfirmed:
+        intent.targets = []
+    return intent.broken_at is not None or not unconfirmed
+
+
+def _is_lost(target: Target, pod: Pod | None) -> bool:
+    return not (pod and pod.uid == target.uid and (pod.node or pod.live))
+
+
+def _evicted(intent: Intent, target: Target, now: int) -> Event:
+    unplanned = f"{target.pod} was evicted from {target.node}: {intent.cause}."
+    message = say_eviction(target.eviction) if target.eviction else unplanned
+    return Event(now, intent.job, intent.queue, "Evicted", message, target.pod)

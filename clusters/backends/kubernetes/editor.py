@@ -1,0 +1,217 @@
+"""Operators' edits of a real cluster. Each is checked against the live object, and made outside any transaction."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from http import HTTPStatus
+
+from django.core.exceptions import ValidationError
+from msgspec.structs import replace
+
+from clusters import mirror, queries
+from clusters.backends.base import Editor
+from clusters.backends.kubernetes.client import ApiError, Client, Json
+from clusters.backends.kubernetes.queue_patch import queue_patch
+from clusters.backends.kubernetes.reading import key_of, read
+from clusters.backends.kubernetes.resources import COMMANDS, GROUPS, JOBS, MIRRORED, QUEUES, Resource
+from clusters.errors import Conflict, Unreachable
+from clusters.mirror import Change
+from clusters.models import Cluster
+from clusters.results import edits, rows
+from scheduler_core.jobs import Workload, workloads
+from scheduler_core.manifests.groups import SUSPENDED
+from scheduler_core.objects import ROOT, JobMemo, Object, Queue
+from scheduler_core.sandbox import Action, phase, revised
+from scheduler_core.sandbox.lifecycle import JOB_ACTIONS
+from scheduler_core.snapshot import Snapshot
+
+COMMAND_PATIENCE = 5.0
+MIRROR_PATIENCE = 2.0
+_POLL = 0.05
+_TRIES = 5
+
+_client = lru_cache(maxsize=64)(Client)
+
+
+@contextmanager
+def editing(cluster: Cluster, namespaces: Collection[str] = ()) -> Iterator[Editor]:
+    try:
+        yield _Editor(cluster, namespaces)
+    except ApiError as error:
+        if 400 <= error.status < 500:
+            raise ValidationError(f"The cluster refused: {error}") from None
+        raise Unreachable(f"{error} The change may not have been made.") from None
+
+
+class _Editor:
+    def __init__(self, cluster: Cluster, namespaces: Collection[str]) -> None:
+        self._cluster, self._namespaces = cluster, namespaces
+        self._client = _client(cluster.kubeconfig, cluster.context)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """Only the queues, since nothing else can be applied."""
+        return Snapshot(filter(None, map(_queue, self._live.values())))
+
+    @cached_property
+    def _live(self) -> dict[str, Json]:
+        try:
+            return {key_of(item): item for page in self._client.pages(QUEUES.collection()) for item in page["items"]}
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                raise ValidationError(f"The cluster has no definition of {QUEUES}.") from None
+            raise
+
+    def apply(self, objects: Sequence[Object]) -> None:
+        before, done = self.snapshot[Queue], list[tuple[Queue | None, Queue]]()
+        wanted = {
+            item.name: revised(before[item.name], item) if item.name in before else item
+            for item in objects
+            if isinstance(item, Queue)
+        }
+        parents = {name: queue.parent for name, queue in {**before, **wanted}.items() if name != ROOT}
+        try:
+            # Parents first, as Volcano's webhook wants.
+            for name in sorted(wanted, key=lambda name: len(queries.lineage(parents, name))):
+                done.append((before.get(name), self._write(before.get(name), wanted[name])))
+            for _, queue in done:
+                if (wanted[queue.name].state == "Open") != (queue.state == "Open"):
+                    self._set_state(queue, wanted[queue.name].state)
+        except (ApiError, Conflict):
+            self._undo(done)
+            raise
+        self._show([Change(Queue, name, _queue(self._live[name])) for name in wanted])
+
+    def delete_queue(self, name: str) -> None:
+        self._delete(self.snapshot[Queue][name])
+        self._show([Change(Queue, name, None)])
+
+    def command(self, job: str, action: Action) -> None:
+        cluster = self._cluster
+        workload = workloads(mirror.read_part(cluster, self._namespaces), cluster.policy).get(job)
+        if workload is None:
+            raise ValidationError(f"There is no job {job}.")
+        if action not in rows.commands_in(cluster, workload):
+            mode = "" if cluster.schedules else ", and this cluster is only observed"
+            raise ValidationError(f"Cannot {action} {job}: it is a {workload.kind} in phase {phase(workload)}{mode}.")
+        revision = cluster.revision
+        self._obey(workload, action)
+        stored = Cluster.objects.filter(pk=cluster.pk, planned_revision__gt=revision)
+        _wait(stored.exists, MIRROR_PATIENCE)
+
+    def _obey(self, job: Workload, action: Action) -> None:
+        if action == "delete":
+            # A Job owns its group and pods, but a group need not own its pods.
+            for item in [job.job] if job.job else filter(None, (*job.pods, job.group)):
+                self._delete(item)
+        elif job.job and not (job.suspended and action == "resume"):
+            if not self._send_command(JOBS, job.job, JOB_ACTIONS[action]):
+                raise ValidationError(
+                    f"No controller took the command within {COMMAND_PATIENCE:.0f} s, so nothing was done. "
+                    "Check that Volcano's controllers are running."
+                )
+        elif job.group and job.group.suspended != (action == "suspend"):
+            metadata = {"uid": job.group.uid, "annotations": {SUSPENDED: "true" if action == "suspend" else None}}
+            self._client.call("PATCH", GROUPS.path(job.group.key), {"metadata": metadata})
+        if action == "resume" and job.memo and job.memo.suspended:
+            with mirror.locked(self._cluster):
+                mirror.write(self._cluster, [Change(JobMemo, job.key, None)])
+
+    def _write(self, old: Queue | None, new: Queue) -> Queue:
+        """Gives the queue as the cluster then has it."""
+        if old is None:
+            patch = queue_patch(Queue(name=new.name), new, {})
+            spec = {"weight": 1, "reclaimable": True} | patch.get("spec", {})
+            manifest = QUEUES.manifest({"name": new.name} | patch.get("metadata", {}), spec=spec)
+            self._live[new.name] = self._client.call("POST", QUEUES.collection(), manifest)
+        else:
+            self._patch(old, new)
+        return _queue(self._live[new.name]) or new
+
+    def _patch(self, old: Queue, new: Queue) -> None:
+        for _ in range(_TRIES):
+            metadata = self._live[old.name]["metadata"]
+            if not (patch := queue_patch(old, new, metadata.get("annotations", {}))):
+                return
+            patch.setdefault("metadata", {})["resourceVersion"] = metadata["resourceVersion"]
+            try:
+                self._live[old.name] = self._client.call("PATCH", QUEUES.path(old.name), patch)
+                return
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+            self._live[old.name] = self._client.call("GET", QUEUES.path(old.name))
+            if not _same(_queue(self._live[old.name]), old):
+                break
+        raise Conflict(f"Queue {old.name} has changed since you read it. Read it again, then repeat your change.")
+
+    def _undo(self, done: list[tuple[Queue | None, Queue]]) -> None:
+        for old, new in reversed(done):
+            with suppress(ApiError, Conflict):
+                self._patch(new, old) if old else self._delete(new)
+
+    def _set_state(self, queue: Queue, state: str) -> None:
+        path = QUEUES.path(queue.name)
+        if not self._send_command(QUEUES, queue, "OpenQueue" if state == "Open" else "CloseQueue"):
+            self._live[queue.name] = self._client.call("PATCH", f"{path}/status", {"status": {"state": state}})
+            return
+
+        def changed() -> bool:
+            self._live[queue.name] = self._client.call("GET", path)
+            return not _same(_queue(self._live[queue.name]), queue)
+
+        _wait(changed, MIRROR_PATIENCE)
+
+    def _send_command(self, resource: Resource, target: Object, action: str) -> bool:
+        """Whether a controller took it, which it does by deleting it. One that is not taken is withdrawn."""
+        metadata: Json = {"generateName": f"apportion-{action.lower()}-"}
+        command = COMMANDS.manifest(metadata, action=action, target=resource.reference(target))
+        if not (made := self._if_found("POST", COMMANDS.collection(target.namespace or "default"), command)):
+            return False
+        path = COMMANDS.path(key_of(made))
+        try:
+            _wait(lambda: not self._if_found("GET", path), COMMAND_PATIENCE)
+        finally:
+            withdrawn = self._if_found("DELETE", path)
+        return not withdrawn
+
+    def _delete(self, item: Object) -> None:
+        options = {"preconditions": {"uid": item.uid}, "propagationPolicy": "Background"}
+        self._if_found("DELETE", MIRRORED[type(item)].path(item.key), options)
+
+    def _if_found(self, method: str, path: str, body: object = None) -> Json | None:
+        try:
+            return self._client.call(method, path, body)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    def _show(self, changes: list[Change]) -> None:
+        """Waits briefly for the mirror, and shows the edit in the result rows whether or not that has caught up."""
+
+        def mirrored() -> bool:
+            queues = mirror.read_kind(self._cluster, Queue)[Queue]
+            return all(_same(queues.get(name), item) for _, name, item in changes)
+
+        _wait(mirrored, MIRROR_PATIENCE)
+        with mirror.locked(self._cluster):
+            snapshot = mirror.read_kind(self._cluster, Queue)
+            mirror.apply(snapshot, changes)
+            edits.show_queues(self._cluster, snapshot[Queue])
+
+
+def _queue(content: Json) -> Queue | None:
+    item = read(QUEUES, content).item
+    return item if isinstance(item, Queue) else None
+
+
+def _same(one: Object | None, other: Object | None) -> bool:
+    return (one and replace(one, resource_version="")) == (other and replace(other, resource_version=""))
+
+
+def _wait(condition: Callable[[], bool], patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(_POLL)

@@ -1,0 +1,136 @@
+"""Binds and evictions are stored before any call is made, and count as done until the mirror shows them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from clusters import mirror
+from clusters.models import Cluster, StoredIntent
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import Pod, VolumeClaim
+from scheduler_core.plan import Eviction, Plan
+from scheduler_core.snapshot import Snapshot
+
+# Seconds after which a call is repeated: one that failed, and one that was accepted but never showed in the mirror.
+RETRY_AFTER, UNCONFIRMED_AFTER = 1, 30
+GIVE_UP_AFTER = 10
+USUAL_GRACE = 30
+
+
+class Target(msgspec.Struct, frozen=True, omit_defaults=True):
+    pod: str
+    uid: str
+    node: str
+    version: str = ""
+    eviction: Eviction | None = None
+
+
+class Intent(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What is to happen to some pods of one job. This is a stored format."""
+
+    action: Literal["bind", "evict"]
+    job: str
+    queue: str
+    targets: list[Target]
+    cause: str = ""  # Of an eviction, in words.
+    begun: bool = False  # An eviction that can no longer be called off.
+    broken_at: int | None = None  # When a bind lost one of its pods.
+
+    # A new worker starts these afresh.
+    id: int | None = None
+    accepted: set[str] = set()  # By uid.
+    retry_at: float = 0
+    failing_since: float | None = None
+    failure: str = ""
+
+    def unconfirmed(self, pods: Mapping[str, Pod]) -> list[Target]:
+        """The targets that the mirror still shows as they were."""
+        return [
+            target
+            for target in self.targets
+            if (pod := pods.get(target.pod))
+            and pod.uid == target.uid
+            and pod.live
+            and (self.action == "evict" or not pod.node)
+        ]
+
+    def unsent(self, pods: Mapping[str, Pod]) -> list[Target]:
+        return [target for target in self.unconfirmed(pods) if target.uid not in self.accepted]
+
+    def note_attempt(self, pods: Mapping[str, Pod], now: float) -> None:
+        if self.unsent(pods):
+            self.retry_at, self.failing_since = now + RETRY_AFTER, self.failing_since or now
+        else:
+            self.retry_at, self.failing_since, self.failure = now + UNCONFIRMED_AFTER, None, ""
+
+    def is_hopeless(self, now: float) -> bool:
+        return self.failing_since is not None and now - self.failing_since >= GIVE_UP_AFTER
+
+
+def of_plan(plan: Plan, jobs: Mapping[str, Workload], pods: Mapping[str, Pod]) -> list[Intent]:
+    owners = {pod.key: job for job in jobs.values() for pod in job.pods if not pod.node} if plan.bindings else {}
+    binds, victims = defaultdict(list), defaultdict(list)
+    for key, node in plan.bindings:
+        binds[owners[key].key].append(Target(key, pods[key].uid, node, pods[key].resource_version))
+    for item in plan.evictions:
+        victims[item.job].append(Target(item.pod, pods[item.pod].uid, item.node, eviction=item))
+    return [
+        *(Intent(action="bind", job=job, queue=jobs[job].queue, targets=targets) for job, targets in binds.items()),
+        *(Intent(action="evict", job=job, queue=jobs[job].queue, targets=targets) for job, targets in victims.items()),
+    ]
+
+
+def to_stop(job: Workload, pods: Iterable[Pod], cause: str) -> Intent:
+    """An eviction that no plan chose, and that is never called off."""
+    targets = [Target(pod.key, pod.uid, pod.node) for pod in pods]
+    return Intent(action="evict", job=job.key, queue=job.queue, targets=targets, cause=cause, begun=True)
+
+
+def laid_over(snapshot: Snapshot, intents: Iterable[Intent], now: int, *, accepted_only: bool = False) -> Snapshot:
+    view, pods = snapshot.copy(), snapshot[Pod]
+    for intent in intents:
+        for target in intent.unconfirmed(pods):
+            if accepted_only and target.uid not in intent.accepted:
+                continue
+            pod = view[Pod][target.pod]
+            if intent.action == "evict":
+                view.put(replace(pod, terminating=True, gone_by=now + USUAL_GRACE))
+                continue
+            view.put(replace(pod, node=target.node, nominated_node="", bound_at=now))
+            for claim in list(waiting_claims(view, pod)):
+                view.put(replace(claim, selected_node=target.node))
+    return view
+
+
+def waiting_claims(snapshot: Snapshot, pod: Pod) -> Iterator[VolumeClaim]:
+    """The engine places a pod with an unbound claim only if that waits for its first consumer."""
+    for name in pod.shape.volume_claims:
+        claim = snapshot[VolumeClaim].get(f"{pod.namespace}/{name}")
+        if claim and not claim.volume and not claim.selected_node:
+            yield claim
+
+
+def load(cluster: Cluster) -> list[Intent]:
+    rows = cluster.intents.order_by("id").values_list("id", "body")
+    return [replace(msgspec.json.decode(body, type=Intent), id=number) for number, body in rows]
+
+
+def store(cluster: Cluster, intents: list[Intent]) -> None:
+    """Adds or updates them, and deletes those with no target left. The caller holds the fence."""
+    gone = [item.id for item in intents if item.id and not item.targets]
+    kept = [item for item in intents if item.targets]
+    for start in range(0, len(gone), mirror.BATCH):
+        cluster.intents.filter(id__in=gone[start : start + mirror.BATCH]).delete()
+    afresh = (replace(item, id=None, accepted=set(), retry_at=0, failing_since=None, failure="") for item in kept)
+    rows = [
+        StoredIntent(id=item.id, cluster=cluster, body=msgspec.json.encode(body))
+        for item, body in zip(kept, afresh, strict=True)
+    ]
+    StoredIntent.objects.bulk_create(
+        rows, mirror.BATCH, update_conflicts=True, unique_fields=["id"], update_fields=["body"]
+    )
+    for item, row in zip(kept, rows, strict=True):
+        item.id = row.id

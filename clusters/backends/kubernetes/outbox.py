@@ -1,0 +1,36 @@
+"""Every write that a cycle makes to a cluster goes through here, and so only while both leases hold."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+
+from clusters.backends.kubernetes.client import Call, Client, Reply
+
+FAILURE_SHOWN_FOR = 60
+# Both mean only that the mirror is a step behind.
+_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
+logger = logging.getLogger(__name__)
+
+
+class Outbox:
+    def __init__(self, cluster: str, client: Client, permit: Callable[[], bool]) -> None:
+        self.client = client
+        self._cluster, self._permit = cluster, permit
+        self._failures: dict[str, tuple[float, str]] = {}
+
+    @property
+    def alerts(self) -> list[str]:
+        recent = time.monotonic() - FAILURE_SHOWN_FOR
+        return [alert for at, alert in self._failures.values() if at > recent]
+
+    def send(self, doing: str, calls: Sequence[Call]) -> list[Reply]:
+        """`doing` completes "Apportion could not ..."."""
+        replies = self.client.send_all(calls, self._permit)
+        if failed := next((reply for reply in replies if not reply.ok and reply.status not in _OVERTAKEN), None):
+            alert = f"Apportion could not {doing}: {failed.message}"
+            if alert not in self.alerts:
+                logger.warning("Cluster %s: %s", self._cluster, alert)
+            self._failures[doing] = time.monotonic(), alert
+        return replies

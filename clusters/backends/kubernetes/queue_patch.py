@@ -1,0 +1,76 @@
+"""Turns a change to a queue into a merge patch of just that change, in the form that Volcano accepts."""
+
+from collections.abc import Mapping
+
+from clusters.backends.kubernetes.client import Json
+from scheduler_core.amounts import Amounts
+from scheduler_core.manifests import fields, format_quantity, queues, wire
+from scheduler_core.objects import ROOT, Queue
+
+
+def queue_patch(old: Queue, new: Queue, annotations: Mapping[str, str]) -> Json:
+    """`annotations` are those of the live object. A queue's state is not part of its spec."""
+    before, after = (_written(queue, annotations) for queue in (old, new))
+    floor = new.floor
+    if floor == old.floor:
+        # A floor that equals the guarantee is there only for the webhook, and moves with it.
+        floor = {resource: amount for resource, amount in floor.items() if amount != old.guarantee.get(resource)}
+    if (new.floor, new.guarantee) != (old.floor, old.guarantee):
+        raised = {resource: max(amount, floor.get(resource, 0)) for resource, amount in new.guarantee.items()}
+        after["spec"]["deserved"] = _quantities(floor | raised)
+    if not new.weight:
+        after["spec"]["weight"] = before["spec"]["weight"]
+    return _difference(before, after)
+
+
+def _written(queue: Queue, annotations: Mapping[str, str]) -> Json:
+    timeout = queue.pods_ready_timeout
+    settings = {
+        queues.PAUSED: "true" if queue.paused or not queue.weight else None,
+        queues.MAX_RUNNING_JOBS: queue.max_running_jobs,
+        fields.PODS_READY_TIMEOUT: None if timeout is None else f"{timeout}s",
+        fields.REQUEUE_LIMIT: queue.requeue_limit,
+    }
+    parent = queue.parent
+    if queue.implied_ancestors or (parent == ROOT and annotations.get(queues.HIERARCHY)):
+        settings |= _hierarchy(queue, annotations)
+        parent = ROOT
+    spec = {
+        "parent": parent,
+        "weight": queue.weight,
+        "priority": queue.priority,
+        "reclaimable": queue.reclaimable,
+        "guarantee": {"resource": _quantities(queue.guarantee)},
+        "deserved": _quantities(queue.floor),
+        "capability": _quantities(queue.capability),
+        "affinity": {
+            "nodeGroupAffinity": {wire.REQUIRED: queue.node_groups or None},
+            "nodeGroupAntiAffinity": {wire.REQUIRED: queue.forbidden_node_groups or None},
+        },
+    }
+    named = {key: str(value) for key, value in settings.items() if value is not None}
+    return {"metadata": {"annotations": named}, "spec": spec}
+
+
+def _hierarchy(queue: Queue, annotations: Mapping[str, str]) -> dict[str, str | int | None]:
+    path, weights, above = [ROOT], [1], ROOT
+    for name, weight in queue.implied_ancestors:
+        path.append(name.removeprefix(f"{above}."))
+        weights.append(weight)
+        above = name
+    leaf = annotations.get(queues.HIERARCHY, "").strip("/ ").rpartition("/")[2]
+    path.append(leaf if leaf not in ("", ROOT) else queue.name.removeprefix(f"{above}."))
+    return {queues.HIERARCHY: "/".join(path), queues.WEIGHTS: "/".join(map(str, [*weights, queue.weight or 1]))}
+
+
+def _quantities(amounts: Amounts) -> dict[str, str]:
+    return {resource: format_quantity(resource, amount) for resource, amount in amounts.items()}
+
+
+def _difference(before: Json, after: Json) -> Json:
+    patch = {}
+    for key in before | after:
+        old, new = before.get(key), after.get(key)
+        if old != new:
+            patch[key] = _difference(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
+    return patch

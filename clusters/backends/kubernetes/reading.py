@@ -1,0 +1,56 @@
+"""Turns an object from the API server into what the mirror keeps of it."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from clusters.backends.kubernetes.client import Json
+from clusters.backends.kubernetes.resources import Resource
+from scheduler_core import manifests
+from scheduler_core.objects import Object, Pod, PodGroup, Verdict
+
+BOUND_BY = "apportion/bound-by"
+LONGEST_MESSAGE = 1000
+
+
+class Reading(NamedTuple):
+    item: Object | None  # None where it is deleted, or set aside.
+    warnings: tuple[str, ...] = ()
+    bound_by: str = ""
+
+
+def key_of(content: Json) -> str:
+    metadata = content["metadata"]
+    return f"{metadata['namespace']}/{metadata['name']}" if metadata.get("namespace") else metadata["name"]
+
+
+def read(resource: Resource, content: Json) -> Reading:
+    content["kind"], content["apiVersion"] = resource.kind, resource.api_version  # A list's items lack them.
+    try:
+        (item,), warnings = manifests.convert(content, "")
+        if isinstance(item, Pod) and not item.node:
+            item = replace(item, verdict=_pod_verdict(content.get("status") or {}))
+        elif isinstance(item, PodGroup):
+            item = _with_status(item, content.get("status") or {})
+    except manifests.ManifestError as error:
+        return Reading(None, (f"Set aside: {str(error).removeprefix(': ')}",))
+    except (AttributeError, TypeError, ValueError) as error:
+        return Reading(None, (f"Set aside: {resource.kind} {key_of(content)} cannot be read ({error}).",))
+    bound_by = content["metadata"].get("annotations", {}).get(BOUND_BY, "")
+    return Reading(item, tuple(warning.removeprefix(": ") for warning in warnings), bound_by)
+
+
+def _pod_verdict(status: Json) -> Verdict | None:
+    for condition in status.get("conditions", ()):
+        if condition["type"] == "PodScheduled":
+            return Verdict(condition.get("reason", ""), condition.get("message", "")[:LONGEST_MESSAGE])
+    return None
+
+
+def _with_status(group: PodGroup, status: Json) -> PodGroup:
+    # Volcano never withdraws a condition, so the newest is the one that counts.
+    held = [condition for condition in status.get("conditions") or () if condition.get("status") == "True"]
+    newest = max(reversed(held), key=lambda condition: condition.get("lastTransitionTime") or "", default=None)
+    verdict = Verdict(str(newest.get("type")), str(newest.get("message", ""))[:LONGEST_MESSAGE]) if newest else None
+    running, succeeded, failed = (int(status.get(phase) or 0) for phase in ("running", "succeeded", "failed"))
+    return replace(group, verdict=verdict, counts=(running, succeeded, failed))

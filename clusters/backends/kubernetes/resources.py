@@ -1,0 +1,54 @@
+"""Where each kind of object is in the Kubernetes API."""
+
+from typing import NamedTuple
+
+from scheduler_core import objects
+
+
+class Resource(NamedTuple):
+    kind: str
+    api_version: str
+    plural: str
+
+    def __str__(self) -> str:
+        """As kubectl and RBAC name it."""
+        group = self.api_version.rpartition("/")[0]
+        return f"{self.plural}.{group}" if group else self.plural
+
+    def collection(self, namespace: str = "") -> str:
+        api = "apis" if "/" in self.api_version else "api"
+        return f"/{api}/{self.api_version}{namespace and '/namespaces/'}{namespace}/{self.plural}"
+
+    def path(self, key: str, subresource: str = "") -> str:
+        namespace, _, name = key.rpartition("/")
+        return f"{self.collection(namespace)}/{name}{subresource and '/'}{subresource}"
+
+    def manifest(self, metadata: dict[str, object], **sections: object) -> dict[str, object]:
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **sections}
+
+    def reference(self, item: objects.Object) -> dict[str, str]:
+        return {"apiVersion": self.api_version, "kind": self.kind, "name": item.name, "uid": item.uid}
+
+
+PODS = Resource("Pod", "v1", "pods")
+CLAIMS = Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+EVENTS = Resource("Event", "v1", "events")
+LEASES = Resource("Lease", "coordination.k8s.io/v1", "leases")
+QUEUES = Resource("Queue", "scheduling.volcano.sh/v1beta1", "queues")
+GROUPS = Resource("PodGroup", "scheduling.volcano.sh/v1beta1", "podgroups")
+JOBS = Resource("Job", "batch.volcano.sh/v1alpha1", "jobs")
+COMMANDS = Resource("Command", "bus.volcano.sh/v1alpha1", "commands")
+
+MIRRORED: dict[type[objects.Object], Resource] = {
+    objects.Pod: PODS,
+    objects.Node: Resource("Node", "v1", "nodes"),
+    objects.Namespace: Resource("Namespace", "v1", "namespaces"),
+    objects.PriorityClass: Resource("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
+    objects.DisruptionBudget: Resource("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets"),
+    objects.Volume: Resource("PersistentVolume", "v1", "persistentvolumes"),
+    objects.VolumeClaim: CLAIMS,
+    objects.StorageClass: Resource("StorageClass", "storage.k8s.io/v1", "storageclasses"),
+    objects.Queue: QUEUES,
+    objects.PodGroup: GROUPS,
+    objects.Job: JOBS,
+}

@@ -1,0 +1,71 @@
+"""A real job's events, found by comparing what the mirror shows with the job's stored row. So none repeats."""
+
+from collections.abc import Iterator, Mapping
+
+from clusters.models import JobRow
+from clusters.results import activity
+from clusters.results.rows import Row, Rows
+from scheduler_core.jobs import Workload
+from scheduler_core.objects import PodPhase
+from scheduler_core.sandbox import Event, phase
+from scheduler_core.sandbox.events import Standing, news, say_exit, say_requeue
+from scheduler_core.sandbox.lifecycle import FINAL_PHASES
+
+JUST_SUBMITTED = 10  # Seconds. An older job that is seen for the first time has its past read from timestamps.
+_NEW: Row = {"state": JobRow.State.WAITING, "phase": "Pending", "allocated": {}, "pods": {}, "requeues": 0}
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._unadmitted: set[str] = set()  # Rows do not hold the phase of a Job's PodGroup.
+
+    def events(self, rows: Rows, jobs: Mapping[str, Workload], now: int) -> list[Event]:
+        found = [_deleted(key, rows[key], now) for key in sorted(rows.keys() - jobs.keys())]
+        unadmitted = {job.group.uid for job in jobs.values() if job.group and job.group.phase == "Pending"}
+        for key, job in jobs.items():
+            row = rows.get(key)
+            if row and _is_of_a_namesake(row, job):
+                found.append(_deleted(key, row, now))
+                row = None
+            if row is None and now - job.created > JUST_SUBMITTED:
+                found += activity.past_events([job])
+                continue
+            if row is None:
+                found.append(Event(job.created, key, job.queue, "Submitted", f"Submitted to queue {job.queue}."))
+            changes = list(_changes(row or _NEW, job, now))
+            if job.group and job.group.uid in self._unadmitted and job.group.uid not in unadmitted:
+                changes.insert(0, ("Admitted", f"Admitted to queue {job.queue}."))
+            found += [Event(max(now, job.created), key, job.queue, kind, message) for kind, message in changes]
+        self._unadmitted = unadmitted
+        return found
+
+
+def _is_of_a_namesake(row: Row, job: Workload) -> bool:
+    if job.job:
+        return bool(row["uid"] != job.job.uid)
+    # Pods may come before their PodGroup or outlast it, and are the same job all along.
+    if job.missing_group or row["reason"] == "PodGroupNotFound":
+        return False
+    return bool(row["uid"] != (job.group or job.pods[0]).uid)
+
+
+def _changes(row: Row, job: Workload, now: int) -> Iterator[tuple[str, str]]:
+    was = row["phase"]
+    before = Standing(
+        started=row["state"] == JobRow.State.RUNNING or bool(row["allocated"]),
+        suspended=row["state"] == JobRow.State.SUSPENDED and was not in ("Aborting", "Aborted"),
+        outcome=was if was in FINAL_PHASES and not job.job else None,
+    )
+    failed = sorted((pod for pod in job.pods if pod.phase is PodPhase.FAILED), key=lambda pod: pod.finished_at or now)
+    for pod in failed[row["pods"].get(PodPhase.FAILED, 0) :]:
+        yield ("PodFailed", f"{pod.key} failed.") if pod.exit_code is None else say_exit(pod, now)
+    if job.memo and job.memo.retry_at and job.memo.requeues > row["requeues"]:
+        yield say_requeue(job.memo.requeues, job.memo.retry_at - now)
+    if row["state"] != JobRow.State.FINISHED or phase(job) not in FINAL_PHASES:
+        yield from news(before, Standing.of(job), job, now)
+    if job.job and job.job.phase != was:
+        yield job.job.phase, "As the Job's status records."
+
+
+def _deleted(key: str, row: Row, now: int) -> Event:
+    return Event(now, key, row["queue"], "Deleted", "It is no longer in the cluster.")

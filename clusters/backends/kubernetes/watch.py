@@ -1,0 +1,110 @@
+"""Lists one kind of object and then watches it, for ever, whatever goes wrong."""
+
+import logging
+import random
+import threading
+from http import HTTPStatus
+from typing import NamedTuple
+
+import msgspec
+
+from clusters.backends.kubernetes.client import ApiError, Client, Json, Reply
+from clusters.backends.kubernetes.reading import Reading, key_of, read
+from clusters.backends.kubernetes.resources import Resource
+
+# The server ends each watch after this many seconds, so one that says nothing for much longer is dead.
+WATCH_LASTS = 10
+LONGEST_SILENCE = 15
+FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
+
+logger = logging.getLogger(__name__)
+
+
+class Fault(NamedTuple):
+    status: int
+    message: str
+
+
+class News(NamedTuple):
+    """What has been seen since the last call."""
+
+    readings: dict[str, Reading]
+    whole: bool  # These are all that exist.
+    current: bool  # With these, nothing is known to be missing.
+    fault: Fault | None
+    unbound: set[str]  # The uids of pods that were seen without a node, even if their reading has one by now.
+
+
+class Watch:
+    def __init__(self, client: Client, resource: Resource, arrived: threading.Event, stop: threading.Event) -> None:
+        self._client, self._resource, self._arrived, self._stop = client, resource, arrived, stop
+        self._lock = threading.Lock()
+        self._news = News({}, whole=False, current=False, fault=None, unbound=set())
+        self._version = ""
+
+    def take(self) -> News:
+        with self._lock:
+            news, self._news = self._news, self._news._replace(readings={}, whole=False, unbound=set())
+        return news
+
+    def run(self) -> None:
+        pause = FIRST_PAUSE
+        while not self._stop.is_set():
+            try:
+                if not self._version:
+                    self._list()
+                self._watch()
+                pause = FIRST_PAUSE
+                continue
+            except ApiError as error:
+                self._fail(error)
+            except Exception:
+                logger.exception("Reading %s failed.", self._resource)
+                self._version = ""
+                self._tell(current=False, fault=Fault(0, f"Reading {self._resource} failed: see the log of sync."))
+            self._stop.wait(pause * random.uniform(1, 1.25))
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _list(self) -> None:
+        readings = {}
+        for page in self._client.pages(self._resource.collection()):
+            readings.update({key_of(item): read(self._resource, item) for item in page["items"] or ()})
+        self._version = page["metadata"]["resourceVersion"]
+        self._tell(readings=readings, whole=True, current=False, fault=None)
+
+    def _watch(self) -> None:
+        query = f"watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_LASTS}&resourceVersion={self._version}"
+        for lines in self._client.stream(f"{self._resource.collection()}?{query}", LONGEST_SILENCE):
+            for event in map(msgspec.json.decode, lines):
+                self._note(event["type"], event["object"])
+            if not self._news.current:
+                self._tell(current=True, fault=None)
+            if self._stop.is_set():
+                return
+
+    def _note(self, change: str, content: Json) -> None:
+        if change == "ERROR":
+            raise ApiError(Reply(content.get("code", 0), msgspec.json.encode(content)))
+        if change != "BOOKMARK":
+            reading = Reading(None) if change == "DELETED" else read(self._resource, content)
+            with self._lock:
+                self._news.readings[key_of(content)] = reading
+                if reading.item and getattr(reading.item, "node", None) == "":
+                    self._news.unbound.add(reading.item.uid)
+            self._arrived.set()
+        self._version = content["metadata"]["resourceVersion"]
+
+    def _fail(self, error: ApiError) -> None:
+        fault = Fault(error.status, str(error))
+        # A version that is too old gives 410. One that is too new, as after etcd is restored, gives 504.
+        if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND):
+            self._version = ""
+        if error.status == HTTPStatus.NOT_FOUND and self._resource.api_version.partition("/")[0].endswith("volcano.sh"):
+            self._tell(readings={}, whole=True, current=True, fault=fault)  # With no definition, there are none.
+        else:
+            self._tell(current=False, fault=None if error.status == HTTPStatus.GONE else fault)
+
+    def _tell(self, **facts: object) -> None:
+        with self._lock:
+            self._news = self._news._replace(**facts)  # type: ignore[arg-type]
+        self._arrived.set()
