@@ -1,4 +1,4 @@
-"""The children of `apportion up`: `python -m apportion.processes web SOCKET | worker | previews | sync`."""
+"""What `apportion serve` runs, and the children of `up`: `python -m apportion.processes web SOCKET | worker | previews | sync`."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from django.urls import get_resolver
 from apportion.supervisor import STOP_WITHIN
 
 
-def web(socket: str) -> None:
+def web(socket: str, patience: int = 1) -> None:
     from gunicorn.app.base import BaseApplication
 
     from apportion.wsgi import application
@@ -24,8 +24,9 @@ def web(socket: str) -> None:
         "bind": f"fd://{socket}",
         "workers": 2,
         "threads": 6,
-        "graceful_timeout": 1,
+        "graceful_timeout": patience,
         "control_socket_disable": True,
+        "on_starting": _share_our_log,
         "loglevel": "warning",
     }
 
@@ -39,6 +40,12 @@ def web(socket: str) -> None:
 
     get_resolver().check()  # Imports the views once, before the workers are forked.
     Server().run()
+
+
+def _share_our_log(server: Any) -> None:
+    """Gunicorn's `logconfig_dict` would also turn on its access log, where a path can hold a sign-in link's secret."""
+    server.log.error_log.handlers.clear()
+    server.log.error_log.propagate = True
 
 
 def worker(*options: str) -> None:

@@ -7,6 +7,10 @@ import click
 # Each is a module here with a command of its own name. Their summaries are here so that --help imports none of them.
 _COMMANDS = {
     "up": "Run the scheduler and its control room.",
+    "cluster": "Add, change, list and remove real clusters.",
+    "serve": "Run one process of an installation on PostgreSQL and Redis.",
+    "migrate": "Bring the database up to date.",
+    "user": "Manage users, and make sign-in links.",
     "token": "Print a new API token.",
     "plan": "Show what one scheduling cycle would do with some manifests.",
     "simulate": "Play manifests to the end in virtual time.",

@@ -72,3 +72,14 @@ def _alone_in_the_database() -> Iterator[None]:
         yield
     finally:
         connection.close()  # Ends the lock, and leaves nothing for a forked child to share.
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Here and not in the web server, so that a refusal comes early and the port is held while that restarts."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
+        raise click.ClickException(
+            printable(f"Cannot listen on {host} port {port}: {cause}. Choose another --port or --host.")
+        ) from None

@@ -9,12 +9,13 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import click
+from django import conf
 from django.db.models import Q
 from django.utils import timezone
 
 from apportion.cli.cluster import kubeconfig_options, refusals, say_standing
 from apportion.cli.inputs import files_option, load, newest_time, printable, warn
-from apportion.cli.installation import data_dir_option, open_lock, set_up
+from apportion.cli.installation import data_dir_option, listen, open_lock, set_up
 from apportion.supervisor import Supervisor
 from scheduler_core.manifests.values import parse_short_name
 from scheduler_core.objects import AnyObject
@@ -62,7 +63,7 @@ def up(
             raise click.ClickException(
                 printable(f"Apportion is already running on {data_dir}. Stop it, or choose another --data-dir.")
             ) from None
-        with _listen(host, port) as listener, Supervisor(lambda text: warn([text])) as supervisor:
+        with listen(host, port) as listener, Supervisor(lambda text: warn([text])) as supervisor:
             address = _allow_host(host, listener)
             set_up(data_dir)
             from clusters import lease, services
@@ -82,7 +83,7 @@ def up(
             _wait_until_ready(supervisor, name, address)
             secret = services.create_sign_in_link(services.FIRST_ADMIN)
             click.echo("Apportion is up; Ctrl-C stops it. This link signs you in as admin, once:", err=True)
-            click.echo(f"http://{address}/sign-in/{secret}/?next=/clusters/{name}/")
+            click.echo(f"{conf.settings.PUBLIC_URL or f'http://{address}'}/sign-in/{secret}/?next=/clusters/{name}/")
             while True:
                 time.sleep(5 * POLL)
                 supervisor.revive()
@@ -92,17 +93,6 @@ def _stop(*_: object) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     raise SystemExit(0)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """Here and not in the web server, so that a refusal comes early and the port is held while that restarts."""
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
-        raise click.ClickException(
-            printable(f"Cannot listen on {host} port {port}: {cause}. Choose another --port or --host.")
-        ) from None
 
 
 def _allow_host(host: str, listener: socket.socket) -> str:
