@@ -10,7 +10,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
 
 from clusters import queries
-from clusters.models import Cluster, Grant
+from clusters.models import Cluster, Grant, Token
 from scheduler_core.amounts import say_named
 from scheduler_core.objects import ROOT, Queue
 from scheduler_core.tree import Branch, Tree, queue_specs
@@ -21,6 +21,11 @@ Actor = User | AnonymousUser
 def require_admin(user: Actor, to: str) -> None:
     if not (user.is_active and user.is_superuser):
         raise PermissionDenied(f"Only an admin may {to}.")
+
+
+def require_holder(user: Actor, token: Token) -> None:
+    if user != token.user:
+        require_admin(user, "revoke someone else's token")
 
 
 def grants_of(user: Actor) -> QuerySet[Grant]:

@@ -52,6 +52,10 @@ TERMS = {
     "preempted": Term("Preempted", "Evicted for a job of higher priority in the same queue."),
     "reclaimed": Term("Reclaimed", "Evicted because its queue was borrowing room that another queue deserved."),
     "pods_not_ready": Term("Not ready", "Evicted because the job's pods did not get ready within their timeout."),
+    "hours_lost": Term(
+        "Hours lost",
+        "What each evicted pod requested, times how long it had run. A job that saves checkpoints loses less.",
+    ),
     "requeues": Term(
         "Requeues",
         "How often the job was evicted because its pods did not get ready in time. It waits twice as long each time.",

@@ -7,7 +7,7 @@ from django.core import paginator
 from django.db.models import QuerySet
 
 from clusters.filters import ClusterFilterSet
-from dashboard.pages import Page
+from dashboard.pages import BasePage
 
 PAGE_SIZE = 50
 
@@ -18,14 +18,14 @@ class Choice(NamedTuple):
     chosen: str
 
 
-def paged(page: Page, rows: QuerySet[Any] | list[Any], size: int = PAGE_SIZE) -> paginator.Page[Any]:
+def paged(page: BasePage, rows: QuerySet[Any] | list[Any], size: int = PAGE_SIZE) -> paginator.Page[Any]:
     return paginator.Paginator(rows, size).get_page(page.request.GET.get("page"))
 
 
 class Listing:
     """`menus` names the filters that get a menu. Any other in the address is shown so that it can be removed."""
 
-    def __init__(self, page: Page, kind: type[ClusterFilterSet], rows: QuerySet[Any], *menus: str) -> None:
+    def __init__(self, page: BasePage, kind: type[ClusterFilterSet], rows: QuerySet[Any], *menus: str) -> None:
         self._page, self._menus = page, menus
         self._filters = kind(page.request.GET, rows, cluster=page.cluster)
         self.errors = self._filters.errors

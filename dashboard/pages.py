@@ -1,12 +1,13 @@
-"""What the pages of a cluster share: their frame, polling, and the way that a form reaches its service."""
+"""What the pages share: their frame, polling, and the way that a form reaches its service."""
 
 import hashlib
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.contrib import messages
+from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -19,7 +20,7 @@ from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
 from clusters.access import Access
 from clusters.errors import Conflict
-from clusters.models import Cluster
+from clusters.models import AuditEntry, Cluster
 from scheduler_core.amounts import CPU, display_order
 
 SPEEDS = (1, 10, 60)
@@ -37,32 +38,12 @@ class ServiceForm(forms.Form):
         return self
 
 
-class Page:
-    def __init__(self, request: HttpRequest, cluster: str) -> None:
-        self.request, self.user = request, request.user
-        self.cluster = get_object_or_404(Cluster, name=cluster)
-        self.access = Access(request.user, self.cluster)
-        self.now = int(self.cluster.clock_at(timezone.now()))
+class BasePage:
+    cluster: Any = None
+
+    def __init__(self, request: HttpRequest) -> None:
+        self.request, self.user = request, cast(User, request.user)
         self.partial = "HX-Request" in request.headers
-
-    @cached_property
-    def version(self) -> str:
-        """Changes whenever the page could."""
-        cluster = self.cluster
-        marks = (cluster.revision, cluster.planned_revision, cluster.wake_at, cluster.stale, cluster.now // _CHART_STEP)
-        return hashlib.sha256(repr((marks, self.user.pk)).encode()).hexdigest()[:16]
-
-    @cached_property
-    def resources(self) -> list[str]:
-        return display_order(resource for resource, amount in self.cluster.pool.items() if amount) or [CPU]
-
-    @cached_property
-    def resource(self) -> str:
-        chosen = self.request.GET.get("resource", "")
-        return chosen if chosen in self.resources else self.resources[0]
-
-    def url(self, route: str, *args: str) -> str:
-        return reverse(f"pages:{route}", args=[self.cluster.name, *args])
 
     def render(self, template: str, **context: Any) -> HttpResponse:
         frame = {"page": self, "cluster": self.cluster, "clusters": Cluster.objects.all(), "speeds": SPEEDS}
@@ -88,7 +69,7 @@ class Page:
         return self.show(form, template, **context)
 
     def show(self, form: ServiceForm, template: str, **context: Any) -> HttpResponse:
-        context |= {"form": form, "form_template": template, "action": escape_uri_path(self.request.path)}
+        context = {"form": form, "form_template": template, "action": escape_uri_path(self.request.path)} | context
         return self.render(template if self.partial else "form_page.html", **context)
 
     def stay(self, message: str, otherwise: str) -> HttpResponse:
@@ -102,14 +83,65 @@ class Page:
         return HttpResponseClientRedirect(url) if self.partial else redirect(url)
 
 
+class Page(BasePage):
+    """A page of one cluster."""
+
+    cluster: Cluster
+
+    def __init__(self, request: HttpRequest, cluster: str) -> None:
+        super().__init__(request)
+        self.cluster = get_object_or_404(Cluster, name=cluster)
+        self.access = Access(request.user, self.cluster)
+        self.now = int(self.cluster.clock_at(timezone.now()))
+
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever the page could."""
+        cluster = self.cluster
+        marks = (cluster.revision, cluster.planned_revision, cluster.wake_at, cluster.stale, cluster.now // _CHART_STEP)
+        return hashlib.sha256(repr((marks, self.user.pk)).encode()).hexdigest()[:16]
+
+    @cached_property
+    def resources(self) -> list[str]:
+        return display_order(resource for resource, amount in self.cluster.pool.items() if amount) or [CPU]
+
+    @cached_property
+    def resource(self) -> str:
+        chosen = self.request.GET.get("resource", "")
+        return chosen if chosen in self.resources else self.resources[0]
+
+    def url(self, route: str, *args: str) -> str:
+        return reverse(f"pages:{route}", args=[self.cluster.name, *args])
+
+
+class SettingsPage(BasePage):
+    """A page of the installation as a whole."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        self.now = int(timezone.now().timestamp())
+
+    @cached_property
+    def version(self) -> str:
+        """Every change of access is audited. Only times of last use are not, and they can wait a minute."""
+        return f"{AuditEntry.objects.values_list('pk', flat=True).first()}-{self.now // 60}-{self.user.pk}"
+
+    def url(self, route: str, *args: object) -> str:
+        return reverse(f"settings:{route}", args=args)
+
+
+def _page(request: HttpRequest, cluster: str | None) -> Page | SettingsPage:
+    return Page(request, cluster) if cluster else SettingsPage(request)
+
+
 def live_page(view: View) -> View:
     """A page that the browser polls. While its version stands, the answer is only the cluster's time."""
 
     @require_safe
     @never_cache
     @wraps(view)
-    def respond(request: HttpRequest, cluster: str, **kwargs: str) -> HttpResponse:
-        page = Page(request, cluster)
+    def respond(request: HttpRequest, cluster: str | None = None, **kwargs: str) -> HttpResponse:
+        page = _page(request, cluster)
         if request.headers.get("X-Page-Version") == page.version:
             return trigger_client_event(HttpResponse(status=204), "tick", {"now": page.now})
         return view(page, **kwargs)
@@ -121,7 +153,7 @@ def form_page(view: View) -> View:
     @require_http_methods(["GET", "HEAD", "POST"])
     @never_cache
     @wraps(view)
-    def respond(request: HttpRequest, cluster: str, **kwargs: str) -> HttpResponse:
-        return view(Page(request, cluster), **kwargs)
+    def respond(request: HttpRequest, cluster: str | None = None, **kwargs: str) -> HttpResponse:
+        return view(_page(request, cluster), **kwargs)
 
     return respond

@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
-from dashboard.views import accounts, activity, controls, jobs, nodes, queue_edits, queues
+from dashboard.views import accounts, activity, controls, jobs, nodes, profile, queue_edits, queues, users
 
 # A name from a cluster may hold anything, so these routes take any text.
 cluster_patterns = [
@@ -26,10 +26,27 @@ cluster_patterns = [
     path("evictions/switch/", controls.switch_evictions, name="switch-evictions"),
 ]
 
+settings_patterns = [
+    path("", profile.account, name="account"),
+    path("password/", profile.password, name="password"),
+    path("new-token/", profile.create_token, name="token-create"),
+    path("tokens/<slug:digest>/revoke/", profile.revoke_token, name="token-revoke"),
+    path("users/", users.table, name="users"),
+    path("new-user/", users.create, name="user-create"),
+    path("users/<int:pk>/", users.detail, name="user"),
+    path("users/<int:pk>/role/", users.edit, name="user-role"),
+    path("users/<int:pk>/link/", users.link, name="user-link"),
+    path("users/<int:pk>/remove/", users.remove, name="user-remove"),
+    path("groups/role/", users.edit_group, name="group-role"),
+    path("groups/remove/", users.remove_group, name="group-remove"),
+    path("audit/", users.audit, name="audit"),
+]
+
 urlpatterns = [
     path("", accounts.home, name="home"),
     path("sign-in/", accounts.SignIn.as_view(), name="login"),
     path("sign-in/<secret>/", accounts.follow_link, name="sign-in-link"),
     path("sign-out/", LogoutView.as_view(), name="logout"),
+    path("settings/", include((settings_patterns, "settings"))),
     path("clusters/<cluster>/", include((cluster_patterns, "pages"))),
 ]

@@ -18,6 +18,7 @@ from clusters.services.controls import (
     set_evictions,
 )
 from clusters.services.credentials import (
+    LONGEST_PROXY_TOKEN,
     create_sign_in_link,
     create_token,
     note_token_use,
@@ -31,6 +32,7 @@ from clusters.services.queues import create_queue, delete_queue, edit_queue
 
 __all__ = [
     "FIRST_ADMIN",
+    "LONGEST_PROXY_TOKEN",
     "MAX_SPEED",
     "Applied",
     "add_cluster",

@@ -10,7 +10,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.utils import timezone
 
-from clusters.access import Actor, require_admin
+from clusters.access import Actor, require_admin, require_holder
 from clusters.models import SignInLink, Token
 from clusters.services.accounts import named_user
 from clusters.services.audit import audit
@@ -48,8 +48,7 @@ def create_token(
 
 @transaction.atomic
 def revoke_token(token: Token, *, actor: Actor) -> None:
-    if actor != token.user:
-        require_admin(actor, "revoke someone else's token")
+    require_holder(actor, token)
     audit(actor, None, "delete", "Token", token.user.username, _audited(token), None)
     token.delete()
 

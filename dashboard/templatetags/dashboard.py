@@ -78,6 +78,16 @@ def duration(seconds: int) -> str:
 
 
 @register.filter
+def hours(number: float) -> str:
+    return "< 0.01" if 0 < number < 0.01 else f"{number:,.2f}" if number else _NONE
+
+
+@register.filter
+def seconds(when: datetime) -> int:
+    return int(when.timestamp())
+
+
+@register.filter
 def moment(seconds: int) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 

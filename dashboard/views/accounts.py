@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 from django.contrib.auth import login
@@ -11,6 +12,7 @@ from django.views.decorators.http import require_GET, require_safe
 
 from clusters import services
 from clusters.models import Cluster
+from dashboard.account_forms import LINK_FOLLOWED
 
 
 @require_safe
@@ -36,6 +38,7 @@ class SignIn(LoginView):
 def follow_link(request: HttpRequest, secret: str) -> HttpResponse:
     if user := services.redeem_sign_in_link(secret):
         login(request, user)
+        request.session[LINK_FOLLOWED] = time.time()
     elif not request.user.is_authenticated:
         return render(request, "spent_link.html", status=403)
     destination = request.GET.get("next", "")

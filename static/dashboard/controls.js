@@ -71,6 +71,18 @@
 
   document.addEventListener("click", ({ target }) => target.closest("[data-close]") && dialog.close());
 
+  document.addEventListener("click", async ({ target }) => {
+    const source = document.getElementById(target.dataset.copy ?? "");
+    if (!source) return;
+    getSelection().selectAllChildren(source);
+    // Browsers offer no clipboard over plain HTTP, where the selection must do.
+    const copied = await navigator.clipboard?.writeText(source.textContent).then(() => true, () => false);
+    target.textContent = copied ? "Copied" : "Selected: now copy it";
+  });
+
+  // A secret that was shown once must not stay in the page.
+  dialog.addEventListener("close", () => dialog.querySelector(".secret")?.remove());
+
   document.addEventListener("saved", ({ detail: { message } }) => {
     dialog.close();
     if (message) toast(message);

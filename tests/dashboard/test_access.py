@@ -48,7 +48,7 @@ def test_a_link_signs_in_once(cluster, admin):
     assert "team/fold" in text(first.get(link, follow=True))
     second = Client().get(link)
     assert second.status_code == 403
-    assert "apportion up prints a sign-in link" in text(second)
+    assert "apportion user link" in text(second)
 
 
 @pytest.mark.parametrize("destination", ["https://example.com/", "//example.com/", "logout"])

@@ -15,7 +15,7 @@ def spec(cluster, name="sci"):
 def test_amounts_are_typed_as_people_say_them(client, cluster, typed):
     assert submit(client, EDIT, {"capability.memory": typed, "weight": "3"}).status_code == 204
     assert (spec(cluster).capability, spec(cluster).weight) == ({"memory": 64 * 2**30}, 3)
-    assert "weight 1 → 3 capability none → 64 GiB of memory" in text(client.get(HOME + "audit/"))
+    assert "weight 1 → 3 Memory capability no limit → 64 GiB" in text(client.get(HOME + "audit/"))
 
 
 def test_saving_an_untouched_form_changes_nothing(client, make_cluster):

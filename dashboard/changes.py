@@ -1,0 +1,81 @@
+"""An audit entry's before and after, as the lines that differ."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from clusters.models import AuditEntry
+from scheduler_core.amounts import display_order, resource_label, say
+from scheduler_core.manifests.values import parse_quantity
+from scheduler_core.queue_edits import AMOUNT_FIELDS, FIELDS
+
+MOST_LINES = 12
+_NAMING = ("kind", "namespace", "name", "uid", "created")
+
+
+class Line(NamedTuple):
+    field: str
+    before: str  # Empty where something was only added, as `after` is where it was only taken away.
+    after: str
+
+
+class Difference(NamedTuple):
+    lines: list[Line]
+    more: int
+
+
+def difference(entry: AuditEntry) -> Difference:
+    before, after = entry.before or {}, entry.after or {}
+    # PostgreSQL does not keep the order of keys.
+    fields = [field for field in FIELDS if field in before | after] + sorted((before | after).keys() - set(FIELDS))
+    lines = []
+    for field in fields:
+        old, new = before.get(field), after.get(field)
+        if entry.kind == "Queue" and field in AMOUNT_FIELDS:
+            lines += _amounts(field, old or {}, new or {}, "no limit" if field == "capability" else "none")
+        elif before and after:
+            lines += _differences(field, old, new)
+        elif field not in _NAMING and _is_brief(value := old or new):
+            lines.append(Line(field, _say(value), _say(value)))
+    if not (before and after):
+        lines = [line._replace(**{"before" if after else "after": ""}) for line in lines]
+    return Difference(lines[:MOST_LINES], max(len(lines) - MOST_LINES, 0))
+
+
+def _amounts(field: str, old: dict[str, Any], new: dict[str, Any], unset: str) -> Iterator[Line]:
+    for name in display_order(old | new):
+        if old.get(name) != new.get(name):
+            sides = (say(name, parse_quantity(name, side[name])) if name in side else unset for side in (old, new))
+            yield Line(f"{resource_label(name)} {field}", *sides)
+
+
+def _differences(field: str, old: Any, new: Any) -> Iterator[Line]:
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted(old | new):
+            yield from _differences(f"{field}.{key}", old.get(key), new.get(key))
+    elif _is_names(old) and _is_names(new):
+        yield from (Line(field, name, "") for name in old if name not in new)
+        yield from (Line(field, "", name) for name in new if name not in old)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(f"{field}[{index}]", *pair)
+    else:
+        yield Line(field, _say(old), _say(new))
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _is_brief(value: Any) -> bool:
+    return bool(value) and (_is_names(value) or not isinstance(value, dict | list))
+
+
+def _say(value: Any) -> str:
+    if value in (None, "", {}, []):
+        return "none"
+    if _is_names(value):
+        return ", ".join(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
