@@ -52,6 +52,8 @@ class Census:
         self.waiting: set[Gang] = set()  # Those that want pods placed.
         self.unadmitted: set[Gang] = set()
         self.timed: set[Gang] = set()  # Those with a pods-ready timeout.
+        self.with_run_time: set[Gang] = set()
+        self.tenants: list[dict[Member, Gang]] = [{} for _ in self.room.nodes.nodes]
         self.altered: set[Gang] = set()  # By a plan. They are put back before the next one.
         self.outsiders: dict[str, Member] = {}  # Pods that take room, and count in no queue.
         self.stranded: set[Member] = set()  # Pods whose node has gone.
@@ -169,7 +171,9 @@ class Census:
             if not pod.node:
                 waiting += () if pod.terminating else (pod,)
             elif leaf and not (pod.terminating and pod.key in self._stuck):
-                members.append(self._on_node(pod))
+                members.append(member := self._on_node(pod))
+                if member.node != NO_NODE:
+                    self.tenants[member.node][member] = gang
             else:
                 self._add_outsider(pod)
         if waiting:
@@ -185,6 +189,8 @@ class Census:
                 gang.post()
             if members and timeout_of(workload, leaf) is not None:
                 self.timed.add(gang)
+            if any(source and source.run_time is not None for source in (workload.group, workload.job, *workload.pods)):
+                self.with_run_time.add(gang)
         if wants_pods_placed(gang):
             self.waiting.add(gang)
             self.screen.examine(gang)
@@ -195,7 +201,7 @@ class Census:
     def _strike_off(self, gang: Gang) -> None:
         self._count(gang, -1)
         del self.gangs[gang.key]
-        for jobs in (self.waiting, self.unadmitted, self.timed):
+        for jobs in (self.waiting, self.unadmitted, self.timed, self.with_run_time):
             jobs.discard(gang)
         for pod in gang.workload.pods if self.outsiders else ():
             self._drop_outsider(pod.key)
@@ -247,6 +253,7 @@ class Census:
             self.stranded.discard(member)
         else:
             self.room.add(member.request, member.tallies, member.node, member.stance, -1)
+            self.tenants[member.node].pop(member, None)
 
     def _add_outsider(self, pod: Pod) -> None:
         member = self.outsiders[pod.key] = self._on_node(pod)

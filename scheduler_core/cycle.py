@@ -12,11 +12,11 @@ from scheduler_core.evictions.evictor import Evictor
 from scheduler_core.evictions.protection import Protection
 from scheduler_core.evictions.timeouts import Timeouts
 from scheduler_core.figures import Figures
-from scheduler_core.jobs import memo_of
 from scheduler_core.objects import JobMemo, PriorityClass
 from scheduler_core.passes import Passes
 from scheduler_core.plan import Binding, Plan
 from scheduler_core.reasons import say_names
+from scheduler_core.reservations.desk import Desk
 from scheduler_core.snapshot import Difference, Policy, Snapshot
 from scheduler_core.stance import BOUND, NOMINATED, Stance
 from scheduler_core.state import CycleState
@@ -77,14 +77,15 @@ class Scheduler:
 
         nominations.bind_ready(state, anywhere=True)
         nominations.drop_deadlocked(state)
-        evictor = Evictor(state, protection)
-        Passes(state, evictor).run()
+        evictor, desk = Evictor(state, protection), Desk(state)
+        desk.renew()
+        Passes(state, evictor, desk).run()
         nominations.bind_ready(state, anywhere=False)
 
-        memos = _memos(state)
+        memos = _memos(state, desk)
         lapses = [memo.nominated_at for memo in memos] + [pod.gone_by for pod in census.ending.values()]
         times = [time + state.policy.nomination_timeout for time in lapses if time is not None]
-        times += [*timeouts.deadlines, *protection.cooldown_ends]
+        times += [*timeouts.deadlines, *protection.cooldown_ends, *evictor.deadlines, *desk.wake_times()]
         return Plan(
             pool=figures.named(state.pool),
             queues=figures.of_queues() if explains and census.altered else before,
@@ -94,7 +95,7 @@ class Scheduler:
             bindings=_placed(state, BOUND),
             evictions=timeouts.evictions + evictor.evictions(),
             nominations=_placed(state, NOMINATED),
-            pending=waiting_jobs(state, held_back) if explains else [],
+            pending=waiting_jobs(state, held_back, before) if explains else [],
             memos=memos,
             wake_at=min((time for time in times if time > state.now), default=None),
             warnings=[*census.tree.warnings, *figures.shortfalls(), *_missing_references(census)] if explains else [],
@@ -111,12 +112,13 @@ def _enforce_timeouts(census: Census, now: int, protection: Protection) -> Timeo
     return timeouts
 
 
-def _memos(state: CycleState) -> list[JobMemo]:
+def _memos(state: CycleState, desk: Desk) -> list[JobMemo]:
     gangs = state.census.gangs
     keys = {gang.key for gang in state.waiting if gang.counts[NOMINATED]}
+    keys.update(hold.gang.key for hold in state.book.holds.values())
     keys.update(key for key in state.census.snapshot[JobMemo] if key in gangs)
     memos = (
-        replace(memo_of(gangs[key].workload), nominated_at=nominations.nominated_since(state, gangs[key]))
+        replace(desk.memo_after(gangs[key]), nominated_at=nominations.nominated_since(state, gangs[key]))
         for key in sorted(keys)
     )
     return [memo for memo in memos if memo != JobMemo(namespace=memo.namespace, name=memo.name)]

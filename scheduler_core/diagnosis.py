@@ -10,16 +10,19 @@ from scheduler_core.ledger import Account, Limit, Obstacle, first_overuse, obsta
 from scheduler_core.nodes.placement import Runs, find_nodes, refusals
 from scheduler_core.nodes.room import NOW
 from scheduler_core.objects import Pod
-from scheduler_core.plan import Reason, Waiting
+from scheduler_core.plan import QueueFigures, Reason, Waiting
+from scheduler_core.reservations.book import Hold, last_end
 from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING
 from scheduler_core.state import CycleState
 
 
-def waiting_jobs(state: CycleState, held_back: Mapping[Gang, int]) -> list[Waiting]:
+def waiting_jobs(state: CycleState, held_back: Mapping[Gang, int], queues: Sequence[QueueFigures]) -> list[Waiting]:
     """By queue, and within one in the order in which they are tried."""
     gangs = [gang for gang in state.waiting if not gang.candidates or gang.counts[WAITING] or gang.counts[NOMINATED]]
     gangs.sort(key=lambda gang: (gang.workload.queue, not gang.counts[NOMINATED], gang.order))
     found = _Diagnosis(state, held_back).explain(gangs)
+    for hold in state.book.holds.values():
+        found[hold.gang] = _with_reservation(state, found[hold.gang], hold, queues)
     places: Counter[str] = Counter()
     waiting = []
     for gang in gangs:
@@ -27,6 +30,13 @@ def waiting_jobs(state: CycleState, held_back: Mapping[Gang, int]) -> list[Waiti
         places[queue] += not reason.blocked
         waiting.append(Waiting(gang.key, queue, reason, None if reason.blocked else places[queue]))
     return waiting
+
+
+def _with_reservation(state: CycleState, reason: Reason, hold: Hold, queues: Sequence[QueueFigures]) -> Reason:
+    leaf = hold.gang.account.name
+    entitlement = next(queue.entitlement for queue in queues if queue.name == leaf)
+    too_wide = any(amount > entitlement.get(state.resources[r], 0) for r, amount in hold.step.ask.claim)
+    return reasons.Reserving(reason, len(set(hold.nodes)), hold.at, leaf if too_wide else None)
 
 
 class _Diagnosis:
@@ -92,6 +102,10 @@ class _Diagnosis:
         for resource, amount in pool:
             kept = min(root.claims[resource], self._state.pool[resource]) - root.allocated[resource]
             return reasons.Reserved(names[resource], amount, kept, self._keepers(resource))
+        if (holds := self._state.book.in_the_way(step)) and self._state.fits_later(step):
+            # The one whose nodes it would take, else one whose quota.
+            hold = min(holds, key=lambda hold: set(nodes).isdisjoint(hold.nodes))
+            return reasons.BehindReservation(hold.gang.key, hold.at, last_end(step.gang, step.members, 0) is not None)
         holders = sorted({key for node in set(nodes) for key in self._nominees_on[node]})
         return reasons.NodesReserved(tuple(holders or (gang.key for gang in self._nominated)))
 

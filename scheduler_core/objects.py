@@ -232,6 +232,16 @@ class StorageClass(Object, frozen=True, kw_only=True):
     allowed_topologies: tuple[NodeTerm, ...] | None = None
 
 
+class Booking(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A waiting job's reservation."""
+
+    since: int
+    nodes: tuple[str, ...] = ()  # One for each pod.
+    at: int | None = None  # When they should be free, where that is known.
+    promised: int | None = None  # The first such time.
+    passed_by: tuple[str, ...] = ()  # The running jobs that backfilled it.
+
+
 class JobMemo(Object, frozen=True, kw_only=True):
     """What the scheduler remembers about a job between cycles, under the job's key. No manifest has this kind."""
 
@@ -240,6 +250,9 @@ class JobMemo(Object, frozen=True, kw_only=True):
     retry_at: int | None = None
     suspended: bool = False  # By the requeue limit, until someone resumes it.
     nominated_at: int | None = None
+    booking: Booking | None = None
+    lapses: int = 0  # Of its reservations.
+    rests_until: int | None = None  # After a lapse, its leaf reserves nothing.
 
 
 class DormantPod(Object, frozen=True, kw_only=True):

@@ -4,22 +4,25 @@ from scheduler_core.evictions.evictor import Evictor
 from scheduler_core.gangs import Gang, Step
 from scheduler_core.ledger import first_overuse
 from scheduler_core.order import surplus_steps, walk
+from scheduler_core.reservations.desk import Desk
 from scheduler_core.stance import BOUND, NOMINATED, WAITING
 from scheduler_core.state import CycleState
 
-# After an eviction the round starts again, so that room left over is offered in order. That costs a walk each time,
-# so once a cycle has walked this many jobs it finishes the round first; the next then cancels what was out of turn.
+# After an eviction or the end of a reservation the round starts again, so that room left over is offered in order.
+# That costs a walk each time, so once a cycle has walked this many jobs it finishes the round first. The next round
+# then cancels what was out of turn.
 _JOBS_WITH_RESTARTS = 2000
 
 
 class Passes:
-    def __init__(self, state: CycleState, evictor: Evictor) -> None:
-        self._state, self._evictor = state, evictor
+    def __init__(self, state: CycleState, evictor: Evictor, desk: Desk) -> None:
+        self._state, self._evictor, self._desk = state, evictor, desk
         self._walked = self._placed = self._displaced = 0
 
     def run(self) -> None:
         while self._round() or self._evictor.put_back_unneeded():
             pass
+        self._state.book.keep(())
 
     def _round(self) -> bool:
         """Says whether another round could place more."""
@@ -28,9 +31,9 @@ class Passes:
         for entitled_only in (True, False):
             for step in walk(self._state):
                 before = self._displaced
-                if entitled_only and not _is_entitled(step):
-                    continue
-                if self._try(step) and not entitled_only:
+                if (entitled_only and not _is_entitled(step)) or not self._try(step):
+                    self._desk.consider(step)
+                elif not entitled_only:
                     self._place_entitled_surplus(step.gang)
                 if self._displaced > before and self._walked < _JOBS_WITH_RESTARTS:
                     return True
@@ -59,6 +62,7 @@ class Passes:
         else:
             return False
         self._placed += 1
+        self._displaced += self._desk.note_placement(step)
         return True
 
 

@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from scheduler_core.amounts import say, say_named
+from scheduler_core.plan import Reason
 
 _NAMES_SHOWN = 5
+_LAST_MOMENT = 253_402_300_799
 
 
 class Refusal(NamedTuple):
@@ -116,8 +118,7 @@ class Backoff(_Blocks):
 
     @property
     def message(self) -> str:
-        moment = datetime.fromtimestamp(self.retry_at, UTC)
-        return f"Its pods did not get ready in time (requeue {self.requeues}). The next try is at {moment:%X} UTC."
+        return f"Its pods did not get ready in time (requeue {self.requeues}). The next try is at {_moment(self.retry_at)}."
 
 
 @dataclass(frozen=True)
@@ -326,6 +327,50 @@ class NodesReserved(_Waits):
 
 
 @dataclass(frozen=True)
+class BehindReservation(_Waits):
+    code = "Reserved"
+    holder: str
+    at: int | None
+    has_run_time: bool
+
+    @property
+    def message(self) -> str:
+        if self.at is None:
+            return f"The free room is reserved for {self.holder}, which waits for jobs that have no known end."
+        excuse = "would not end by then" if self.has_run_time else "has no run time to show that it ends by then"
+        return (
+            f"The free room is reserved for {self.holder}, which should start at {_moment(self.at)}, "
+            f"and this job {excuse}."
+        )
+
+
+@dataclass(frozen=True)
+class Reserving:
+    """The reason of a job that holds a reservation."""
+
+    blocked = False
+    reason: Reason
+    nodes: int
+    at: int | None
+    too_wide_for: str | None  # Its queue, if it needs more than that queue's entitlement.
+
+    @property
+    def code(self) -> str:
+        return self.reason.code
+
+    @property
+    def message(self) -> str:
+        when = "" if self.at is None else f", which should be free at {_moment(self.at)}"
+        message = f"{self.reason.message} It has reserved room on {_count(self.nodes, 'node')}{when}."
+        if self.too_wide_for:
+            message += (
+                f" It is larger than the entitlement of queue {self.too_wide_for}, "
+                "so other queues can take that room, and it can wait without end."
+            )
+        return message
+
+
+@dataclass(frozen=True)
 class PoolFull(_Waits):
     code = "NoRoom"
     resource: str
@@ -372,6 +417,11 @@ class Overuse(NamedTuple):
             f"Queue {self.queue} would be overused: it holds {say_named(self.resource, self.held)} "
             f"and deserves {say(self.resource, self.deserved)}."
         )
+
+
+def _moment(time: int) -> str:
+    # A run time can be absurdly long, and the calendar ends.
+    return f"{datetime.fromtimestamp(min(time, _LAST_MOMENT), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _count(number: int, noun: str) -> str:

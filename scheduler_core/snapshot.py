@@ -60,3 +60,4 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     node_choice: Literal["tightest", "emptiest"] = "tightest"
     evictions: bool = True
     nomination_timeout: int = 600
+    reserve_after: int | None = 300  # How long a job waits before it reserves room. None for no reservations.

@@ -10,6 +10,7 @@ from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member, Step
 from scheduler_core.ledger import Account, obstacles, still_occupied
 from scheduler_core.nodes.peers import PeerRules, Tally
 from scheduler_core.nodes.placement import find_nodes
+from scheduler_core.reservations.book import Book
 from scheduler_core.stance import BOUND, NOMINATED, WAITING, Stance
 
 Move = tuple[Member, Stance, int]
@@ -38,6 +39,8 @@ class CycleState:
         self.supported: defaultdict[Tally, dict[Candidate, Gang]] = defaultdict(dict)
         self.limited: defaultdict[Tally, dict[Candidate, Gang]] = defaultdict(dict)
         self.placed_in: set[Account] = set()  # The leaves in which this plan has placed a step.
+        self.book = Book(self.room, now)
+        self._newcomers: defaultdict[int, dict[Member, Gang]] = defaultdict(dict)
         self._undo: list[tuple[Gang, list[Move]]] = []
         self._open = 0
 
@@ -65,7 +68,14 @@ class CycleState:
 
     def place(self, step: Step, nodes: Sequence[int], stance: Stance) -> None:
         self.placed_in.add(step.gang.account)
+        for member, node in zip(step.members, nodes, strict=True):
+            self._newcomers[node][member] = step.gang
         self.move(step.gang, [(member, stance, node) for member, node in zip(step.members, nodes, strict=True)])
+
+    def tenants(self, node: int) -> list[tuple[Gang, Member]]:
+        """Our pods on a node, whatever their stance."""
+        members = self.census.tenants[node] | self._newcomers.get(node, {})
+        return [(gang, member) for member, gang in members.items() if member.node == node]
 
     def withdraw(self, step: Step) -> None:
         self.move(step.gang, [(member, WAITING, NO_NODE) for member in step.members])
@@ -84,7 +94,18 @@ class CycleState:
         return not (any(self.root.leaving) and still_occupied(gang.account, step.ask))
 
     def place_on_free_room(self, step: Step) -> bool:
-        """Binds it, or nominates it to room that leaving pods are about to free."""
+        """Binds it, or nominates it to room that leaving pods are about to free.
+
+        The reservations that it must stay clear of remain in force, for any search for victims that follows.
+        """
+        holds = self.book.in_the_way(step)
+        self.book.keep(holds)
+        placed = self._place_if_it_fits(step)
+        for hold in holds:
+            hold.has_refused |= not placed
+        return placed
+
+    def _place_if_it_fits(self, step: Step) -> bool:
         if obstacles(step.gang.account, step.ask):
             return False
         for stance in (BOUND, NOMINATED) if self.may_bind(step) else (NOMINATED,):

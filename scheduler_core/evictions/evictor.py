@@ -5,15 +5,19 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from scheduler_core.evictions.protection import Protection
-from scheduler_core.evictions.rights import Preemption, Reclaim, Right, Rivals
+from scheduler_core.evictions.rights import Overrun, Preemption, Reclaim, Right, Rivals
 from scheduler_core.evictions.search import Search
 from scheduler_core.evictions.victims import Targets, Victim, run_time
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
 from scheduler_core.ledger import UNLIMITED, Limit, Obstacle, levels_within_deserved, obstacles
 from scheduler_core.nodes.room import LATER
 from scheduler_core.plan import Eviction
+from scheduler_core.reservations.book import last_end
 from scheduler_core.stance import BOUND, NOMINATED
 from scheduler_core.state import CycleState
+
+# A pod's run time does not count pulling its image or starting up.
+OVERRUN_GRACE = 60
 
 
 class Evictor:
@@ -24,6 +28,7 @@ class Evictor:
         self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
         self._of_gang: defaultdict[Gang, list[Victim]] = defaultdict(list)
         self._rivals = Rivals(state)
+        self.deadlines: set[int] = set()  # When a job that backfilled will have overrun.
         self._lowest = cache(lambda leaf: min(gang.priority for gang in state.census.by_leaf[leaf]))
         self._failed: set[object] = set()  # Until the next placement.
         self._costly_failures: dict[object, int] = {}  # For the whole cycle, with the fewest pods that failed.
@@ -37,7 +42,8 @@ class Evictor:
         """Places the step by reclaim, else by preemption."""
         gang = step.gang
         displaced = gang in self._of_gang or any(member.cancelled for member in step.members)
-        attempt = (gang.account, gang.priority, displaced, step.ask, step.runs)
+        book = self._state.book
+        attempt = (gang.account, gang.priority, displaced, step.ask, step.runs, book.hold_of(gang), book.in_force)
         if not gang.may_evict or attempt in self._failed:
             return False
         for right, scope in self._rights(step, displaced):
@@ -79,11 +85,24 @@ class Evictor:
     def _rights(self, step: Step, displaced: bool) -> Iterable[tuple[Right, object]]:
         """A step that this plan displaced may only cancel lower priorities, which is why the rounds come to an end."""
         leaf, priority = step.gang.account, step.gang.priority
+        if not displaced and (late := self._overrunning(step.gang)):
+            yield Overrun(late), step.gang
         if not displaced and (levels := levels_within_deserved(leaf, step.ask)):
             limits = frozenset(obstacle.account for obstacle in obstacles(leaf, step.ask)) - {self._state.root}
             yield Reclaim(self._state, step, levels), (leaf.path[levels], limits)
         if priority > self._lowest(leaf):
             yield Preemption(step, self._rivals.contest, cancels_only=displaced), (leaf, priority, displaced)
+
+    def _overrunning(self, holder: Gang) -> set[Gang]:
+        state, late = self._state, set()
+        hold = state.book.hold_of(holder)
+        for gang in (state.census.gangs[key] for key in (hold.passed_by if hold else ())):
+            end = last_end(gang, [member for member in gang.members if member.stance is BOUND], state.now)
+            if end is not None:
+                self.deadlines.add(end + OVERRUN_GRACE)
+                if end + OVERRUN_GRACE <= state.now:
+                    late.add(gang)
+        return late
 
     def _settle(self, step: Step, victims: Sequence[Victim]) -> None:
         self._state.place_on_free_room(step)
@@ -143,6 +162,7 @@ class Evictor:
     def _restore(self, gang: Gang, members: Sequence[Member]) -> bool:
         """Lets evicted pods stay, if nothing that the plan places is in their way."""
         state = self._state
+        state.book.keep(())
         exceeded = obstacles(gang.account, gang.ask(members))
         if not all(member.node == NO_NODE or self._has_its_place(member) for member in members):
             return False

@@ -1,6 +1,6 @@
 """Whom a step may take room from: other leaves that borrow (reclaim), or lower priorities in its own (preemption)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from typing import Protocol
 
@@ -114,6 +114,32 @@ class Preemption:
         if levels_within_deserved(leaf, self._step.ask) or not self._is_contested(leaf):
             return []
         return list(victims)
+
+
+class Overrun:
+    """A job that backfilled a reservation, and has not ended when it said that it would."""
+
+    cause: Cause = "preempted"
+    retries = 1
+
+    def __init__(self, gangs: Collection[Gang]) -> None:
+        self._gangs = gangs
+
+    def reaches_below(self, account: Account) -> bool:
+        return any(account in gang.account.path for gang in self._gangs)
+
+    def targets(self, source: Targets) -> list[Target]:
+        leaves = {gang.account for gang in self._gangs}
+        return sorted((target for leaf in leaves for target in source.in_leaf(leaf)), key=lambda target: target.harm)
+
+    def extends_to(self, gang: Gang) -> bool:
+        return gang in self._gangs
+
+    def covers(self, target: Target, members: Sequence[Member]) -> bool:
+        return True
+
+    def objections(self, victims: Sequence[Victim]) -> list[Victim]:
+        return []
 
 
 class Rivals:

@@ -52,7 +52,7 @@ class Tally:
     def by_node(self, row: int) -> NDArray[np.int32]:
         if self.topology.is_each_node:
             return self.counts[row, :-1]
-        return self.counts[row, self.topology.domains]
+        return np.asarray(self.counts[row].take(self.topology.domains))
 
 
 @dataclass(eq=False)

@@ -92,6 +92,11 @@ class Room:
             self.leaving += pods
         self._changed.append(node)
 
+    def withhold(self, node: int, amounts: Sequence[int], sign: int) -> None:
+        for row, amount in zip(self._cells[LATER], amounts, strict=True):
+            row[node] -= sign * amount
+        self._changed.append(node)
+
     def has_room(self, request: Request, node: int, layer: int) -> bool:
         rows = self._cells[layer]
         return rows[-1][node] >= 1 and all(rows[position][node] >= amount for position, amount in request)

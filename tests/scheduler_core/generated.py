@@ -8,6 +8,7 @@ from scheduler_core.objects import DisruptionBudget, Pod, PodPhase
 from scheduler_core.shapes import HostPort, Spread, Taint, Toleration
 from tests.scheduler_core.builders import (
     HOSTNAME,
+    NOON,
     amounts,
     cluster,
     group,
@@ -46,7 +47,7 @@ def random_tree(rng, depth=4, most=9):
     return queues, [item.name for item in queues if all(other.parent != item.name for other in queues)]
 
 
-def random_cluster(seed, *, pod_rules=False):
+def random_cluster(seed, *, pod_rules=False, reservations=False):
     rng = random.Random(seed)
     queues, leaves = random_tree(rng)
     nodes = [_random_node(rng, number) for number in range(rng.randint(1, 4))]
@@ -54,6 +55,8 @@ def random_cluster(seed, *, pod_rules=False):
     for number in range(rng.randint(3, 14)):
         home = rng.choice(leaves if rng.random() < 0.95 else [item.name for item in queues] + ["missing"])
         spec, members = _random_job(rng, f"j{number}", home, pod_rules)
+        if reservations:
+            spec, members = _aged(rng, spec, members)
         if rng.random() < 0.55:
             members = _start(rng, members, spec.min_member if spec else 1, nodes, running)
         objects += [spec, *members] if spec else members
@@ -126,6 +129,12 @@ def _random_template(rng, pod_rules):
             "host_ports": (HostPort(80),),
         }
     return template | {field: value for field, value in options.items() if rng.random() < 0.14}
+
+
+def _aged(rng, spec, members):
+    """Some have waited long enough to reserve, and most say how long they run."""
+    created, run_time = NOON - rng.choice([0, 200, 400, 900]), rng.choice([None, 100, 500, 1000, 2000])
+    return spec and replace(spec, created=created), [replace(m, created=created, run_time=run_time) for m in members]
 
 
 def _start(rng, members, least, nodes, running):

@@ -134,7 +134,14 @@ class Model:
         return [list(choice) for choice in choices if self.is_gang(job, [*members, *choice])]
 
     def all_steps(self):
-        return [(job, step) for job in self.jobs.values() for step in self.steps(job)]
+        """Those that no reservation may bind."""
+        reserving = {self.jobs[memo.key].queue for memo in self.plan.memos if memo.booking}
+        return [
+            (job, step)
+            for job in self.jobs.values()
+            for step in self.steps(job)
+            if not reserving or (job.queue not in reserving and self.is_entitled(job, step, self.after))
+        ]
 
     def node_groups(self, job):
         specs = (self.queues[name][1] for name in self.path(self.leaf_of[job.key]))
@@ -313,6 +320,8 @@ class Review(Model):
         victim, winner = self.job_of[eviction.pod], self.jobs[eviction.for_job]
         won = self.members(winner, self.placed)
         assert won, f"{eviction.pod} goes for {winner.key}, which gets no place"
+        if winner.memo and winner.memo.booking and victim.key in winner.memo.booking.passed_by:
+            return
         if eviction.reason == "preempted":
             assert victim.queue == winner.queue
             assert victim.priority < winner.priority
@@ -345,7 +354,8 @@ class Review(Model):
             if pod.key in self.placed
         )
         drivers = any(self.pods[key].is_spark_driver for key in self.placed)
-        assert drivers or not harmless, f"{eviction.pod} need not go"
+        reserved = any(memo.booking for memo in self.plan.memos)
+        assert drivers or reserved or not harmless, f"{eviction.pod} need not go"
 
     def reasons(self):
         assert len(self.waits) == len(self.plan.pending), "a job has two reasons"

@@ -16,7 +16,12 @@ from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod,
 from tests.scheduler_core.generated import random_cluster, rivals
 from tests.scheduler_core.promises import check
 
-KINDS = {"trees": random_cluster, "pod rules": lambda seed: random_cluster(seed, pod_rules=True), "rivals": rivals}
+KINDS = {
+    "trees": random_cluster,
+    "pod rules": lambda seed: random_cluster(seed, pod_rules=True),
+    "rivals": rivals,
+    "reservations": lambda seed: random_cluster(seed, reservations=True),
+}
 SEEDS_IN_A_BATCH = 50
 # Clusters that once broke a promise.
 REGRESSIONS = [
@@ -64,7 +69,7 @@ def test_the_order_of_objects_does_not_matter(kind, seeds):
         assert schedule(Snapshot(objects), NOON) == plan, seed
 
 
-@pytest.mark.parametrize("kind", ["trees", "pod rules"])
+@pytest.mark.parametrize("kind", ["reservations", "pod rules"])
 def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(kind, seeds):
     for seed in seeds[::3]:
         rng, snapshot, warm = random.Random(seed), KINDS[kind](seed), Scheduler()

@@ -1,0 +1,94 @@
+"""The reservations that stand in a cycle, and whom each one binds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from scheduler_core.gangs import Gang, Member, Step
+from scheduler_core.ledger import Account, first_overuse
+from scheduler_core.nodes.room import Room
+
+
+@dataclass(eq=False)
+class Hold:
+    """What must stay free now, so that a step fits once the pods that it waits for have ended."""
+
+    step: Step
+    nodes: list[int]  # One for each of the step's pods.
+    at: int | None  # None where one of those pods has no known end.
+    room: dict[int, list[int]]
+    quota: dict[Account, list[int]]
+    job_slots: list[Account]
+    passed_by: set[str] = field(default_factory=set)  # The jobs that backfilled it.
+    has_refused: bool = False
+
+    @property
+    def gang(self) -> Gang:
+        return self.step.gang
+
+
+def end_of(gang: Gang, member: Member, now: int) -> int | None:
+    """When a pod is expected to end, if it has no node yet by starting now. It may be in the past."""
+    pod, workload = member.pod, gang.workload
+    for source in (pod, workload.group, workload.job):
+        if source and source.run_time is not None:
+            return (now if pod.bound_at is None or not pod.node else pod.bound_at) + source.run_time
+    # A Spark executor ends with its driver.
+    owner = next((other for other in gang.members if other.pod.name == pod.owner_pod), None) if pod.owner_pod else None
+    return end_of(gang, owner, now) if owner and not owner.pod.owner_pod else None
+
+
+def last_end(gang: Gang, members: Sequence[Member], now: int) -> int | None:
+    ends = []
+    for member in members:
+        if (end := end_of(gang, member, now)) is None:
+            return None
+        ends.append(end)
+    return max(ends, default=None)
+
+
+class Book:
+    def __init__(self, room: Room, now: int) -> None:
+        self._room, self._now = room, now
+        self.holds: dict[Account, Hold] = {}  # At most one for a leaf; the most senior first.
+        self.in_force: frozenset[Hold] = frozenset()
+
+    def hold_of(self, gang: Gang) -> Hold | None:
+        hold = self.holds.get(gang.account)
+        return hold if hold and hold.gang is gang else None
+
+    def binding(self, step: Step) -> list[Hold]:
+        """Those that the step must stay clear of, unless it backfills."""
+        gang, found = step.gang, []
+        borrows = bool(self.holds) and first_overuse(gang.account, step.ask) is not None
+        for leaf, hold in self.holds.items():
+            # Two holders that each kept the other's room would both wait, so the senior one goes first.
+            if hold.gang is gang:
+                break
+            if gang.order > hold.gang.order if leaf is gang.account else borrows and _is_below_deserved(hold):
+                found.append(hold)
+        return found
+
+    def in_the_way(self, step: Step) -> list[Hold]:
+        holds = self.binding(step)
+        end = last_end(step.gang, step.members, self._now) if holds else None
+        return [hold for hold in holds if end is None or hold.at is None or end > hold.at]
+
+    def keep(self, holds: Sequence[Hold]) -> None:
+        """Makes the nodes and the limits look as if these, and no others, had taken what they keep."""
+        if holds or self.in_force:
+            for hold in self.in_force.symmetric_difference(holds):
+                self._apply(hold, -1 if hold in self.in_force else 1)
+            self.in_force = frozenset(holds)
+
+    def _apply(self, hold: Hold, sign: int) -> None:
+        for node, amounts in hold.room.items():
+            self._room.withhold(node, amounts, sign)
+        for account, amounts in hold.quota.items():
+            account.limit = [limit - sign * amount for limit, amount in zip(account.limit, amounts, strict=True)]
+        for account in hold.job_slots:
+            account.job_limit -= sign
+
+
+def _is_below_deserved(hold: Hold) -> bool:
+    leaf = hold.gang.account
+    return all(leaf.inside[resource] < leaf.deserved[resource] for resource, _ in hold.step.ask.touches)
