@@ -27,7 +27,7 @@ _GANG_SIZES = (1, 1, 2, 4, 8, 8, 16, 32, 64)
 _PODS_ON_A_NODE = 20
 
 
-class _Shape(NamedTuple):
+class Resources(NamedTuple):
     cores: int
     memory: int
     gpus: int = 0
@@ -70,14 +70,14 @@ class _Generator:
             self._rng.shuffle(places)
             while places:
                 size = min(self._rng.choice(_GANG_SIZES), len(places))
-                shape = _Shape(3 if self._is_full else 2, self._rng.choice((4, 8, 16)))
+                shape = Resources(3 if self._is_full else 2, self._rng.choice((4, 8, 16)))
                 leaf = self._rng.randrange(self._leaves * 9 // 10 if self._case == "reclaim" else self._leaves)
                 yield from self._gang(leaf, shape, [places.pop() for _ in range(size)])
 
     def _waiting(self) -> Iterator[Document]:
         rng, left = self._rng, self._pending // 4 if self._case == "reclaim" else self._pending
         cores = (5, 6, 8, 12) if self._is_full else (1, 2, 4, 8)
-        shapes = [_Shape(c, c * m, g, z) for c in cores for m in (2, 4) for g in (0, 1) for z in (None, 0, 1)]
+        shapes = [Resources(c, c * m, g, z) for c in cores for m in (2, 4) for g in (0, 1) for z in (None, 0, 1)]
         while left:
             size = min(rng.choice(_GANG_SIZES), left)
             left -= size
@@ -85,7 +85,7 @@ class _Generator:
             shape = rng.choice(shapes)._replace(cores=5) if self._case == "reclaim" else rng.choice(shapes)
             yield from self._gang(leaf, shape, [""] * size, apart=self._case == "apart" and left < self._pending // 2)
 
-    def _gang(self, leaf: int, shape: _Shape, nodes: list[str], *, apart: bool = False) -> Iterator[Document]:
+    def _gang(self, leaf: int, shape: Resources, nodes: list[str], *, apart: bool = False) -> Iterator[Document]:
         name, namespace, age = f"job-{self._uid}", f"team-{leaf // 10}", self._rng.randrange(86_400)
         least = len(nodes) if self._rng.random() < 0.8 else (len(nodes) + 1) // 2
         spec = {"queue": f"leaf-{leaf}", "minMember": least}
@@ -101,8 +101,8 @@ class _Generator:
         }
         for index, node in enumerate(nodes):
             yield self._object("v1", "Pod", f"{name}-{index}", age, **metadata) | {
-                "spec": _pod_spec(shape, name if apart else "") | ({"nodeName": node} if node else {}),
-                "status": {"phase": "Running", "startTime": _time(age)} if node else {"phase": "Pending"},
+                "spec": pod_spec(shape, name if apart else "") | ({"nodeName": node} if node else {}),
+                "status": {"phase": "Running", "startTime": timestamp(age)} if node else {"phase": "Pending"},
             }
 
     def _object(self, version: str, kind: str, name: str, age: int = 86_400, **metadata: Any) -> Document:
@@ -111,11 +111,11 @@ class _Generator:
         return {
             "apiVersion": version,
             "kind": kind,
-            "metadata": identity | {"creationTimestamp": _time(age)} | metadata,
+            "metadata": identity | {"creationTimestamp": timestamp(age)} | metadata,
         }
 
 
-def _pod_spec(shape: _Shape, apart_from: str) -> Document:
+def pod_spec(shape: Resources, apart_from: str = "") -> Document:
     requests = {"cpu": str(shape.cores), "memory": f"{shape.memory}Gi"} | ({GPU: str(shape.gpus)} if shape.gpus else {})
     spec: Document = {
         "schedulerName": "volcano",
@@ -132,7 +132,7 @@ def _pod_spec(shape: _Shape, apart_from: str) -> Document:
     return spec
 
 
-def _time(age: int) -> str:
+def timestamp(age: int) -> str:
     return f"{datetime.fromtimestamp(NOW - age, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from scheduler_core.cycle import schedule
+from scheduler_core import cycle
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import AnyObject, Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup
 from scheduler_core.plan import Eviction, Plan
@@ -40,11 +40,11 @@ class Sandbox:
     """
 
     def __init__(
-        self, snapshot: Snapshot, now: int, policy: Policy | None = None, scheduler: Scheduler = schedule
+        self, snapshot: Snapshot, now: int, policy: Policy | None = None, scheduler: Scheduler | None = None
     ) -> None:
         """The snapshot is copied. `scheduler` lets a caller watch every plan."""
         self.policy = policy or Policy()
-        self._scheduler = scheduler
+        self._scheduler = scheduler or cycle.Scheduler()
         self._store = Store(snapshot)
         new = [item for item in snapshot if not item.uid and not isinstance(item, JobMemo | Command)]
         known = {family_of(item) for item in snapshot if item.uid}

@@ -31,10 +31,11 @@ class Controllers:
         self._timer_heap: list[tuple[int, Family]] = []
         self._standings = {family: Standing.of(store.workload(family)) for family in store.families}
         self._awaiting_status: set[Family] = set()
+        self._synced: dict[Family, Workload] = {}  # As the Job controller has just left them.
 
     def fork(self, store: Store) -> "Controllers":
         twin = copy.copy(self)
-        twin._store, twin.events = store, []
+        twin._store, twin.events, twin._synced = store, [], {}
         twin.timers, twin._timer_heap = dict(self.timers), list(self._timer_heap)
         twin._standings, twin._awaiting_status = dict(self._standings), set(self._awaiting_status)
         return twin
@@ -61,6 +62,7 @@ class Controllers:
         while self._store.dirty:
             for family in sorted(self._store.dirty):
                 self._reconcile(family)
+        self._synced.clear()
 
     def fire_timers(self) -> None:
         """Fires those that are due now, but none that doing so sets."""
@@ -125,12 +127,15 @@ class Controllers:
         store.dirty.discard(family)
         before = store.workload(family)
         for item in store.members(family):
-            if isinstance(item, Pod | DormantPod):
+            if isinstance(item, Pod):
+                if item.owner_pod or item.terminating or kubelet.needs_start(item):
+                    self._tend_pod(item)
+            elif isinstance(item, DormantPod):
                 self._tend_pod(item)
         workload = store.workload(family)
         if before.pods and family not in store.families:
             self.emit(before, "Deleted", "Its last pod is gone.")
-        elif workload.job:
+        elif workload.job and workload is not self._synced.get(family):
             self._control_job(family)
         if workload.group and workload.group.suspended and workload.started:
             self.evict(family, [pod for pod in workload.pods if pod.node and pod.live])
@@ -211,8 +216,10 @@ class Controllers:
         for item in (*gone, None if controller.group else workload.group):
             if item:
                 store.delete(item)
+        untouched = set(map(id, (workload.job, workload.group, *workload.pods)))
         for kept in (controller.job, controller.group, *controller.pods.values()):
-            if kept:
+            if kept and id(kept) not in untouched:
                 store.put(kept)
+        self._synced[family] = store.workload(family)
         for entered, why in controller.transitions:
             self.emit(workload, entered, why)

@@ -117,16 +117,18 @@ class JobController:
                 self._kill(keep_finished=True)
             if self.job.phase in _ONCE_PODS_ARE_GONE:
                 self._enter(_ONCE_PODS_ARE_GONE[self.job.phase], "No pod of it is running any more.")
-        self.job = replace(self.job, delayed=tuple(filter(self._still_stands, self._delayed.values())))
+        if self._delayed or self.job.delayed:
+            self.job = replace(self.job, delayed=tuple(filter(self._still_stands, self._delayed.values())))
 
     def _sync_active(self, priorities: Priorities) -> None:
         self.group = fitted_group(self.group or new_group(self.job, self.pods, self._now), self.job, priorities)
         if self.group.phase not in ("", "Pending"):
             wanted = {name for task in self.job.tasks for name in pod_names(self.job, task)}
-            self.pods = {name: pod for name, pod in self.pods.items() if name in wanted}
-            for pod in list(missing_pods(self.job, self.group, self.pods, self._now)):
-                self.pods[pod.name] = pod
-                self._apply_policy(Signal("PodPending", pod.task, pod.name))
+            if wanted != self.pods.keys():
+                self.pods = {name: pod for name, pod in self.pods.items() if name in wanted}
+                for pod in list(missing_pods(self.job, self.group, self.pods, self._now)):
+                    self.pods[pod.name] = pod
+                    self._apply_policy(Signal("PodPending", pod.task, pod.name))
             self._follow_pods()
 
     def _still_stands(self, delayed: DelayedAction) -> bool:
@@ -137,20 +139,20 @@ class JobController:
 
     def _follow_pods(self) -> None:
         job, replicas = self.job, sum(task.replicas for task in self.job.tasks)
-        counts = Counter(pod.phase for pod in self.pods.values())
-        finished = counts[PodPhase.SUCCEEDED] + counts[PodPhase.FAILED]
-        if job.phase == "Pending" and (begun := counts[PodPhase.RUNNING] + finished) >= job.min_available:
+        count = [pod.phase for pod in self.pods.values()].count
+        succeeded = count(PodPhase.SUCCEEDED)
+        finished = succeeded + count(PodPhase.FAILED)
+        if job.phase == "Pending" and (begun := count(PodPhase.RUNNING) + finished) >= job.min_available:
             self._enter("Running", f"Pods started: {begun} of {replicas}; minAvailable is {job.min_available}.")
         if self.job.phase != "Running" or not replicas:
             return
-        succeeded = counts[PodPhase.SUCCEEDED]
         tally = f"Pods succeeded: {succeeded} of {replicas}"
         if job.min_success is not None and succeeded >= job.min_success:
             self._enter("Completed", f"{tally}; minSuccess is {job.min_success}.")
         elif finished == replicas:
             missed = self._missed_minimum(succeeded)
             self._enter("Failed" if missed else "Completed", f"{tally}; {missed}." if missed else f"{tally}.")
-        elif (pending := counts[PodPhase.PENDING]) > replicas - job.min_available:
+        elif (pending := count(PodPhase.PENDING)) > replicas - job.min_available:
             self._enter("Pending", f"Pods pending: {pending} of {replicas}; minAvailable is {job.min_available}.")
 
     def _missed_minimum(self, succeeded: int) -> str | None:
@@ -167,7 +169,7 @@ class JobController:
     def _apply_policy(self, signal: Signal) -> None:
         task = self._tasks.get(signal.task)
         policies = (*(task.policies if task else ()), *self.job.policies)
-        policy = next((policy for policy in policies if _matches(policy, signal)), None)
+        policy = next((policy for policy in policies if _matches(policy, signal)), None) if policies else None
         if policy is None:
             return
         # A new pod's action always goes by the timer, or a timeout of zero would remake the pod for ever.

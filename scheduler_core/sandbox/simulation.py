@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from scheduler_core.amounts import say_duration
-from scheduler_core.cycle import schedule
 from scheduler_core.objects import Job, Object, Queue
 from scheduler_core.sandbox.cluster import Sandbox, Scheduler
 from scheduler_core.sandbox.events import Event
@@ -24,7 +23,7 @@ def simulate(
     objects: Iterable[Object],
     until: int | None = None,
     progress: Progress | None = None,
-    scheduler: Scheduler = schedule,
+    scheduler: Scheduler | None = None,
 ) -> Record:
     """Runs until nothing more can happen, only loops are left, or `until` seconds have passed. May raise `Refused`."""
     arrivals = _timetable(list(objects))

@@ -1,6 +1,7 @@
 """The sandbox's objects, indexed by the job that they belong to, with a record of what changed."""
 
 import copy
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from scheduler_core.jobs import Workload
@@ -11,6 +12,10 @@ Ref = tuple[type[Object], str]
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
+# The kinds of job that keep the plain key, where each kind's name is taken twice.
+_SENIORS = {"job": (), "podgroup": ("job",), "pod": ("job", "podgroup")}
+_name = attrgetter("name")
+
 
 class Family(NamedTuple):
     """The objects of one job, named for the one at their head, which need not exist."""
@@ -20,18 +25,15 @@ class Family(NamedTuple):
 
 
 def family_of(item: Object) -> Family | None:
-    match item:
-        case DormantPod():
-            return family_of(item.pod)
-        case Job():
-            return Family(item.key, "job")
-        case Pod() | PodGroup() if item.owner_job:
+    if isinstance(item, (Pod, PodGroup)):
+        if item.owner_job:
             return Family(f"{item.namespace}/{item.owner_job}", "job")
-        case Pod() if item.group:
-            return Family(f"{item.namespace}/{item.group}", "podgroup")
-        case Pod() | PodGroup():
-            return Family(item.key, type(item).__name__.lower())
-    return None
+        if isinstance(item, PodGroup):
+            return Family(item.key, "podgroup")
+        return Family(f"{item.namespace}/{item.group}", "podgroup") if item.group else Family(item.key, "pod")
+    if isinstance(item, Job):
+        return Family(item.key, "job")
+    return family_of(item.pod) if isinstance(item, DormantPod) else None
 
 
 class Store:
@@ -45,6 +47,7 @@ class Store:
         self.families: dict[Family, dict[Ref, Object]] = {}
         self._owned: dict[str, dict[Ref, Family]] = {}  # By the key of the owning pod.
         self._drained: dict[Ref, Object | None] = {}  # What changed objects were at the last drain.
+        self._workloads: dict[Family, Workload] = {}
         for item in snapshot:
             self.put(item)
         self._drained.clear()
@@ -56,26 +59,28 @@ class Store:
         twin.dirty, twin.ended, twin.nominated = set(self.dirty), dict(self.ended), set(self.nominated)
         twin.families = {family: dict(members) for family, members in self.families.items()}
         twin._owned = {owner: dict(owned) for owner, owned in self._owned.items()}
-        twin._drained = {}
+        twin._drained, twin._workloads = {}, {}
         return twin
 
     def put(self, item: Object) -> None:
-        old = self.everything[type(item)].get(item.key)
+        kind, key = ref = type(item), item.key
+        old = self.everything[kind].get(key)
         if old == item:
             return
-        self._drained.setdefault((type(item), item.key), old)
-        if old:
-            self._index(old, present=False)
-        self._index(item, present=True)
+        self._drained.setdefault(ref, old)
+        if old and _ties(old) != _ties(item):
+            self._index(ref, old, present=False)
+        self._index(ref, item, present=True)
         self.everything.put(item)
         self.active.put(item)
 
     def delete(self, item: Object) -> None:
         if old := self.everything[type(item)].get(item.key):
-            self._drained.setdefault((type(old), old.key), old)
-            self._index(old, present=False)
-            self.everything.discard(type(old), old.key)
-            self.active.discard(type(old), old.key)
+            ref = type(old), old.key
+            self._drained.setdefault(ref, old)
+            self._index(ref, old, present=False)
+            self.everything.discard(*ref)
+            self.active.discard(*ref)
 
     def delete_family(self, family: Family) -> None:
         was_ended, unscheduled = family in self.ended, self.unscheduled
@@ -88,35 +93,52 @@ class Store:
     def retire(self, family: Family, ended_at: int) -> None:
         """Hides the job from the engine until one of its objects changes."""
         self.ended[family] = ended_at
-        for item in self.members(family):
-            self.active.discard(type(item), item.key)
+        self._workloads.pop(family, None)
+        for ref in self.families.get(family, ()):
+            self.active.discard(*ref)
 
     def members(self, family: Family) -> list[Object]:
         return list(self.families.get(family, {}).values())
 
     def job_key(self, family: Family) -> str:
         """The key that `jobs.workloads` gives it."""
-        senior = {"job": (), "podgroup": ("job",), "pod": ("job", "podgroup")}[family.head]
-        taken = any((family.key, head) in self.families for head in senior)
-        return f"{family.key}:{family.head}" if taken else family.key
+        for head in _SENIORS[family.head]:
+            if (family.key, head) in self.families:
+                return f"{family.key}:{family.head}"
+        return family.key
 
     def family_named(self, job_key: str) -> Family | None:
         key = job_key.removesuffix(":podgroup").removesuffix(":pod")
-        candidates = (Family(key, head) for head in ("job", "podgroup", "pod"))
-        return next(
-            (family for family in candidates if family in self.families and self.job_key(family) == job_key), None
-        )
+        for head in _SENIORS:
+            if (family := Family(key, head)) in self.families and self.job_key(family) == job_key:
+                return family
+        return None
 
     def workload(self, family: Family) -> Workload:
-        """The job as it is now, with its pods by name, but with neither priority nor creation time."""
-        members, key = self.members(family), self.job_key(family)
-        job = next((item for item in members if isinstance(item, Job)), None)
-        groups = [item for item in members if isinstance(item, PodGroup)]
-        group = max(groups, key=lambda group: (group.created or 0, group.name), default=None)
-        pods = sorted((item for item in members if isinstance(item, Pod)), key=lambda pod: pod.name)
-        head = group or job or next(iter(pods), None)
-        queue = (head.queue if head else "") or DEFAULT_QUEUE
-        return Workload(key, queue, 0, group=group, job=job, pods=pods, memo=self.everything[JobMemo].get(key))
+        """The job as it is now, with its pods by name, but with neither priority nor creation time.
+
+        Until the job changes, this is the same object each time: read it, and do not change it.
+        """
+        key = self.job_key(family)
+        memo, known = self.everything[JobMemo].get(key), self._workloads.get(family)
+        if known and known.key == key and known.memo is memo:
+            return known
+        job: Job | None = None
+        group: PodGroup | None = None
+        pods = []
+        for item in self.families.get(family, {}).values():
+            if isinstance(item, Pod):
+                pods.append(item)
+            elif isinstance(item, Job):
+                job = item
+            elif isinstance(item, PodGroup):
+                group = max(group, item, key=lambda each: (each.created or 0, each.name)) if group else item
+        pods.sort(key=_name)
+        head = group or job or (pods[0] if pods else None)
+        workload = Workload(key, (head.queue if head else "") or DEFAULT_QUEUE, 0, group, job, pods=pods, memo=memo)
+        if head and family not in self.ended:
+            self._workloads[family] = workload
+        return workload
 
     def drain(self) -> tuple[list[Object], list[Object]]:
         put, deleted = [], []
@@ -129,12 +151,13 @@ class Store:
         self._drained = {}
         return put, deleted
 
-    def _index(self, item: Object, *, present: bool) -> None:
-        self.unscheduled |= not isinstance(item, Command | DormantPod)
-        family, ref = family_of(item), (type(item), item.key)
+    def _index(self, ref: Ref, item: Object, *, present: bool) -> None:
+        self.unscheduled |= not isinstance(item, (Command, DormantPod))
+        family = family_of(item)
         if family is None:
             return
         self.dirty.add(family)
+        self._workloads.pop(family, None)
         if self.ended.pop(family, None) is not None:
             for member in self.members(family):
                 self.active.put(member)
@@ -149,9 +172,19 @@ class Store:
             if owner:
                 _forget(self._owned, owner, ref)
         if isinstance(item, Pod):
-            self.dirty.update(self._owned.get(item.key, {}).values())
-            if item.nominated_node:
-                (self.nominated.add if present else self.nominated.discard)(item.key)
+            key = ref[1]
+            if key in self._owned:
+                self.dirty.update(self._owned[key].values())
+            (self.nominated.add if present and item.nominated_node else self.nominated.discard)(key)
+
+
+def _ties(item: Object) -> object:
+    """While this stays the same, an object keeps its place in every index."""
+    if isinstance(item, Pod):
+        return item.owner_job, item.group, item.owner_pod
+    if isinstance(item, DormantPod):
+        return _ties(item.pod)
+    return item.owner_job if isinstance(item, PodGroup) else None
 
 
 def _forget(index: dict[Key, dict[Ref, Value]], key: Key, ref: Ref) -> None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from scheduler_core.cycle import schedule
 from scheduler_core.objects import Queue
 from scheduler_core.sandbox.cluster import Sandbox, Scheduler
 from scheduler_core.sandbox.demo.company import fixtures
@@ -15,7 +14,7 @@ _WARM_UP_MINUTES = 15
 _BACKLOG = 3  # A team with this many jobs waiting submits no more, so nothing piles up, even in a paused queue.
 
 
-def start(now: int, policy: Policy | None = None, scheduler: Scheduler = schedule) -> Sandbox:
+def start(now: int, policy: Policy | None = None, scheduler: Scheduler | None = None) -> Sandbox:
     """The demo, settled at `now`, as if it had run for a while. Its first `drain` has every object and that history.
 
     It looks the same whenever it starts.
