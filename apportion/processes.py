@@ -1,4 +1,4 @@
-"""What `apportion serve` runs, and the children of `up`: `python -m apportion.processes web SOCKET | worker | previews | sync`."""
+"""Each kind of process. `up` runs `python -m apportion.processes web SOCKET | worker | previews | sync`."""
 
 import os
 import signal
