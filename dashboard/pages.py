@@ -19,7 +19,7 @@ from django.views.decorators.http import require_http_methods, require_safe
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
 from clusters.access import Access
-from clusters.errors import Conflict
+from clusters.errors import Conflict, Unreachable
 from clusters.models import AuditEntry, Cluster
 from scheduler_core.amounts import CPU, display_order
 
@@ -64,6 +64,8 @@ class BasePage:
                 for field, causes in ValidationError(refusal.update_error_dict({})).message_dict.items():
                     for cause in causes:
                         form.add_refusal(field, cause)
+            except Unreachable as failure:
+                form.add_error(None, str(failure))
             except Conflict:
                 form = form.after_conflict()
         return self.show(form, template, **context)
@@ -99,7 +101,7 @@ class Page(BasePage):
         """Changes whenever the page could."""
         cluster = self.cluster
         marks = (cluster.revision, cluster.planned_revision, cluster.wake_at, cluster.stale, cluster.now // _CHART_STEP)
-        return hashlib.sha256(repr((marks, self.user.pk)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((marks, cluster.alerts, cluster.foreseen_count, self.user.pk)).encode()).hexdigest()[:16]
 
     @cached_property
     def resources(self) -> list[str]:

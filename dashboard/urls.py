@@ -23,6 +23,7 @@ cluster_patterns = [
     path("audit/", activity.audit, name="audit"),
     path("submit/", controls.submit_manifest, name="submit"),
     path("clock/", controls.clock, name="clock"),
+    path("pause/", controls.pause, name="pause"),
     path("evictions/switch/", controls.switch_evictions, name="switch-evictions"),
 ]
 

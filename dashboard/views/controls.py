@@ -23,10 +23,22 @@ def submit_manifest(page: Page) -> HttpResponse:
 @form_page
 def clock(page: Page) -> HttpResponse:
     form = ClockForm(page.posted)
+    if page.cluster.real:
+        return HttpResponseBadRequest("Only a sandbox has a clock of its own.")
     if not form.is_valid():
         return HttpResponseBadRequest(f"Post paused as true or false, or a speed from 1 to {services.MAX_SPEED}.")
     services.set_clock(page.cluster, actor=page.user, **form.cleaned_data)
     return page.stay("", page.url("queues"))
+
+
+@form_page
+def pause(page: Page) -> HttpResponse:
+    form = SwitchForm(page.posted)
+    if not (form.is_valid() and page.cluster.schedules):
+        return HttpResponseBadRequest("Post on as true or false, to a cluster in schedule mode.")
+    on = form.cleaned_data["on"]
+    services.pause_scheduling(page.cluster, on, actor=page.user)
+    return page.stay("Scheduling is paused." if on else "Scheduling goes on.", page.url("queues"))
 
 
 @form_page
