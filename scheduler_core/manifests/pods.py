@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from scheduler_core.manifests import fields, rules, values, wire
 from scheduler_core.manifests.problems import Notes
+from scheduler_core.manifests.requests import as_resized
 from scheduler_core.objects import Pod, PodPhase, Script
 
 VOLCANO_JOBS = "batch.volcano.sh"
@@ -17,7 +18,7 @@ _PHASES = {phase.value: phase for phase in PodPhase}
 
 
 def pod(given: wire.Pod, notes: Notes) -> Pod:
-    metadata, spec, status = given.metadata, given.spec, given.status
+    metadata, spec, status = given.metadata, as_resized(given.spec, given.status), given.status
     identity = fields.identity(metadata, namespaced=True)
     # Kubernetes names the claim of a generic ephemeral volume after its pod.
     claims = tuple(f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral)

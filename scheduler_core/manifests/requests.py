@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from scheduler_core.amounts import CPU, MEMORY, Amounts
 from scheduler_core.manifests import fields, wire
 from scheduler_core.manifests.problems import Notes, quote
@@ -21,6 +23,29 @@ def pod_request(spec: wire.PodSpec, notes: Notes) -> Amounts:
     total.update(fields.thousandths(spec.overhead, "overhead", notes))
     rounded = {resource: from_thousandths(resource, total[resource]) for resource in sorted(total)}
     return fields.within_node_limit(fields.without_zeros(rounded), "containers")
+
+
+def as_resized(spec: wire.PodSpec, status: wire.PodStatus) -> wire.PodSpec:
+    """A container that is being resized in place counts at the larger of what it asks for and what it has."""
+    reports = {item.name: item for item in status.container_statuses + status.init_container_statuses}
+    if not reports:
+        return spec
+    # The kubelet will never grant such a resize, so only what the container has counts.
+    infeasible = any((item.type, item.reason) == ("PodResizePending", "Infeasible") for item in status.conditions)
+
+    def resized(container: wire.Container) -> wire.Container:
+        report, asked = reports.get(container.name), container.resources.limits | container.resources.requests
+        if report is None or report.resources is None:
+            return container
+        sources = [report.resources.requests, report.allocated_resources, *([] if infeasible else [asked])]
+        if all(source.items() <= asked.items() for source in sources) and not infeasible:
+            return container
+        least = [fields.thousandths(source, "status.containerStatuses", Notes()) for source in sources]
+        largest = {name: f"{max(item.get(name, 0) for item in least)}m" for amounts in least for name in amounts}
+        return replace(container, resources=wire.Requirements(requests=asked | largest))
+
+    starters = tuple(resized(item) if is_sidecar(item) else item for item in spec.init_containers)
+    return replace(spec, containers=tuple(map(resized, spec.containers)), init_containers=starters)
 
 
 def _containers_request(spec: wire.PodSpec, notes: Notes) -> Counter[str]:

@@ -49,6 +49,7 @@ class Manifest(Wire, frozen=True):
 class Condition(Wire, frozen=True):
     type: str = ""
     status: str = ""
+    reason: str = ""
     last_transition_time: str | None = None
 
 
@@ -204,6 +205,9 @@ class ContainerState(Wire, frozen=True):
 
 
 class ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: Resources = {}
     restart_count: Count = 0
     state: ContainerState = ContainerState()
 

@@ -246,3 +246,18 @@ def test_an_unreadable_quantity_is_an_error_even_in_a_dump():
 
 def test_a_request_must_fit_the_matrices():
     assert "must be below 8 PiB" in refusal(pod("containers: [&c {resources: {requests: {memory: 4Pi}}}, *c]"))
+
+
+RESIZES = {
+    "growing": (4, "resources: {requests: {cpu: 2}}", "", 4000),
+    "shrinking": (1, "resources: {requests: {cpu: 2}}", "", 2000),
+    "granted, and then changed again": (1, "resources: {requests: {cpu: 2}}, allocatedResources: {cpu: 3}", "", 3000),
+    "infeasible": (99, "resources: {requests: {cpu: 2}}", "{type: PodResizePending, reason: Infeasible}", 2000),
+}
+
+
+@pytest.mark.parametrize(("asked", "report", "condition", "cpu"), RESIZES.values(), ids=list(RESIZES))
+def test_a_pod_that_is_resized_in_place_counts_at_the_larger_size(asked, report, condition, cpu):
+    spec = f"containers: [{{name: main, resources: {{requests: {{cpu: {asked}, memory: 1Gi}}}}}}]"
+    status = f"containerStatuses: [{{name: main, {report}}}], conditions: [{condition}]"
+    assert dict(only(pod(spec, status=status)).shape.requests) == {"cpu": cpu, "memory": 2**30}
