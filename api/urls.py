@@ -5,6 +5,7 @@ from api.views import service
 from api.views.clusters import Audit, Clusters, Events, Evictions, Manifests, Nodes
 from api.views.jobs import Jobs
 from api.views.queues import Queues, QueueTree
+from api.views.whatif import Explanations, Previews
 
 app_name = "api"
 
@@ -12,6 +13,7 @@ _in_a_cluster = [
     path("", Clusters.as_view({"get": "retrieve"})),
     path("queues/", Queues.as_view({"get": "list", "post": "create"})),
     path("queues/<str:name>/", Queues.as_view({"get": "retrieve", "patch": "partial_update", "delete": "destroy"})),
+    path("queues/<str:name>/explanation/", Explanations.as_view({"get": "retrieve"})),
     path("queue-tree/", QueueTree.as_view({"get": "retrieve"})),
     path("jobs/", Jobs.as_view({"get": "list"})),
     path("jobs/<str:namespace>/<str:name>/", Jobs.as_view({"get": "retrieve", "delete": "destroy"})),
@@ -22,6 +24,9 @@ _in_a_cluster = [
     path("nodes/", Nodes.as_view({"get": "list"})),
     path("nodes/<str:name>/", Nodes.as_view({"get": "retrieve"})),
     path("manifests/", Manifests.as_view({"post": "create"})),
+    path("previews/", Previews.as_view({"post": "create"})),
+    path("previews/<uuid:id>/", Previews.as_view({"get": "retrieve"})),
+    path("previews/<uuid:id>/apply/", Previews.as_view({"post": "apply"})),
     path("events/", Events.as_view({"get": "list"})),
     path("evictions/", Evictions.as_view({"get": "list"})),
     path("audit/", Audit.as_view({"get": "list"})),
@@ -30,6 +35,7 @@ _in_a_cluster = [
 urlpatterns = [
     path("healthz", service.healthz),
     path("readyz", service.readyz),
+    path("metrics", service.Metrics.as_view()),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", service.Docs.as_view(url_name="api:schema"), name="docs"),
     path("api/v1/clusters/", Clusters.as_view({"get": "list"})),

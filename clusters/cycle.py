@@ -2,11 +2,12 @@
 
 import logging
 import threading
+import time
 from datetime import datetime
 
 from django.utils import timezone
 
-from clusters import lease, mirror
+from clusters import counters, lease, mirror
 from clusters.backends import kubernetes, sandbox
 from clusters.backends.base import Driver, Step
 from clusters.history import Sampler
@@ -38,6 +39,7 @@ class _Warm:
         self.sampler = Sampler(cluster.pk)
         self.driver: Driver | None = None
         self.plan: Plan | None = None
+        self.began = 0.0
 
 
 class Runner:
@@ -83,6 +85,7 @@ class Runner:
         if self._warm is None or self._warm.term != (cluster.pk, fence):
             self._warm = _Warm(cluster, self._quarantine)
         warm, began = self._warm, timezone.now()
+        warm.began = time.monotonic()
         if warm.agent:
             self._real_cycle(cluster, fence, warm, warm.agent)
             return
@@ -143,4 +146,6 @@ class Runner:
         cluster.clock, cluster.ticked_at, cluster.wake_at = step.clock, began, step.wake_at
         cluster.planned_revision, cluster.as_of = revision, timezone.now()
         cluster.lease_expires = cluster.as_of + lease.TERM
+        if step.snapshot if cluster.real else step.plan is not warm.plan:
+            counters.count_cycle(cluster, time.monotonic() - warm.began, step.binds)
         cluster.save()

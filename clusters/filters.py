@@ -7,7 +7,7 @@ from django.db.models import F, QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet, OrderingFilter, TypedChoiceFilter
 
 from clusters import queries
-from clusters.models import AuditEntry, Cluster, JobRow, NodeRow
+from clusters.models import AuditEntry, Cluster, EvictionRecord, JobRow, NodeRow
 
 Rows = QuerySet[Any]
 
@@ -101,7 +101,7 @@ class EvictionFilter(ClusterFilterSet):
     pod = CharFilter()
     queue = _subtree("queue")
     for_job = CharFilter()
-    reason = _one_of("preempted", "reclaimed", "pods_not_ready")
+    reason = _one_of(*EvictionRecord.REASONS)
     ordering = Ordering("at", "job", "run_time_lost", "cpu_hours_lost", "gpu_hours_lost")
 
 

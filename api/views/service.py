@@ -10,9 +10,14 @@ from django.urls import is_valid_path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_safe
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from drf_spectacular.utils import extend_schema
 from drf_spectacular.views import SpectacularSwaggerSplitView
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from rest_framework.exceptions import NotAuthenticated
+from rest_framework.request import Request
+from rest_framework.views import APIView
 
+from api.metrics import StoredResults
 from clusters.models import Cluster
 
 
@@ -43,6 +48,15 @@ def unknown_path(request: HttpRequest) -> HttpResponse:
         # A 308, because clients follow a 301 with a GET, and would take a lost write for a success.
         return HttpResponsePermanentRedirect(request.get_full_path(force_append_slash=True), preserve_request=True)
     return JsonResponse({"detail": "There is no such path. /api/docs/ lists them all."}, status=404)
+
+
+@extend_schema(exclude=True)
+class Metrics(APIView):
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force=True)  # Prometheus does not ask for JSON.
+
+    def get(self, request: Request) -> HttpResponse:
+        return HttpResponse(generate_latest(StoredResults()), CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class Docs(SpectacularSwaggerSplitView):

@@ -39,6 +39,7 @@ class Step:
     events: list[Event] = field(default_factory=list)
     evictions: list[tuple[int, Eviction]] = field(default_factory=list)
     samples: list[QueueSample] = field(default_factory=list)
+    binds: int = 0
     # Only on a real cluster, whose mirror does not show a step at once:
     snapshot: Snapshot | None = None  # The objects as the step left them; None if it found nothing new.
     foreseen: list[Eviction] = field(default_factory=list)

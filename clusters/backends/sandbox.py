@@ -96,9 +96,8 @@ class _Driver:
             sandbox.prune(max_age=FINISHED_JOBS_KEPT_FOR, keep=FINISHED_JOBS_KEPT)
         changes = sandbox.drain()
         samples += sampler.sample(sandbox.now, sandbox.plan.queues)
-        return Step(
-            sandbox.plan, until, self._next_at(), mirror_changes(changes), changes.events, changes.evictions, samples
-        )
+        happened = changes.events, changes.evictions, samples, changes.binds
+        return Step(sandbox.plan, until, self._next_at(), mirror_changes(changes), *happened)
 
     def _next_at(self) -> int | None:
         return demo.next_at(self._sandbox) if self._demo else self._sandbox.next_at

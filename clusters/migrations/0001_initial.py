@@ -49,6 +49,7 @@ class Migration(migrations.Migration):
                 ("pool", models.JSONField(default=dict)),
                 ("allocated", models.JSONField(default=dict)),
                 ("warnings", models.JSONField(default=list)),
+                ("counters", models.JSONField(default=dict)),
                 (
                     "kubeconfig",
                     models.TextField(blank=True, help_text="An absolute path. Empty for the pod's service account."),
@@ -124,6 +125,22 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["-id"],
             },
+        ),
+        migrations.CreateModel(
+            name="AnnouncedEdit",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("queue", models.TextField()),
+                ("field", models.TextField()),
+                ("value", models.JSONField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="announced", to="clusters.cluster"
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="EvictionRecord",

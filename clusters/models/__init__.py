@@ -1,12 +1,13 @@
 """What is stored. A time that is an integer is in seconds since 1970 by the cluster's clock: see `Cluster.now`."""
 
-from clusters.models.access import AuditEntry, Grant, ProxyUser, SignInLink, Token
+from clusters.models.access import AnnouncedEdit, AuditEntry, Grant, ProxyUser, SignInLink, Token
 from clusters.models.activity import Event, EvictionRecord, QueueSample
 from clusters.models.cluster import Cluster, MirroredObject, StoredIntent
 from clusters.models.questions import Question
 from clusters.models.results import JobRow, NodeRow, PodRow, QueueRow
 
 __all__ = [
+    "AnnouncedEdit",
     "AuditEntry",
     "Cluster",
     "Event",

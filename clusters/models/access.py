@@ -52,6 +52,19 @@ class SignInLink(models.Model):
         return f"A link for {self.user}"
 
 
+class AnnouncedEdit(models.Model):
+    """A field that Apportion is about to write to a real cluster, so that sync does not take it for someone else's."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="announced")
+    at = models.DateTimeField(default=timezone.now)
+    queue = models.TextField()
+    field = models.TextField()
+    value = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"{self.queue}: {self.field}"
+
+
 class AuditEntry(models.Model):
     class Source(models.TextChoices):
         USER = "user"

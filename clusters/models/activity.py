@@ -23,6 +23,8 @@ class Event(models.Model):
 
 
 class EvictionRecord(models.Model):
+    REASONS = ("preempted", "reclaimed", "pods_not_ready")
+
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="evictions")
     at = models.BigIntegerField()
     pod = models.TextField()

@@ -53,6 +53,7 @@ class Cluster(models.Model):
     pool = models.JSONField(default=dict)
     allocated = models.JSONField(default=dict)
     warnings = models.JSONField(default=list)
+    counters = models.JSONField(default=dict)
 
     # The rest is for real clusters.
     kubeconfig = models.TextField(blank=True, help_text="An absolute path. Empty for the pod's service account.")

@@ -1,6 +1,6 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from clusters import models
+from clusters import counters, models
 from clusters.mirror import BATCH
 from clusters.results.rows import finish_time
 from scheduler_core.amounts import CPU, MILLI, is_gpu
@@ -13,13 +13,14 @@ from scheduler_core.sandbox.lifecycle import FINAL_PHASES
 def record(
     cluster: models.Cluster,
     events: Iterable[Event],
-    evictions: Iterable[tuple[int, Eviction]] = (),
+    evictions: Sequence[tuple[int, Eviction]] = (),
     samples: Iterable[models.QueueSample] = (),
 ) -> None:
     models.Event.objects.bulk_create(
         (models.Event(cluster=cluster, **event._asdict() | {"pod": event.pod or ""}) for event in events), BATCH
     )
     models.EvictionRecord.objects.bulk_create((_ledger_row(cluster, *entry) for entry in evictions), BATCH)
+    counters.count_evictions(cluster, (eviction for _, eviction in evictions))
     models.QueueSample.objects.bulk_create(samples, BATCH)
 
 

@@ -10,10 +10,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from clusters.access import Actor, require_admin
+from clusters.audit import audit
 from clusters.errors import require_current
 from clusters.models import AuditEntry, Grant, ProxyUser, QueueRow
 from clusters.roles import Role, role_of, role_of_group
-from clusters.services.audit import audit
 
 FIRST_ADMIN = "admin"
 LONGEST_NAME = 150

@@ -12,12 +12,12 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from clusters import mirror
+from clusters.audit import audit
 from clusters.backends.kubernetes import credentials
 from clusters.backends.kubernetes.client import ApiError, Client
 from clusters.errors import Unreachable
 from clusters.models import Cluster
 from clusters.results import edits
-from clusters.services.audit import audit
 from clusters.services.controls import change_settings
 from scheduler_core.snapshot import Policy
 

@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from clusters import mirror
 from clusters.access import Access, Actor
+from clusters.audit import audit
 from clusters.history import Sampler
 from clusters.models import Cluster, QueueSample
 from clusters.results import activity, edits
-from clusters.services.audit import audit
 from clusters.services.editing import wake
 from scheduler_core.cycle import schedule
 from scheduler_core.jobs import workloads

@@ -11,9 +11,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from clusters.access import Actor, require_admin, require_holder
+from clusters.audit import audit
 from clusters.models import SignInLink, Token
 from clusters.services.accounts import named_user
-from clusters.services.audit import audit
 
 LINK_LIFETIME = timedelta(hours=24)
 # Nothing tells us when someone leaves the company, so their tokens must run out.

@@ -3,9 +3,9 @@ from typing import cast, get_args
 from django.core.exceptions import ValidationError
 
 from clusters.access import Access, Actor
+from clusters.audit import audit
 from clusters.errors import NotFound, require_current
 from clusters.models import Cluster, JobRow
-from clusters.services.audit import audit
 from clusters.services.editing import editing
 from scheduler_core.sandbox import Action
 

@@ -29,6 +29,7 @@ class Changes(NamedTuple):
     deleted: list[Object]  # As they last were. Nothing is both put and deleted.
     events: list[Event]
     evictions: list[tuple[int, Eviction]]  # With the time of each.
+    binds: int = 0
 
 
 class Sandbox:
@@ -53,6 +54,7 @@ class Sandbox:
         self._wake_at: int | None = None
         self._not_before = now
         self._evictions: list[tuple[int, Eviction]] = []
+        self._binds = 0
         self._submit([stamped(item, now) for item in new], is_known=known.__contains__)
 
     @property
@@ -182,8 +184,8 @@ class Sandbox:
 
     def drain(self) -> Changes:
         """What has changed and happened since the last drain, or since the sandbox was built."""
-        changes = Changes(*self._store.drain(), self._controllers.events, self._evictions)
-        self._controllers.events, self._evictions = [], []
+        changes = Changes(*self._store.drain(), self._controllers.events, self._evictions, self._binds)
+        self._controllers.events, self._evictions, self._binds = [], [], 0
         return changes
 
     def _submit(self, objects: Sequence[Object], is_known: Callable[[Family], bool]) -> None:
@@ -222,6 +224,7 @@ class Sandbox:
             store.put(replace(store.everything[Pod][key], nominated_node=nominations.get(key, "")))
         for key, node in plan.bindings:
             store.put(replace(pods[key], node=node, nominated_node="", bound_at=self.now))
+        self._binds += len(plan.bindings)
         self._evict(plan.evictions)
         self._remember(plan.memos)
         self._controllers.reconcile()

@@ -79,7 +79,7 @@ class Agent:
             self._last = (reader.revision, acting), dataclasses.replace(step, events=[], snapshot=None)
         obstacle = self._election.obstacle if wanted else ""
         step.alerts = [f"{obstacle} This installation schedules nothing."] if obstacle else self._outbox.alerts
-        step.clock = time.time()
+        step.clock, step.binds = time.time(), self._dispatcher.take_bind_count()
         return step
 
     def _cycle(self, cluster: Cluster, snapshot: Snapshot, rows: Rows, acting: bool) -> Step:

@@ -23,6 +23,7 @@ Bind = tuple[Intent, Target]
 class Binder:
     def __init__(self, outbox: Outbox, identity: str) -> None:
         self._outbox, self._identity = outbox, identity
+        self.bound = 0
 
     def send(self, intents: Sequence[Intent], snapshot: Snapshot) -> None:
         pods = snapshot[Pod]
@@ -72,6 +73,7 @@ class Binder:
         for (intent, target, _), reply in zip(binds, replies, strict=True):
             if reply.ok:
                 intent.accepted.add(target.uid)
+                self.bound += 1
             elif reply.status == HTTPStatus.CONFLICT:
                 conflicts.append((intent, target))
             else:

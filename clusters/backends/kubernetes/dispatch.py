@@ -41,6 +41,10 @@ class Dispatcher:
         tried = (*(intent for _, intent in self._refused.values()), *self.intents)
         return {intent.job: intent.failure for intent in tried if intent.action == "bind" and intent.failure}
 
+    def take_bind_count(self) -> int:
+        count, self._binder.bound = self._binder.bound, 0
+        return count
+
     def view(self, snapshot: Snapshot, now: int) -> Snapshot:
         """What to plan on: the cluster as it will be, with the pods that were refused out of the engine's reach."""
         view = intents.laid_over(snapshot, self.intents, now)

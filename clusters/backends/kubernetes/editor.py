@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from clusters import mirror, queries
 from clusters.backends.base import Editor
 from clusters.backends.kubernetes.client import ApiError, Client, Json
+from clusters.backends.kubernetes.outside_edits import announcing
 from clusters.backends.kubernetes.queue_patch import queue_patch
 from clusters.backends.kubernetes.reading import key_of, read
 from clusters.backends.kubernetes.resources import COMMANDS, GROUPS, JOBS, MIRRORED, QUEUES, Resource
@@ -64,12 +65,18 @@ class _Editor:
             raise
 
     def apply(self, objects: Sequence[Object]) -> None:
-        before, done = self.snapshot[Queue], list[tuple[Queue | None, Queue]]()
+        before = self.snapshot[Queue]
         wanted = {
             item.name: revised(before[item.name], item) if item.name in before else item
             for item in objects
             if isinstance(item, Queue)
         }
+        with announcing(self._cluster, {name: (before.get(name), queue) for name, queue in wanted.items()}):
+            self._write_all(wanted)
+        self._show([Change(Queue, name, _queue(self._live[name])) for name in wanted])
+
+    def _write_all(self, wanted: dict[str, Queue]) -> None:
+        before, done = self.snapshot[Queue], list[tuple[Queue | None, Queue]]()
         parents = {name: queue.parent for name, queue in {**before, **wanted}.items() if name != ROOT}
         try:
             # Parents first, as Volcano's webhook wants.
@@ -81,10 +88,10 @@ class _Editor:
         except (ApiError, Conflict):
             self._undo(done)
             raise
-        self._show([Change(Queue, name, _queue(self._live[name])) for name in wanted])
 
     def delete_queue(self, name: str) -> None:
-        self._delete(self.snapshot[Queue][name])
+        with announcing(self._cluster, {name: (self.snapshot[Queue][name], None)}):
+            self._delete(self.snapshot[Queue][name])
         self._show([Change(Queue, name, None)])
 
     def command(self, job: str, action: Action) -> None:

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 
 from clusters import lease, mirror
 from clusters.backends.kubernetes.client import Client
+from clusters.backends.kubernetes.outside_edits import Witness
 from clusters.backends.kubernetes.reading import Reading
 from clusters.backends.kubernetes.resources import MIRRORED
 from clusters.backends.kubernetes.watch import Fault, News, Watch
 from clusters.mirror import Change
 from clusters.models import Cluster
-from scheduler_core.objects import Object, Pod
+from scheduler_core.objects import Object, Pod, Queue
 
 HEARTBEAT = 2.0
 ROWS_IN_A_TRANSACTION = 5000
@@ -41,7 +42,7 @@ class Follower(threading.Thread):
         self._arrived = threading.Event()
         client = Client(*self._source)
         self._watches = {kind: Watch(client, place, self._arrived, self._ended) for kind, place in MIRRORED.items()}
-        self._reader = mirror.Reader()
+        self._reader, self._witness = mirror.Reader(), Witness()
         self._warnings: dict[tuple[type[Object], str], tuple[str, ...]] = {}
         self._rival, self._rival_seen = "", 0.0
         self._written_at = 0.0
@@ -92,8 +93,10 @@ class Follower(threading.Thread):
         if news.whole:
             troubled = (key for other, key in self._warnings if other is kind)
             readings = dict.fromkeys((*known, *troubled), Reading(None)) | readings
-        for key, (item, warnings, bound_by) in readings.items():
-            old = known.get(key)
+        for key, reading in readings.items():
+            old, (item, warnings, bound_by, _) = known.get(key), reading
+            if kind is Queue:
+                self._witness.see(key, old, reading)
             if warnings:
                 self._warnings[kind, key] = warnings
             else:
@@ -124,6 +127,7 @@ class Follower(threading.Thread):
                 raise lease.LeaseLost
             if changes or cluster.sync_warnings != state["sync_warnings"]:
                 mirror.write(cluster, changes)
+            self._witness.record(cluster)
             now = timezone.now()
             state = state | {"sync_expires": now + lease.TERM} | ({"synced_at": now} if state["mirror_ready"] else {})
             for field, value in state.items():

@@ -7,16 +7,25 @@ from msgspec.structs import replace
 from clusters.backends.kubernetes.client import Json
 from clusters.backends.kubernetes.resources import Resource
 from scheduler_core import manifests
-from scheduler_core.objects import Object, Pod, PodGroup, Verdict
+from scheduler_core.objects import Object, Pod, PodGroup, Queue, Verdict
 
 BOUND_BY = "apportion/bound-by"
 LONGEST_MESSAGE = 1000
+
+
+class Writer(NamedTuple):
+    """An entry of `managedFields`, without the fields."""
+
+    manager: str
+    at: str
+    of_status: bool
 
 
 class Reading(NamedTuple):
     item: Object | None  # None where it is deleted, or set aside.
     warnings: tuple[str, ...] = ()
     bound_by: str = ""
+    writers: frozenset[Writer] = frozenset()  # Only of a Queue.
 
 
 def key_of(content: Json) -> str:
@@ -37,7 +46,11 @@ def read(resource: Resource, content: Json) -> Reading:
     except (AttributeError, TypeError, ValueError) as error:
         return Reading(None, (f"Set aside: {resource.kind} {key_of(content)} cannot be read ({error}).",))
     bound_by = content["metadata"].get("annotations", {}).get(BOUND_BY, "")
-    return Reading(item, tuple(warning.removeprefix(": ") for warning in warnings), bound_by)
+    entries = content["metadata"].get("managedFields", ()) if isinstance(item, Queue) else ()
+    writers = frozenset(
+        Writer(each.get("manager", ""), each.get("time", ""), "subresource" in each) for each in entries
+    )
+    return Reading(item, tuple(warning.removeprefix(": ") for warning in warnings), bound_by, writers)
 
 
 def _pod_verdict(status: Json) -> Verdict | None:

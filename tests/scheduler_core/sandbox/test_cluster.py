@@ -67,7 +67,7 @@ def test_no_cycle_runs_while_nothing_changes():
     sandbox.drain()
     sandbox.advance(T0 + 99, objects)
     assert set(cycles) == {T0}
-    assert sandbox.drain() == ([], [], [], [])
+    assert not any(sandbox.drain())
     assert sandbox.next_at == T0 + 100
 
 

@@ -4,8 +4,11 @@ from django.db import transaction
 
 from clusters.access import Actor
 from clusters.models import AuditEntry, Cluster
+from scheduler_core import queue_edits
+from scheduler_core.amounts import to_json
+from scheduler_core.objects import Queue
 
-logger = logging.getLogger("clusters.audit")
+logger = logging.getLogger(__name__)
 
 
 def audit(
@@ -32,3 +35,10 @@ def audit(
     AuditEntry.objects.create(cluster=cluster, **facts)
     logged = facts | {"cluster": cluster and cluster.name}
     transaction.on_commit(lambda: logger.info("%s %s %s", action, kind, target, extra=logged))
+
+
+def audited(queue: Queue) -> dict[str, object]:
+    """The fields that can be edited, in the form that would set them again."""
+    amounts = {field: to_json(getattr(queue, field)) for field in queue_edits.AMOUNT_FIELDS}
+    own = {field: getattr(queue, field) for field in queue_edits.FIELDS}
+    return own | amounts | {"weight": 0 if queue.paused else queue.weight}

@@ -1,0 +1,108 @@
+"""Prometheus metrics. They come from stored results, so every web process gives the same answer."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from django.db.models import Count
+from django.utils import timezone
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from clusters.counters import CYCLE_BUCKETS
+from clusters.models import Cluster, EvictionRecord, JobRow, QueueRow
+from scheduler_core.amounts import Amounts, in_units
+
+_CLUSTER_FIGURES: dict[str, tuple[str, Callable[[Cluster], float | None]]] = {
+    "stale": ("1 if the figures are out of date.", lambda cluster: cluster.stale),
+    "paused": ("1 if scheduling, or a sandbox's clock, is paused.", lambda cluster: cluster.paused),
+    "evictions_enabled": ("1 if evictions are on.", lambda cluster: cluster.policy.evictions),
+    "alerts": ("Faults that keep Apportion from its work.", lambda cluster: len(cluster.alerts)),
+    "cycle_age_seconds": ("Since the last cycle was stored.", lambda cluster: _age(cluster.as_of)),
+    "sync_lag_seconds": ("Since the mirror was last known to be current.", lambda cluster: _age(cluster.synced_at)),
+}
+_QUEUE_AMOUNTS = {
+    "demand": "What its running and waiting jobs ask for.",
+    "entitlement": "What it would deserve if every queue wanted the whole pool.",
+    "deserved": "Its fair share now.",
+    "allocated": "What its pods on nodes request.",
+    "reserved": "Held for pods that are yet to start.",
+    "available": "What more it could claim without evicting.",
+    "guarantee": "As set.",
+    "capability": "As set. Absent where it is unlimited.",
+}
+
+
+class StoredResults(Collector):
+    def collect(self) -> Iterator[Metric]:
+        clusters = {cluster.pk: cluster for cluster in Cluster.objects.defer("warnings", "foreseen")}
+        yield from _cluster_figures(list(clusters.values()))
+        yield from _totals(list(clusters.values()))
+        yield from _queue_figures(clusters)
+        yield _waiting_jobs(clusters)
+
+
+def _cluster_figures(clusters: list[Cluster]) -> Iterator[Metric]:
+    info = GaugeMetricFamily("apportion_cluster_info", "Always 1.", labels=["cluster", "mode"])
+    pool = GaugeMetricFamily("apportion_cluster_pool", "What the queues divide.", labels=["cluster", "resource"])
+    for cluster in clusters:
+        info.add_metric([cluster.name, cluster.mode], 1)
+        _add_amounts(pool, [cluster.name], cluster.pool)
+    yield from (info, pool)
+    for name, (meaning, measure) in _CLUSTER_FIGURES.items():
+        family = GaugeMetricFamily(f"apportion_cluster_{name}", meaning, labels=["cluster"])
+        for cluster in clusters:
+            if (value := measure(cluster)) is not None:
+                family.add_metric([cluster.name], value)
+        yield family
+
+
+def _totals(clusters: list[Cluster]) -> Iterator[Metric]:
+    cycles = HistogramMetricFamily("apportion_cycle_seconds", "Cycles that had work to do.", labels=["cluster"])
+    binds = CounterMetricFamily("apportion_binds", "Pods that Apportion bound.", labels=["cluster"])
+    evictions = CounterMetricFamily("apportion_evictions", "Pods that it evicted.", labels=["cluster", "reason"])
+    for cluster in clusters:
+        counted = cluster.counters
+        buckets = [(bound, counted.get(f"cycles:{bound}", 0)) for bound in CYCLE_BUCKETS]
+        cycles.add_metric([cluster.name], buckets, counted.get("cycle_seconds", 0))
+        binds.add_metric([cluster.name], counted.get("binds", 0))
+        for reason in EvictionRecord.REASONS:
+            evictions.add_metric([cluster.name, reason], counted.get(f"evictions:{reason}", 0))
+    yield from (cycles, binds, evictions)
+
+
+def _queue_figures(clusters: dict[int, Cluster]) -> Iterator[Metric]:
+    def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"apportion_queue_{name}", meaning, labels=["cluster", "queue", *labels])
+
+    info, weight = gauge("info", "Always 1.", "parent", "state", "leaf"), gauge("weight", "0 while it is paused.")
+    jobs = gauge("jobs", "In its whole subtree.", "state")
+    amounts = {name: gauge(name, meaning, "resource") for name, meaning in _QUEUE_AMOUNTS.items()}
+    for queue in QueueRow.objects.filter(cluster__in=clusters):
+        cluster = clusters[queue.cluster_id]
+        labels, zeros = [cluster.name, queue.name], dict.fromkeys(cluster.pool, 0)
+        info.add_metric([*labels, queue.parent, queue.state, str(queue.leaf).lower()], 1)
+        weight.add_metric(labels, queue.weight)
+        jobs.add_metric([*labels, "running"], queue.running_jobs)
+        jobs.add_metric([*labels, "waiting"], queue.waiting_jobs)
+        for name, family in amounts.items():
+            # A series that vanished at zero would break rates and alerts.
+            figures = zeros | getattr(queue, name) if hasattr(queue, name) else getattr(queue.spec, name)
+            _add_amounts(family, labels, figures)
+    yield from (info, weight, jobs, *amounts.values())
+
+
+def _waiting_jobs(clusters: dict[int, Cluster]) -> Metric:
+    family = GaugeMetricFamily("apportion_waiting_jobs", "By why they wait.", labels=["cluster", "queue", "reason"])
+    waiting = JobRow.objects.filter(cluster__in=clusters).exclude(reason="").order_by()
+    for cluster, queue, reason, count in waiting.values_list("cluster", "queue", "reason").annotate(Count("id")):
+        family.add_metric([clusters[cluster].name, queue, reason], count)
+    return family
+
+
+def _add_amounts(family: GaugeMetricFamily, labels: list[str], amounts: Amounts) -> None:
+    for resource, amount in amounts.items():
+        family.add_metric([*labels, resource], in_units(resource, amount))
+
+
+def _age(moment: datetime | None) -> float | None:
+    return (timezone.now() - moment).total_seconds() if moment else None
