@@ -14,6 +14,8 @@ from django.urls import get_resolver
 
 from apportion.supervisor import STOP_WITHIN
 
+RELEASE_WITHIN = 2.0
+
 
 def web(socket: str, patience: int = 1) -> None:
     from gunicorn.app.base import BaseApplication
@@ -56,20 +58,34 @@ def worker(*options: str) -> None:
 
     warnings.simplefilter("ignore", SecurityWarning)  # About running as root, which is not the worker's choice.
     # A cycle is one transaction, so there is nothing to wait for, and Celery's own shutdown takes seconds.
-    worker_ready.connect(lambda **_: signal.signal(signal.SIGTERM, signal.SIG_DFL), weak=False)
+    worker_ready.connect(lambda **_: _end_on_signals(), weak=False)
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["--quiet", "worker", "--pool=threads", "--concurrency=4", *alone, *options])
 
 
 def previews() -> None:
-    from clusters.tasks import QUESTIONS_QUEUE
-
-    worker(f"--queues={QUESTIONS_QUEUE}")
+    worker("--queues=previews")
 
 
 def sync() -> None:
+    _end_on_signals()
     call_command("sync")
+
+
+def _end_on_signals() -> None:
+    """By a handler, since the first process of a container is not ended by a signal that has none."""
+    from clusters import lease
+
+    def end(*_: object) -> None:
+        # On a connection of its own, since the one that was interrupted may be half way through a query.
+        releasing = threading.Thread(target=lease.release_own)
+        releasing.start()
+        releasing.join(RELEASE_WITHIN)
+        os._exit(0)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, end)
 
 
 def _end_with_supervisor() -> None:

@@ -117,6 +117,8 @@ else:
     }
 DATABASES = {"default": {**_database, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}}
 
+# For a worker process of their own, since in the cycle's process they would slow the cycle.
+CELERY_TASK_ROUTES = {"clusters.tasks.answer_question": {"queue": "previews"}}
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
 if _redis := read("REDIS_URL", environment.broker):
     CELERY_BROKER_URL = _redis
@@ -124,7 +126,7 @@ if _redis := read("REDIS_URL", environment.broker):
     CELERY_BROKER_CONNECTION_MAX_RETRIES = None
     # Every worker hears that a cycle is due, since only the one with the lease can run it.
     CELERY_TASK_QUEUES = [Queue("celery"), Broadcast("cycles")]
-    CELERY_TASK_ROUTES = {"clusters.tasks.run_cycle": {"queue": "cycles"}}
+    CELERY_TASK_ROUTES["clusters.tasks.run_cycle"] = {"queue": "cycles"}
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "apportion.broker:Transport"

@@ -14,6 +14,8 @@ from clusters import mirror
 from clusters.models import Cluster
 
 TERM = timedelta(seconds=10)
+# Containers may share both a host name and a process id.
+_PROCESS = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:8]}"
 
 
 class LeaseLost(Exception):
@@ -21,7 +23,7 @@ class LeaseLost(Exception):
 
 
 def new_holder() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:8]}"
+    return f"{_PROCESS}:{uuid.uuid4().hex[:8]}"
 
 
 def acquire(name: str, holder: str) -> Cluster | None:
@@ -57,6 +59,13 @@ def acquire_sync(cluster: Cluster, holder: str) -> bool:
         return False
     unchanged = Cluster.objects.filter(pk=cluster.pk, sync_holder=cluster.sync_holder)
     return bool(unchanged.update(sync_holder=holder, sync_expires=now + TERM, mirror_ready=False))
+
+
+def release_own() -> None:
+    """For a process that is about to end, so that another need not wait out its term."""
+    clusters = Cluster.objects
+    clusters.filter(lease_holder__startswith=_PROCESS).update(lease_holder="", lease_expires=None, fence=F("fence") + 1)
+    clusters.filter(sync_holder__startswith=_PROCESS).update(sync_holder="", mirror_ready=False)
 
 
 def release_all() -> None:
