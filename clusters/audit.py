@@ -1,4 +1,5 @@
 import logging
+import time
 
 from django.db import transaction
 
@@ -32,7 +33,8 @@ def audit(
         "before": before,
         "after": after,
     }
-    AuditEntry.objects.create(cluster=cluster, **facts)
+    clock = cluster and (int(time.time()) if cluster.real else cluster.now)
+    AuditEntry.objects.create(cluster=cluster, clock=clock, **facts)
     logged = facts | {"cluster": cluster and cluster.name}
     transaction.on_commit(lambda: logger.info("%s %s %s", action, kind, target, extra=logged))
 

@@ -49,6 +49,7 @@ class Migration(migrations.Migration):
                 ("pool", models.JSONField(default=dict)),
                 ("allocated", models.JSONField(default=dict)),
                 ("warnings", models.JSONField(default=list)),
+                ("last_metered_eviction", models.BigIntegerField(default=0)),
                 ("counters", models.JSONField(default=dict)),
                 (
                     "kubeconfig",
@@ -88,6 +89,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("clock", models.BigIntegerField(help_text="The cluster's own time.", null=True)),
                 (
                     "source",
                     models.CharField(
@@ -154,6 +156,7 @@ class Migration(migrations.Migration):
                 ("reason", models.TextField()),
                 ("for_job", models.TextField(blank=True)),
                 ("run_time_lost", models.BigIntegerField()),
+                ("requests", models.JSONField(default=dict)),
                 ("cpu_hours_lost", models.FloatField(default=0.0)),
                 ("gpu_hours_lost", models.FloatField(default=0.0)),
                 (
@@ -168,6 +171,127 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Meter",
+            fields=[
+                (
+                    "id",
+                    models.BigIntegerField(
+                        help_text="A hash of the cluster, path, namespace and leaf.", primary_key=True, serialize=False
+                    ),
+                ),
+                ("queue", models.TextField()),
+                ("path", models.JSONField(help_text="The names from the root down to the queue.")),
+                ("namespace", models.TextField(help_text="Null for the queue's share.", null=True)),
+                ("leaf", models.BooleanField()),
+                ("began", models.BigIntegerField()),
+                ("stopped", models.BigIntegerField(help_text="Null while it runs.", null=True)),
+                ("dial", models.BinaryField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="meters",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="MirroredObject",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.CharField(max_length=32)),
+                ("key", models.TextField()),
+                ("namespace", models.TextField(blank=True)),
+                ("revision", models.BigIntegerField()),
+                (
+                    "body",
+                    models.BinaryField(
+                        help_text="One of the engine's objects, as JSON. Null in a tombstone.", null=True
+                    ),
+                ),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="mirror",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="NodeRow",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("Ready", "Ready"), ("Cordoned", "Cordoned"), ("NotReady", "Not Ready")], max_length=16
+                    ),
+                ),
+                ("labels", models.JSONField(default=dict)),
+                ("taints", models.JSONField(default=list, help_text="Each as key=value:effect.")),
+                ("allocatable", models.JSONField(default=dict)),
+                ("allocated", models.JSONField(default=dict, help_text="To all pods, whoever scheduled them.")),
+                (
+                    "held_by",
+                    models.JSONField(
+                        default=dict, help_text="Amounts by queue; other schedulers' pods under the empty name."
+                    ),
+                ),
+                ("pod_count", models.IntegerField(default=0)),
+                ("max_pods", models.BigIntegerField(null=True)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="nodes",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="PodRow",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.TextField(help_text="namespace/name")),
+                ("namespace", models.TextField()),
+                ("job", models.TextField(blank=True, help_text="Empty for another scheduler's pod.")),
+                ("queue", models.TextField(blank=True)),
+                ("role", models.TextField(blank=True, help_text="Its task, or Spark's driver or executor.")),
+                ("phase", models.TextField(help_text="Kubernetes' phase, or Terminating.")),
+                ("ready", models.BooleanField(default=False)),
+                ("node", models.TextField(blank=True)),
+                ("nominated_node", models.TextField(blank=True)),
+                ("requests", models.JSONField(default=dict)),
+                ("started", models.BigIntegerField(null=True)),
+                ("finished", models.BigIntegerField(null=True)),
+                ("exit_code", models.BigIntegerField(null=True)),
+                ("restarts", models.BigIntegerField(default=0)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="pods",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["key"],
+            },
+        ),
+        migrations.CreateModel(
             name="ProxyUser",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -176,6 +300,137 @@ class Migration(migrations.Migration):
                     "user",
                     models.OneToOneField(
                         on_delete=django.db.models.deletion.CASCADE, related_name="proxy", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Question",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("kind", models.CharField(max_length=16)),
+                (
+                    "subject",
+                    models.TextField(blank=True, help_text="Shared by the questions that follow on from one another."),
+                ),
+                ("body", models.BinaryField()),
+                ("asked", models.DateTimeField(default=django.utils.timezone.now)),
+                ("deadline", models.DateTimeField()),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("done", "Done"),
+                            ("refused", "Refused"),
+                            ("failed", "Failed"),
+                            ("superseded", "Superseded"),
+                        ],
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("answer", models.BinaryField(null=True)),
+                ("cause", models.TextField(blank=True, help_text="Why it was refused, or failed.")),
+                ("answered", models.DateTimeField(null=True)),
+                ("revision", models.BigIntegerField(help_text="What the answer rests on.", null=True)),
+                (
+                    "asker",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="questions",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-asked"],
+            },
+        ),
+        migrations.CreateModel(
+            name="QueueRow",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField()),
+                ("stored_spec", models.JSONField()),
+                ("parent", models.TextField(blank=True, help_text="Empty for the root.")),
+                ("leaf", models.BooleanField(default=True)),
+                ("weight", models.BigIntegerField(default=1)),
+                ("priority", models.BigIntegerField(default=0)),
+                (
+                    "state",
+                    models.TextField(
+                        help_text="Its own; Closed under a queue that is not Open; Invalid outside the tree."
+                    ),
+                ),
+                ("cause", models.TextField(blank=True, help_text="Why it is invalid.")),
+                ("paused", models.BooleanField(default=False)),
+                ("demand", models.JSONField(default=dict)),
+                ("entitlement", models.JSONField(default=dict)),
+                ("deserved", models.JSONField(default=dict)),
+                ("guaranteed", models.JSONField(default=dict)),
+                ("allocated", models.JSONField(default=dict)),
+                ("reserved", models.JSONField(default=dict)),
+                ("available", models.JSONField(default=dict)),
+                ("share", models.FloatField(default=0.0, null=True)),
+                ("decided_by", models.JSONField(default=dict)),
+                ("running_jobs", models.IntegerField(default=0)),
+                ("waiting_jobs", models.IntegerField(default=0)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="queues",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="QueueSample",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("queue", models.TextField()),
+                ("at", models.BigIntegerField()),
+                ("demand", models.JSONField()),
+                ("deserved", models.JSONField()),
+                ("allocated", models.JSONField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="samples",
+                        to="clusters.cluster",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Reading",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("until", models.BigIntegerField()),
+                ("expires", models.BigIntegerField(db_index=True)),
+                ("dial", models.BinaryField()),
+                (
+                    "meter",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="readings",
+                        to="clusters.meter",
                     ),
                 ),
             ],
@@ -344,229 +599,52 @@ class Migration(migrations.Migration):
                 "constraints": [models.UniqueConstraint(fields=("cluster", "key"), name="one_job_row")],
             },
         ),
-        migrations.CreateModel(
-            name="MirroredObject",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("kind", models.CharField(max_length=32)),
-                ("key", models.TextField()),
-                ("namespace", models.TextField(blank=True)),
-                ("revision", models.BigIntegerField()),
-                (
-                    "body",
-                    models.BinaryField(
-                        help_text="One of the engine's objects, as JSON. Null in a tombstone.", null=True
-                    ),
-                ),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="mirror",
-                        to="clusters.cluster",
-                    ),
-                ),
-            ],
-            options={
-                "indexes": [
-                    models.Index(fields=["cluster", "revision"], name="mirror_changes"),
-                    models.Index(fields=["cluster", "namespace"], name="mirror_by_namespace"),
-                ],
-                "constraints": [models.UniqueConstraint(fields=("cluster", "kind", "key"), name="one_mirrored_object")],
-            },
+        migrations.AddIndex(
+            model_name="meter",
+            index=models.Index(fields=["cluster", "queue"], name="meters_by_queue"),
         ),
-        migrations.CreateModel(
-            name="NodeRow",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.TextField()),
-                (
-                    "state",
-                    models.CharField(
-                        choices=[("Ready", "Ready"), ("Cordoned", "Cordoned"), ("NotReady", "Not Ready")], max_length=16
-                    ),
-                ),
-                ("labels", models.JSONField(default=dict)),
-                ("taints", models.JSONField(default=list, help_text="Each as key=value:effect.")),
-                ("allocatable", models.JSONField(default=dict)),
-                ("allocated", models.JSONField(default=dict, help_text="To all pods, whoever scheduled them.")),
-                (
-                    "held_by",
-                    models.JSONField(
-                        default=dict, help_text="Amounts by queue; other schedulers' pods under the empty name."
-                    ),
-                ),
-                ("pod_count", models.IntegerField(default=0)),
-                ("max_pods", models.BigIntegerField(null=True)),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="nodes",
-                        to="clusters.cluster",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["name"],
-                "constraints": [models.UniqueConstraint(fields=("cluster", "name"), name="one_node_row")],
-            },
+        migrations.AddIndex(
+            model_name="mirroredobject",
+            index=models.Index(fields=["cluster", "revision"], name="mirror_changes"),
         ),
-        migrations.CreateModel(
-            name="PodRow",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("key", models.TextField(help_text="namespace/name")),
-                ("namespace", models.TextField()),
-                ("job", models.TextField(blank=True, help_text="Empty for another scheduler's pod.")),
-                ("queue", models.TextField(blank=True)),
-                ("role", models.TextField(blank=True, help_text="Its task, or Spark's driver or executor.")),
-                ("phase", models.TextField(help_text="Kubernetes' phase, or Terminating.")),
-                ("ready", models.BooleanField(default=False)),
-                ("node", models.TextField(blank=True)),
-                ("nominated_node", models.TextField(blank=True)),
-                ("requests", models.JSONField(default=dict)),
-                ("started", models.BigIntegerField(null=True)),
-                ("finished", models.BigIntegerField(null=True)),
-                ("exit_code", models.BigIntegerField(null=True)),
-                ("restarts", models.BigIntegerField(default=0)),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="pods",
-                        to="clusters.cluster",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["key"],
-                "indexes": [
-                    models.Index(fields=["cluster", "job"], name="pods_by_job"),
-                    models.Index(fields=["cluster", "node"], name="pods_by_node"),
-                ],
-                "constraints": [models.UniqueConstraint(fields=("cluster", "key"), name="one_pod_row")],
-            },
+        migrations.AddIndex(
+            model_name="mirroredobject",
+            index=models.Index(fields=["cluster", "namespace"], name="mirror_by_namespace"),
         ),
-        migrations.CreateModel(
-            name="Question",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
-                ("kind", models.CharField(max_length=16)),
-                (
-                    "subject",
-                    models.TextField(blank=True, help_text="Shared by the questions that follow on from one another."),
-                ),
-                ("body", models.BinaryField()),
-                ("asked", models.DateTimeField(default=django.utils.timezone.now)),
-                ("deadline", models.DateTimeField()),
-                (
-                    "status",
-                    models.CharField(
-                        choices=[
-                            ("pending", "Pending"),
-                            ("done", "Done"),
-                            ("refused", "Refused"),
-                            ("failed", "Failed"),
-                            ("superseded", "Superseded"),
-                        ],
-                        default="pending",
-                        max_length=16,
-                    ),
-                ),
-                ("answer", models.BinaryField(null=True)),
-                ("cause", models.TextField(blank=True, help_text="Why it was refused, or failed.")),
-                ("answered", models.DateTimeField(null=True)),
-                ("revision", models.BigIntegerField(help_text="What the answer rests on.", null=True)),
-                (
-                    "asker",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
-                    ),
-                ),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="questions",
-                        to="clusters.cluster",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["-asked"],
-                "indexes": [models.Index(fields=["cluster", "kind", "subject"], name="questions_by_subject")],
-            },
+        migrations.AddConstraint(
+            model_name="mirroredobject",
+            constraint=models.UniqueConstraint(fields=("cluster", "kind", "key"), name="one_mirrored_object"),
         ),
-        migrations.CreateModel(
-            name="QueueRow",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.TextField()),
-                ("stored_spec", models.JSONField()),
-                ("parent", models.TextField(blank=True, help_text="Empty for the root.")),
-                ("leaf", models.BooleanField(default=True)),
-                ("weight", models.BigIntegerField(default=1)),
-                ("priority", models.BigIntegerField(default=0)),
-                (
-                    "state",
-                    models.TextField(
-                        help_text="Its own; Closed under a queue that is not Open; Invalid outside the tree."
-                    ),
-                ),
-                ("cause", models.TextField(blank=True, help_text="Why it is invalid.")),
-                ("paused", models.BooleanField(default=False)),
-                ("demand", models.JSONField(default=dict)),
-                ("entitlement", models.JSONField(default=dict)),
-                ("deserved", models.JSONField(default=dict)),
-                ("guaranteed", models.JSONField(default=dict)),
-                ("allocated", models.JSONField(default=dict)),
-                ("reserved", models.JSONField(default=dict)),
-                ("available", models.JSONField(default=dict)),
-                ("share", models.FloatField(default=0.0, null=True)),
-                ("decided_by", models.JSONField(default=dict)),
-                ("running_jobs", models.IntegerField(default=0)),
-                ("waiting_jobs", models.IntegerField(default=0)),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="queues",
-                        to="clusters.cluster",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["name"],
-                "constraints": [models.UniqueConstraint(fields=("cluster", "name"), name="one_queue_row")],
-            },
+        migrations.AddConstraint(
+            model_name="noderow",
+            constraint=models.UniqueConstraint(fields=("cluster", "name"), name="one_node_row"),
         ),
-        migrations.CreateModel(
-            name="QueueSample",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("queue", models.TextField()),
-                ("at", models.BigIntegerField()),
-                ("demand", models.JSONField()),
-                ("deserved", models.JSONField()),
-                ("allocated", models.JSONField()),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="samples",
-                        to="clusters.cluster",
-                    ),
-                ),
-            ],
-            options={
-                "indexes": [models.Index(fields=["cluster", "queue", "at"], name="samples_by_queue")],
-            },
+        migrations.AddIndex(
+            model_name="podrow",
+            index=models.Index(fields=["cluster", "job"], name="pods_by_job"),
+        ),
+        migrations.AddIndex(
+            model_name="podrow",
+            index=models.Index(fields=["cluster", "node"], name="pods_by_node"),
+        ),
+        migrations.AddConstraint(
+            model_name="podrow",
+            constraint=models.UniqueConstraint(fields=("cluster", "key"), name="one_pod_row"),
+        ),
+        migrations.AddIndex(
+            model_name="question",
+            index=models.Index(fields=["cluster", "kind", "subject"], name="questions_by_subject"),
+        ),
+        migrations.AddConstraint(
+            model_name="queuerow",
+            constraint=models.UniqueConstraint(fields=("cluster", "name"), name="one_queue_row"),
+        ),
+        migrations.AddIndex(
+            model_name="queuesample",
+            index=models.Index(fields=["cluster", "queue", "at"], name="samples_by_queue"),
+        ),
+        migrations.AddIndex(
+            model_name="reading",
+            index=models.Index(fields=["meter", "until"], name="readings_by_meter"),
         ),
     ]

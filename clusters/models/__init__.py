@@ -3,6 +3,7 @@
 from clusters.models.access import AnnouncedEdit, AuditEntry, Grant, ProxyUser, SignInLink, Token
 from clusters.models.activity import Event, EvictionRecord, QueueSample
 from clusters.models.cluster import Cluster, MirroredObject, StoredIntent
+from clusters.models.metering import Meter, Reading
 from clusters.models.questions import Question
 from clusters.models.results import JobRow, NodeRow, PodRow, QueueRow
 
@@ -14,6 +15,7 @@ __all__ = [
     "EvictionRecord",
     "Grant",
     "JobRow",
+    "Meter",
     "MirroredObject",
     "NodeRow",
     "PodRow",
@@ -21,6 +23,7 @@ __all__ = [
     "Question",
     "QueueRow",
     "QueueSample",
+    "Reading",
     "SignInLink",
     "StoredIntent",
     "Token",

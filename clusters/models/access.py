@@ -74,6 +74,7 @@ class AuditEntry(models.Model):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="audit", null=True)
     at = models.DateTimeField(default=timezone.now)
+    clock = models.BigIntegerField(null=True, help_text="The cluster's own time.")
     source = models.CharField(max_length=16, choices=Source, default=Source.USER)
     actor = models.TextField(blank=True, help_text="A user's name, to outlast them, or a cluster's field manager.")
     action = models.TextField()

@@ -34,6 +34,7 @@ class EvictionRecord(models.Model):
     reason = models.TextField()
     for_job = models.TextField(blank=True)
     run_time_lost = models.BigIntegerField()
+    requests = models.JSONField(default=dict)
     cpu_hours_lost = models.FloatField(default=0.0)
     gpu_hours_lost = models.FloatField(default=0.0)
 

@@ -53,6 +53,7 @@ class Cluster(models.Model):
     pool = models.JSONField(default=dict)
     allocated = models.JSONField(default=dict)
     warnings = models.JSONField(default=list)
+    last_metered_eviction = models.BigIntegerField(default=0)
     counters = models.JSONField(default=dict)
 
     # The rest is for real clusters.
@@ -125,6 +126,9 @@ class Cluster(models.Model):
     def settled(self) -> bool:
         """Whether the stored figures take in every edit."""
         return self.planned_revision == self.revision
+
+    def has_record_of(self, queue: str) -> bool:
+        return self.queues.filter(name=queue).exists() or self.meters.filter(queue=queue).exists()
 
     def clock_at(self, moment: datetime) -> float:
         if self.real:

@@ -25,8 +25,8 @@ def record(
 
 
 def _ledger_row(cluster: models.Cluster, at: int, eviction: Eviction) -> models.EvictionRecord:
-    columns = eviction._asdict() | {"for_job": eviction.for_job or ""}
-    lost = {resource: amount * eviction.run_time_lost / (MILLI * 3600) for resource, amount in columns.pop("requests")}
+    columns = eviction._asdict() | {"for_job": eviction.for_job or "", "requests": dict(eviction.requests)}
+    lost = {resource: amount * eviction.run_time_lost / (MILLI * 3600) for resource, amount in eviction.requests}
     gpu_hours = sum(hours for resource, hours in lost.items() if is_gpu(resource))
     return models.EvictionRecord(
         cluster=cluster, at=at, cpu_hours_lost=lost.get(CPU, 0), gpu_hours_lost=gpu_hours, **columns

@@ -1,0 +1,40 @@
+"""History and usage: see `clusters.metering`."""
+
+from django.db import models
+
+from clusters.models.cluster import Cluster
+
+
+class Meter(models.Model):
+    """Adds up a queue's share, or what the pods of one namespace hold in it, for as long as the queue stays put."""
+
+    id = models.BigIntegerField(primary_key=True, help_text="A hash of the cluster, path, namespace and leaf.")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="meters", db_index=False)
+    queue = models.TextField()
+    path = models.JSONField(help_text="The names from the root down to the queue.")
+    namespace = models.TextField(null=True, help_text="Null for the queue's share.")  # noqa: DJ001
+    leaf = models.BooleanField()
+    began = models.BigIntegerField()
+    stopped = models.BigIntegerField(null=True, help_text="Null while it runs.")
+    dial = models.BinaryField()
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "queue"], name="meters_by_queue")]
+
+    def __str__(self) -> str:
+        return self.queue
+
+
+class Reading(models.Model):
+    """A dial that a meter had earlier."""
+
+    meter = models.ForeignKey(Meter, models.CASCADE, related_name="readings", db_index=False)
+    until = models.BigIntegerField()
+    expires = models.BigIntegerField(db_index=True)
+    dial = models.BinaryField()
+
+    class Meta:
+        indexes = [models.Index(fields=["meter", "until"], name="readings_by_meter")]
+
+    def __str__(self) -> str:
+        return f"Meter {self.meter_id} until {self.until}"
