@@ -70,7 +70,7 @@ def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
     if not loaded.objects and not loaded.warnings:
         sources = ", ".join("standard input" if name == "-" else name for name in files)
         raise BadInput(f"{sources}: there is no object to read.")
-    return loaded._replace(objects=_with_settings(loaded.objects, settings)) if settings else loaded
+    return loaded._replace(objects=with_settings(loaded.objects, settings)) if settings else loaded
 
 
 def newest_time(objects: Iterable[AnyObject]) -> int:
@@ -124,7 +124,7 @@ def _setting(text: str) -> Setting:
     return Setting(queue.strip(), field.strip(), value)
 
 
-def _with_settings(objects: list[AnyObject], settings: Sequence[Setting]) -> list[AnyObject]:
+def with_settings(objects: list[AnyObject], settings: Sequence[Setting]) -> list[AnyObject]:
     """Edits every Queue of that name, so that a setting holds through the whole of a simulation."""
     queues = {item.name: item for item in objects if isinstance(item, Queue)}
     busy = {

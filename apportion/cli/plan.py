@@ -9,9 +9,12 @@ from apportion.cli import inputs
 from apportion.cli.plan_table import print_plan
 from scheduler_core.cycle import schedule
 from scheduler_core.manifests import parse_time
+from scheduler_core.objects import Queue
 from scheduler_core.plan_json import plan_json
 from scheduler_core.sandbox import expand_jobs
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.whatif.baseline import Baseline
+from scheduler_core.whatif.preview import Preview, preview, preview_json
 
 
 @click.command()
@@ -25,9 +28,13 @@ from scheduler_core.snapshot import Snapshot
 )
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
 def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int | None, output: str) -> None:
-    """Show what one scheduling cycle would do with some manifests. Nothing is changed."""
+    """Show what one scheduling cycle would do with some manifests. Nothing is changed.
+
+    With --set, it also compares the cluster before and after the edit.
+    """
     started = perf_counter()
-    objects, warnings = inputs.load(files, settings)
+    given, warnings = inputs.load(files)
+    objects = inputs.with_settings(given, settings) if settings else given
     snapshot = expand_jobs(Snapshot(objects))
     if now is None:
         now = inputs.newest_time(objects)
@@ -36,8 +43,15 @@ def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int 
     timing = {"read_s": round(read - started, 6), "cycle_s": round(perf_counter() - read, 6)}
 
     warnings = [*warnings, *result.warnings]
+    effect = _effect(Snapshot(given), snapshot, now) if settings else None
     if output == "json":
-        click.echo(json.dumps(plan_json(result) | {"warnings": warnings, "timing": timing}, indent=2))
+        extra = {"preview": preview_json(effect)} if effect else {}
+        click.echo(json.dumps(plan_json(result) | {"warnings": warnings, "timing": timing} | extra, indent=2))
     else:
-        print_plan(result, snapshot)
+        print_plan(result, snapshot, effect)
     inputs.warn(warnings)
+
+
+def _effect(before: Snapshot, after: Snapshot, now: int) -> Preview:
+    edited = [queue for name, queue in after[Queue].items() if queue != before[Queue].get(name)]
+    return preview(Baseline.of(before, now, Policy(), simulated=False), edited)

@@ -12,6 +12,7 @@ from scheduler_core.amounts import display_order, in_units, is_bytes, resource_l
 from scheduler_core.jobs import workloads
 from scheduler_core.plan import Binding, Eviction, Plan, QueueFigures, Waiting
 from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.whatif.preview import Preview
 
 BAR_WIDTH = 14
 MAX_ROWS = 50
@@ -21,7 +22,7 @@ _LEGEND = {"█": "allocated", "▓": "borrowed", "░": "deserved, unused", "·
 _ASCII = str.maketrans("█▓░·┃│├└─", "#+-.!||`-")
 
 
-def print_plan(plan: Plan, snapshot: Snapshot) -> None:
+def print_plan(plan: Plan, snapshot: Snapshot, effect: Preview | None = None) -> None:
     page = _Page()
     page.line(f"Pool: {say_all(plan.pool)}", "bold")
     branches = _branches(plan.queues)
@@ -40,6 +41,16 @@ def print_plan(plan: Plan, snapshot: Snapshot) -> None:
         title = f"To bind once room is free: {_count(len(plan.nominations), 'pod')}"
         page.section(title, _placements(plan.nominations, job_of))
     page.section(f"Waiting: {_count(len(plan.pending), 'job')}", [_waiting(item) for item in plan.pending])
+    if effect:
+        _print_effect(page, effect)
+
+
+def _print_effect(page: "_Page", effect: Preview) -> None:
+    page.section("Before and after: the edit, made once the cluster has settled without it", [])
+    page.shifts(effect)
+    starts = [(f"{job.job} in {job.queue}", _count(job.pods_after, "pod")) for job in effect.jobs if job.starts]
+    page.section(f"It starts: {_count(len(starts), 'job')}", starts)
+    page.section(f"It evicts: {_count(len(effect.evictions), 'pod')}", _evictions(effect.evictions))
 
 
 def bar(allocated: int, deserved: int, capability: int | None, pool: int) -> str:
@@ -94,6 +105,20 @@ class _Page:
                 self._coloured(bar(allocated, deserved, capability, plan.pool.get(resource, 0))),
             )
         self._console.print("", table)
+
+    def shifts(self, effect: Preview) -> None:
+        figures = [Column(title, justify="right", no_wrap=True) for title in ("Before", "After", "Change")]
+        table = Table(Column("Queue", overflow="fold"), "Deserved", *figures, box=None, pad_edge=False)
+        for queue in effect.queues:
+            for place, (resource, before, after) in enumerate(queue.deserved.by_resource()):
+                sign, style = ("+", "green") if after > before else ("-", "red")
+                table.add_row(
+                    self._text("" if place else queue.name),
+                    self._text(resource_label(resource)),
+                    *(_amount(resource, amount) for amount in (before, after)),
+                    self._text(sign + _amount(resource, abs(after - before)), style),
+                )
+        self._console.print("", table if table.rows else "No queue's deserved share changes.")
 
     def legend(self) -> None:
         parts = (self._coloured(mark) + Text(f" {meaning}", "dim") for mark, meaning in _LEGEND.items())

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from scheduler_core.amounts import Amounts, to_json
+from scheduler_core.amounts import Amounts, display_order, to_json
 from scheduler_core.objects import Object, Pod, Queue
 from scheduler_core.plan import Eviction, Plan, QueueFigures
 from scheduler_core.sandbox import Changes, Sandbox
@@ -19,6 +19,12 @@ class Shift(Struct, frozen=True):
     @property
     def moves(self) -> bool:
         return self.before != self.after
+
+    def by_resource(self) -> list[tuple[str, int, int]]:
+        """The resources that move, each with its amounts before and after."""
+        resources = display_order(self.before | self.after)
+        amounts = ((name, self.before.get(name, 0), self.after.get(name, 0)) for name in resources)
+        return [(name, before, after) for name, before, after in amounts if before != after]
 
 
 class QueueShift(Struct, frozen=True):

@@ -1,0 +1,169 @@
+"""What would start a waiting job. Every remedy has been tried on a copy."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from scheduler_core import reasons
+from scheduler_core.amounts import Amounts, total
+from scheduler_core.jobs import Priorities, Workload
+from scheduler_core.objects import Object, Queue
+from scheduler_core.plan import Eviction, Waiting
+from scheduler_core.queue_edits import QueueEditError, change_queues
+from scheduler_core.whatif import rewrites
+from scheduler_core.whatif.baseline import Baseline, Checkpoint, OutOfTime, carry_on, running_pods
+from scheduler_core.whatif.levers import Edits, Lever, Levers, Setting, edits_of, say_setting, smallest
+from scheduler_core.whatif.obstacles import Obstacle, in_the_way
+
+# For a job that no change which can be tried would start.
+_LAST_RESORTS = {
+    "PodGroupNotFound": "It can start once its PodGroup exists.",
+    "QueueNotFound": "Create its queue, or submit it again to one that exists.",
+    "QueueInvalid": "Move its queue back into the tree, or submit it again to another.",
+    "QueueNotLeaf": "Submit it again to a queue that has no children.",
+    "Suspended": "Resume it.",
+    "Backoff": "It is tried again by itself. Find out why its pods do not get ready.",
+    "Gated": "Whatever set its scheduling gates has to remove them.",
+    "Unsupported": "Submit it again without that rule.",
+    "TooFewPods": "Its controller has to make the pods. Look at that controller's events.",
+    "AwaitingEvictions": "It needs nothing: it starts once those pods have ended.",
+    "ExceedsCluster": "It needs more nodes.",
+    "NoNodeMatches": "It needs nodes that meet its rules.",
+}
+_WAIT = "No queue edit would start it now. It has to wait for running jobs to end, or for more nodes."
+
+
+class Remedy(Struct, frozen=True):
+    message: str
+    edits: dict[str, dict[str, Any]] | None = None  # None where it is no queue edit.
+    evictions: int = 0
+
+
+class Advice(Struct, frozen=True):
+    remedies: list[Remedy] = []
+    in_the_way: list[Obstacle] = []
+    ruled_out: list[reasons.Refusal] = []
+
+
+def advise(baseline: Baseline, job: str, checkpoint: Checkpoint = carry_on) -> Advice:
+    """Empty for a job that does not wait. If time runs out, it has the remedies found so far."""
+    sandbox = baseline.sandbox
+    waiting, workload = next((item for item in sandbox.plan.pending if item.job == job), None), sandbox.workload(job)
+    if waiting is None or workload is None:
+        return Advice()
+    workload.priority = Priorities(sandbox.snapshot).of_job(workload)
+    search = _Search(baseline, workload, waiting, checkpoint)
+    remedies: list[Remedy] = []
+    try:
+        for remedy in search.remedies():
+            if remedy not in remedies:
+                remedies.append(remedy)
+    except OutOfTime:
+        if not remedies:
+            raise
+    return Advice(
+        sorted(remedies, key=lambda remedy: remedy.evictions),
+        in_the_way(sandbox, waiting, search.wanted),
+        list(getattr(waiting.reason, "refusals", ())),
+    )
+
+
+class _Search:
+    def __init__(self, baseline: Baseline, workload: Workload, waiting: Waiting, checkpoint: Checkpoint) -> None:
+        self._baseline, self._workload, self._reason, self._checkpoint = baseline, workload, waiting.reason, checkpoint
+        self._running = running_pods(baseline.sandbox, workload.key)
+        self._tried: dict[tuple[str, bool], list[Eviction] | None] = {}
+        self.wanted = _wanted(workload)
+
+    def remedies(self) -> Iterator[Remedy]:
+        code, found = self._reason.code, False
+        if code in ("ExceedsCluster", "NoNodeMatches") or code not in _LAST_RESORTS:
+            for remedy in self._queue_edits(evictions=False):
+                found = True
+                yield remedy
+            if not found:
+                for remedy in self._other_changes():
+                    found = True
+                    yield remedy
+        if isinstance(self._reason, reasons.AtJobLimit):
+            yield Remedy(f"Wait for a job of {self._reason.queue} to end, or raise its apportion/max-running-jobs.")
+        elif not found:
+            yield Remedy(_LAST_RESORTS.get(code, _WAIT))
+
+    def _queue_edits(self, *, evictions: bool) -> Iterator[Remedy]:
+        def works(setting: Setting) -> bool:
+            return self._edited(edits_of(setting), evictions) is not None
+
+        def tried(*groups: Sequence[Lever]) -> list[Remedy]:
+            setting = smallest([lever for group in groups for lever in group], works)
+            if not setting or not (edits := edits_of(setting)):
+                return []
+            return [self._remedy(say_setting(setting), self._edited(edits, evictions) or [], edits)]
+
+        levers = Levers(self._baseline.sandbox.plan, self._workload.queue, self.wanted)
+        gates, limits, weights = list(levers.gates()), list(levers.capabilities()), list(levers.weights())
+        if opened := tried(gates):
+            yield from opened
+            return
+        if lifted := tried(gates, limits):
+            yield from lifted
+            limits = []  # What follows are then other ways, and not additions to this one.
+        weighted = False
+        for weight in weights:
+            for remedy in tried(gates, limits, [weight]):
+                weighted = True
+                yield remedy
+        if not weighted:
+            yield from tried(gates, limits, weights)
+        yield from tried(gates, limits, list(levers.guarantees(self._reason)))
+        yield from tried(gates, limits, list(levers.floors()))
+        if reclaimables := list(levers.reclaimables()):
+            yield from tried(gates, limits, reclaimables, [] if weighted else weights)
+
+    def _other_changes(self) -> Iterator[Remedy]:
+        sandbox = self._baseline.sandbox
+        if not sandbox.policy.evictions:
+            if (evicted := self._edited({}, evictions=True)) is not None:
+                yield self._remedy("turn evictions on", evicted)
+            elif remedy := next(self._queue_edits(evictions=True), None):
+                message = f"Turn evictions on, and {remedy.message[0].lower()}{remedy.message[1:]}"
+                yield Remedy(message, None, remedy.evictions)
+
+        def works(objects: Sequence[Object]) -> bool:
+            return self._outcome(replaced=objects) is not None
+
+        for words, objects in rewrites.that_work(self._workload, sandbox.snapshot, works):
+            yield self._remedy(f"submit it again {words}", self._outcome(replaced=objects) or [])
+
+    def _edited(self, edits: Edits, evictions: bool) -> list[Eviction] | None:
+        key = repr(edits), evictions
+        if key not in self._tried:
+            try:
+                queues = change_queues(self._baseline.sandbox.snapshot[Queue], (), edits)
+                self._tried[key] = self._outcome(queues, evictions=evictions)
+            except QueueEditError:
+                self._tried[key] = None
+        return self._tried[key]
+
+    def _outcome(
+        self, queues: Iterable[Queue] = (), replaced: Iterable[Object] = (), evictions: bool = False
+    ) -> list[Eviction] | None:
+        """What is evicted on the way, or None if the job does not start."""
+        after = self._baseline.trial(queues, replaced=replaced, evictions=evictions, checkpoint=self._checkpoint)
+        started = running_pods(after, self._workload.key) > self._running
+        return [eviction for _, eviction in after.drain().evictions] if started else None
+
+    def _remedy(self, words: str, evicted: list[Eviction], edits: Edits | None = None) -> Remedy:
+        victims = sorted({eviction.queue for eviction in evicted})
+        pods = f"{len(evicted):,} pod{'' if len(evicted) == 1 else 's'}"
+        cost = f"This evicts {pods} in {reasons.say_names(victims)}." if evicted else "Nothing is evicted."
+        return Remedy(f"{words[0].upper()}{words[1:]}. {cost}", edits, len(evicted))
+
+
+def _wanted(workload: Workload) -> Amounts:
+    """About what its next step needs. It only guides the search."""
+    waiting = [pod for pod in workload.pods if pod.live and not pod.node]
+    step = total(pod.shape.requests for pod in waiting[: 1 if workload.started else workload.min_member])
+    least = workload.group.min_resources if workload.group and not workload.started else {}
+    return step | {resource: amount for resource, amount in least.items() if amount > step.get(resource, 0)}

@@ -1,0 +1,128 @@
+import pytest
+
+from scheduler_core.objects import Queue
+from scheduler_core.queue_edits import change_queues
+from scheduler_core.shapes import Taint
+from scheduler_core.snapshot import Policy
+from scheduler_core.whatif.baseline import Baseline
+from scheduler_core.whatif.levers import least
+from scheduler_core.whatif.preview import preview
+from scheduler_core.whatif.remedies import advise
+from tests.scheduler_core.builders import NOON, cluster, gang, matching, node, nodes, pod, pods, queue
+from tests.scheduler_core.generated import random_cluster
+
+FREE = " Nothing is evicted."
+FULL = [nodes(1, 12), queue("a"), pods("a", 12, 1, "a", on="n0")]
+CASES = {
+    "closed": ([nodes(1, 4), queue("b", state="Closed"), pod("job", 1, "b")], ["Reopen b." + FREE]),
+    "paused, under a closed parent, and too large": (
+        [nodes(1, 16), queue("top", state="Closed"), queue("b", 0, parent="top", capability=4), gang("job", 6, 2, "b")],
+        ["Unpause b, with weight 1, and reopen top, and raise the capability of b to 12 CPUs." + FREE],
+    ),
+    "only the capability that binds": (
+        [nodes(1, 16), queue("top", capability=2), queue("b", parent="top", capability=8), pod("job", 3, "b")],
+        ["Raise the capability of top to 3 CPUs." + FREE],
+    ),
+    "too small a share": (
+        [*FULL, queue("b"), gang("job", 9, 1, "b")],
+        [
+            "Raise the weight of b to 3. This evicts 9 pods in a.",
+            "Raise the floor of b to 9 CPUs. This evicts 9 pods in a.",
+        ],
+    ),
+    "another's guarantee": (
+        [nodes(1, 8), queue("a", guarantee=6), queue("b"), pod("job", 4, "b")],
+        ["Lower the guarantee of a to 4 CPUs." + FREE],
+    ),
+    "a borrower that is not reclaimable": (
+        [*FULL, queue("a", reclaimable=False), queue("b"), pod("job", 1, "b")],
+        ["Make a reclaimable. This evicts 1 pod in a."],
+    ),
+    "a taint": (
+        [node("n0", 4, taints=(Taint("team", "NoSchedule", "x"),)), queue("b"), pod("job", 1, "b")],
+        ["Submit it again with a toleration for team=x:NoSchedule." + FREE],
+    ),
+    "a selector": (
+        [nodes(1, 4), queue("b"), pod("job", 1, "b", node_selector=matching(zone="nowhere"))],
+        ["Submit it again without its node selector and node affinity." + FREE],
+    ),
+    "a pod larger than any node": (
+        [nodes(3, 4), queue("b"), pod("job", 7, "b")],
+        ["Submit it again with pods that ask for at most 4 CPUs." + FREE],
+    ),
+    "a gang larger than the cluster": (
+        [nodes(2, 3), queue("b"), gang("job", 10, 1, "b")],
+        ["Submit it again with minMember 6 instead of 10." + FREE],
+    ),
+    "its own queue's jobs": (
+        [*FULL, pod("job", 1, "a")],
+        ["Submit it again with the priority class medium. This evicts 1 pod in a."],
+    ),
+    "no such queue": ([nodes(1, 4), pod("job", 1, "b")], ["Create its queue, or submit it again to one that exists."]),
+    "protected pods": (
+        [nodes(1, 1), queue("a"), queue("b"), pod("x", 1, "a", on="n0", preemptable=False), pod("job", 1, "b")],
+        ["No queue edit would start it now. It has to wait for running jobs to end, or for more nodes."],
+    ),
+}
+
+
+def advice(*objects, **policy):
+    return advise(Baseline.of(cluster(*objects), NOON, Policy(**policy)), "ns/job")
+
+
+@pytest.mark.parametrize(("objects", "messages"), CASES.values(), ids=list(CASES))
+def test_remedies(objects, messages):
+    assert [remedy.message for remedy in advice(*objects).remedies] == messages
+
+
+def test_evictions_that_are_off_are_named_as_the_cause():
+    (alone,) = advice(*FULL, queue("b"), pod("job", 1, "b"), evictions=False).remedies
+    assert (alone.message, alone.edits) == ("Turn evictions on. This evicts 1 pod in a.", None)
+    together = advice(*FULL, queue("b"), gang("job", 9, 1, "b"), evictions=False).remedies[0]
+    assert together.message.startswith("Turn evictions on, and raise the weight of b to 3.")
+
+
+def test_who_is_in_the_way_and_which_nodes_are_ruled_out():
+    found = advice(
+        node("n0", 4),
+        node("n1", 4, cordoned=True),
+        queue("a", reclaimable=False),
+        queue("b"),
+        pod("hog", 3, "a", on="n0"),
+        pod("mine", 1, "b", on="n0"),
+        pod("first", 2, "b", age=9),
+        pod("job", 2, "b"),
+    )
+    assert [(item.job, item.message) for item in found.in_the_way] == [
+        ("ns/hog", "Holds 3 CPUs, and its queue is borrowing but not reclaimable."),
+        ("ns/mine", "Holds 1 CPU in the same queue."),
+        ("ns/first", "Ahead of it in line, at place 1."),
+    ]
+    assert sum(refusal.nodes for refusal in found.ruled_out) == 2
+
+
+def test_every_remedy_works_and_no_smaller_weight_would():
+    def gains(edits):
+        said = preview(baseline, change_queues(baseline.sandbox.snapshot[Queue], (), edits))
+        return any(item.job == waiting.job and item.pods_after > item.pods_before for item in said.jobs)
+
+    worked = weights = 0
+    for seed in range(30):
+        baseline = Baseline.of(random_cluster(seed), NOON, Policy())
+        for waiting in baseline.sandbox.plan.pending[:2]:
+            remedies = advise(baseline, waiting.job).remedies
+            assert remedies
+            for edits in filter(None, (remedy.edits for remedy in remedies)):
+                assert gains(edits)
+                worked += 1
+                for name, changes in edits.items():
+                    if "weight" in changes:
+                        assert not gains(edits | {name: changes | {"weight": changes["weight"] - 1}})
+                        weights += 1
+    assert worked > 10
+    assert weights > 2
+
+
+def test_the_search_finds_the_least_from_any_guess():
+    for answer in range(1, 20):
+        assert {least(answer.__le__, 19, guess) for guess in range(-1, 25)} == {answer}
