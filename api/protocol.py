@@ -11,7 +11,7 @@ from rest_framework import exceptions, pagination, parsers, serializers, status,
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from clusters.errors import Conflict, Unreachable
+from clusters.errors import Conflict, TooManyQuestions, Unreachable
 
 
 class Pages(pagination.LimitOffsetPagination):
@@ -74,6 +74,8 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
             return Response(serializers.as_serializer_error(error), status.HTTP_400_BAD_REQUEST)
         case Conflict():
             return Response({"detail": str(error)}, status.HTTP_412_PRECONDITION_FAILED)
+        case TooManyQuestions():
+            return Response({"detail": str(error)}, status.HTTP_429_TOO_MANY_REQUESTS, headers={"Retry-After": "10"})
         case Unreachable():
             return Response({"detail": str(error)}, status.HTTP_503_SERVICE_UNAVAILABLE)
         case django_errors.RequestDataTooBig():

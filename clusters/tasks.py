@@ -10,9 +10,6 @@ from clusters.questions.answering import Answerer
 
 logger = logging.getLogger(__name__)
 
-# Their own queue, for a worker process of their own: in the cycle's process they would slow the cycle.
-QUESTIONS_QUEUE = "previews"
-
 _runners: dict[str, Runner] = {}
 _answerer = Answerer()
 
@@ -22,7 +19,7 @@ def run_cycle(cluster: str) -> None:
     (_runners.get(cluster) or _runners.setdefault(cluster, Runner(cluster))).run_if_due()
 
 
-@shared_task(queue=QUESTIONS_QUEUE)
+@shared_task
 def answer_question(question: str) -> None:
     _answerer.answer(question)
 

@@ -3,14 +3,31 @@
 import pytest
 from django.contrib.auth.models import User
 
-from clusters import services
+from clusters import services, tasks
+from clusters.questions import asking
+from clusters.questions.answering import Answerer
 from scheduler_core import manifests
 from tests.installation import Installation
 from tests.sandboxes import NOON, SAMPLES, TEAMS, Cycles
 
 
 @pytest.fixture
-def cycle(db):
+def answerer(db, monkeypatch):
+    """Stands in for the broker only: previews and remedies are worked out in this process, as they are asked."""
+    answerer = Answerer()
+    monkeypatch.setattr(tasks.answer_question, "delay", answerer.answer)
+    return answerer
+
+
+@pytest.fixture
+def no_worker(answerer, monkeypatch):
+    """Questions stay pending until the test calls `answerer.answer`."""
+    monkeypatch.setattr(tasks.answer_question, "delay", lambda _: None)
+    monkeypatch.setattr(asking, "PATIENCE", 0)
+
+
+@pytest.fixture
+def cycle(answerer):
     """`cycle(cluster, seconds=0)` runs a real cycle in this process, and moves the clock on by that much."""
     return Cycles()
 

@@ -7,6 +7,7 @@ from rest_framework.response import Response
 
 from api import serializers
 from api.views.base import IF_MATCH, RowsViewSet
+from api.whatif_serializers import AdvisedJobSerializer
 from clusters import filters, services
 from clusters.models import JobRow
 
@@ -18,6 +19,8 @@ class Jobs(RowsViewSet):
     filterset_class = filters.JobFilter
 
     def get_serializer_class(self) -> Any:
+        if self.action == "retrieve":
+            return AdvisedJobSerializer
         return serializers.JobSerializer if self.action == "list" else serializers.JobDetailSerializer
 
     def retrieve(self, request: Request, **path: str) -> Response:

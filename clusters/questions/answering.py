@@ -41,7 +41,7 @@ class _Copy:
         def settled(snapshot: Snapshot) -> Baseline:
             if self._kept:
                 return self._kept[0].later(snapshot, cluster.now, cluster.policy)
-            return Baseline.of(snapshot, cluster.now, cluster.policy, simulated=cluster.mode == Cluster.Mode.SANDBOX)
+            return Baseline.of(snapshot, cluster.now, cluster.policy, simulated=not cluster.real)
 
         while True:
             try:

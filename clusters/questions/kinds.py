@@ -11,6 +11,7 @@ from clusters.models import Question
 from scheduler_core.objects import AnyObject, Queue
 from scheduler_core.whatif.baseline import Baseline, Checkpoint
 from scheduler_core.whatif.preview import Preview, preview
+from scheduler_core.whatif.remedies import Advice, advise
 
 Body = TypeVar("Body")
 Answer = TypeVar("Answer")
@@ -50,5 +51,6 @@ def _preview(baseline: Baseline, proposal: Proposal, checkpoint: Checkpoint) -> 
 
 
 PREVIEW = Kind("preview", Proposal, Preview, _preview, timedelta(seconds=60))
+ADVICE = Kind("advice", str, Advice, advise, timedelta(seconds=30))  # About the job with that key.
 
-KINDS: dict[str, Kind[Any, Any]] = {PREVIEW.name: PREVIEW}
+KINDS: dict[str, Kind[Any, Any]] = {PREVIEW.name: PREVIEW, ADVICE.name: ADVICE}

@@ -50,7 +50,7 @@ def test_a_chunked_body_is_refused_rather_than_read_as_empty(api):
     assert response.status_code == 411
 
 
-def test_queries_do_not_grow_with_rows(api, cluster, cycle):
+def test_queries_do_not_grow_with_rows(api, cluster, cycle, no_worker):
     def count_queries():
         counts = {}
         for path in [*LISTS, "queue-tree/", "jobs/?queue=root", "jobs/team/build/", "nodes/node-1.example/"]:

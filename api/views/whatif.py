@@ -1,0 +1,89 @@
+from typing import Any
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import status
+from rest_framework.exceptions import ValidationError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from api import whatif_serializers as shapes
+from api.serializers import QueueSerializer
+from api.views.base import ClusterViewSet, RowsViewSet
+from clusters import services, whatif
+from clusters.access import Access
+from clusters.models import Question
+from clusters.questions.kinds import PREVIEW
+from scheduler_core.amounts import display_order, to_json
+from scheduler_core.whatif.preview import preview_json
+
+_ANSWERS = {200: shapes.PreviewSerializer, 202: shapes.PendingPreviewSerializer}
+
+
+class Previews(ClusterViewSet):
+    serializer_class = shapes.PreviewSerializer
+    pagination_class = None
+    filter_backends = []
+
+    @extend_schema(request=shapes.EditSerializer, responses=_ANSWERS)
+    def create(self, request: Request, cluster: str) -> Response:
+        """What edits of queues, or a manifest, would do. It changes nothing. After 10 s it answers 202."""
+        proposal = whatif.propose(self.cluster, *_edit(request.data))
+        question = whatif.preview(self.cluster, proposal, actor=request.user)
+        response = _answer(question)
+        response["Location"] = request.build_absolute_uri(f"{question.pk}/")
+        return response
+
+    @extend_schema(responses=_ANSWERS)
+    def retrieve(self, request: Request, cluster: str, id: UUID) -> Response:
+        """One of your own previews of the last hour."""
+        return _answer(whatif.find_preview(self.cluster, id, actor=request.user))
+
+    @extend_schema(operation_id="previews_apply", request=None, responses=QueueSerializer(many=True))
+    def apply(self, request: Request, cluster: str, id: UUID) -> Response:
+        """Make a preview's edits, all or none. If one of its queues has changed since, the answer is 412."""
+        Access(request.user, self.cluster).require_writer()
+        proposal = PREVIEW.body_of(whatif.find_preview(self.cluster, id, actor=request.user))
+        if proposal.objects:
+            raise ValidationError({"manifest": ["A preview with a manifest cannot be applied. Use manifests/."]})
+        queues = services.edit_queues(self.cluster, proposal.edits, actor=request.user, etags=proposal.etags)
+        return Response(QueueSerializer(queues, many=True).data)
+
+
+class Explanations(RowsViewSet):
+    rows = "queues"
+    serializer_class = shapes.ExplanationSerializer
+
+    def retrieve(self, request: Request, cluster: str, name: str) -> Response:
+        """How a queue's deserved share of each resource came about, from the root down."""
+        found = whatif.explanation(self.find("queue", name=name), display_order(self.cluster.pool))
+        deserved = {resource: amount for resource, levels in found.items() if (amount := levels[-1].own.deserved)}
+        resources = {name: [shapes.level_json(level, name) for level in levels] for name, levels in found.items()}
+        return Response(
+            {"queue": name, "deserved": to_json(deserved), "resources": resources, "as_of": self.cluster.as_of}
+        )
+
+
+def _edit(body: Any) -> tuple[whatif.Edits, str | None]:
+    if unknown := sorted(body.keys() - {"queues", "manifest"}):
+        raise ValidationError({name: ["Unknown field. A preview takes queues and manifest."] for name in unknown})
+    edits, manifest = body.get("queues", {}), body.get("manifest")
+    if not isinstance(edits, dict) or not all(isinstance(changes, dict) for changes in edits.values()):
+        raise ValidationError({"queues": ['Give each queue\'s changes by its name: {"research": {"weight": 5}}.']})
+    if not isinstance(manifest, str | None):
+        raise ValidationError({"manifest": ["Give the manifest as text."]})
+    if not edits and manifest is None:
+        raise ValidationError({"queues": ["Give a queue to edit, or a manifest."]})
+    return edits, manifest
+
+
+def _answer(question: Question) -> Response:
+    head = {"id": question.pk, "status": question.status}
+    if found := PREVIEW.answer_of(question):
+        manifests = whatif.as_yaml(PREVIEW.body_of(question).queues)
+        return Response(head | {"as_of": question.answered} | preview_json(found) | {"yaml": manifests})
+    if question.status == Question.Status.PENDING:
+        return Response(head, status.HTTP_202_ACCEPTED)
+    if question.status == Question.Status.REFUSED:
+        raise ValidationError({"manifest": [question.cause]})
+    return Response({"detail": question.cause or "A later preview replaced it."}, status.HTTP_503_SERVICE_UNAVAILABLE)

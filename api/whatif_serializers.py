@@ -1,0 +1,156 @@
+"""The JSON of previews, remedies and explanations."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from api.serializers import AmountsField, JobDetailSerializer, OptionalText, QueueChangeSerializer
+from clusters import whatif
+from clusters.models import JobRow, Question
+from scheduler_core.amounts import in_units
+from scheduler_core.plan import Decider
+from scheduler_core.whatif.explanation import Level, Portion, say_level
+
+
+class _Shape(serializers.Serializer[Any]):
+    """Describes, for the schema, JSON that is made elsewhere."""
+
+
+class EditSerializer(_Shape):
+    queues = serializers.DictField(child=QueueChangeSerializer(), required=False, help_text="Changes, by queue.")
+    manifest = serializers.CharField(required=False, help_text="YAML or JSON of objects to add, such as a job.")
+
+
+class ShiftSerializer(_Shape):
+    before = AmountsField()
+    after = AmountsField()
+
+
+class QueueShiftSerializer(ShiftSerializer):
+    """`before` and `after` are its deserved share."""
+
+    name = serializers.CharField()
+    entitlement = ShiftSerializer()
+    allocated = ShiftSerializer()
+
+
+class JobShiftSerializer(_Shape):
+    job = serializers.CharField()
+    queue = serializers.CharField()
+    pods_before = serializers.IntegerField()
+    pods_after = serializers.IntegerField()
+    reason = OptionalText(help_text="Why it, or some of it, would then wait.")
+    message = OptionalText()
+
+
+class ForeseenEvictionSerializer(_Shape):
+    pod = serializers.CharField()
+    node = serializers.CharField()
+    job = serializers.CharField()
+    queue = serializers.CharField()
+    reason = serializers.CharField()
+    run_time_lost_s = serializers.IntegerField()
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {"for": OptionalText()}
+
+
+class PendingPreviewSerializer(_Shape):
+    id = serializers.UUIDField()
+    status = serializers.CharField(help_text=f"{Question.Status.PENDING} or {Question.Status.DONE}.")
+
+
+class PreviewSerializer(PendingPreviewSerializer):
+    as_of = serializers.DateTimeField()
+    queues = QueueShiftSerializer(many=True, help_text="Those that are edited, or whose figures move.")
+    starts = serializers.ListField(child=serializers.CharField(), help_text="The jobs that would start.")
+    jobs = JobShiftSerializer(many=True, help_text="Those of the manifest, and those that gain or lose pods.")
+    evictions = ForeseenEvictionSerializer(many=True)
+    evictions_if_on = ForeseenEvictionSerializer(many=True, allow_null=True, help_text="Null where evictions are on.")
+    warnings = serializers.ListField(child=serializers.CharField())
+    yaml = serializers.CharField(help_text="The edited queues, as manifests.")
+
+
+class RemedySerializer(_Shape):
+    message = serializers.CharField()
+    edit = EditSerializer(allow_null=True, help_text="A body for previews/. Null where no queue edit can help.")
+
+
+class ObstacleSerializer(_Shape):
+    job = serializers.CharField()
+    queue = serializers.CharField()
+    message = serializers.CharField()
+
+
+class RuledOutSerializer(_Shape):
+    nodes = serializers.IntegerField()
+    rule = serializers.CharField()
+
+
+class AdvisedJobSerializer(JobDetailSerializer):
+    """`remedies`, `in_the_way` and `ruled_out` are null until they are worked out, which the first GET starts."""
+
+    remedies = serializers.SerializerMethodField()
+    in_the_way = serializers.SerializerMethodField()
+    ruled_out = serializers.SerializerMethodField()
+
+    class Meta(JobDetailSerializer.Meta):
+        fields = [*JobDetailSerializer.Meta.fields, "remedies", "in_the_way", "ruled_out"]
+
+    def to_representation(self, job: JobRow) -> dict[str, Any]:
+        self._advice = whatif.advice_for(job, actor=self.context["request"].user).advice
+        return super().to_representation(job)
+
+    @extend_schema_field(RemedySerializer(many=True, allow_null=True))
+    def get_remedies(self, job: JobRow) -> Any:
+        return self._advice and [
+            {"message": remedy.message, "edit": remedy.edits and {"queues": remedy.edits}}
+            for remedy in self._advice.remedies
+        ]
+
+    @extend_schema_field(ObstacleSerializer(many=True, allow_null=True))
+    def get_in_the_way(self, job: JobRow) -> Any:
+        return self._advice and ObstacleSerializer(self._advice.in_the_way, many=True).data
+
+    @extend_schema_field(RuledOutSerializer(many=True, allow_null=True))
+    def get_ruled_out(self, job: JobRow) -> Any:
+        return self._advice and RuledOutSerializer(self._advice.ruled_out, many=True).data
+
+
+class PortionSerializer(_Shape):
+    queue = serializers.CharField()
+    weight = serializers.IntegerField()
+    demand = serializers.FloatField()
+    guarantee = serializers.FloatField()
+    floor = serializers.FloatField(help_text="The least that it gets: its guarantee or floor, as far as it wants that.")
+    ceiling = serializers.FloatField(help_text="The most that it gets: its demand, within every capability.")
+    capability = serializers.FloatField(allow_null=True)
+    deserved = serializers.FloatField()
+    decided_by = serializers.ChoiceField([decider.value for decider in Decider])
+
+
+class LevelSerializer(PortionSerializer):
+    divided = serializers.FloatField(help_text="What its parent deserves; for the root, the pool.")
+    siblings = PortionSerializer(many=True)
+    message = serializers.CharField()
+
+
+class ExplanationSerializer(_Shape):
+    queue = serializers.CharField()
+    deserved = AmountsField()
+    resources = serializers.DictField(child=LevelSerializer(many=True), help_text="Each from the root down.")
+    as_of = serializers.DateTimeField(allow_null=True)
+
+
+def level_json(level: Level, resource: str) -> dict[str, Any]:
+    def portion_json(portion: Portion) -> dict[str, Any]:
+        named = portion._asdict()
+        amounts = ("demand", "guarantee", "floor", "ceiling", "capability", "deserved")
+        return named | {name: named[name] and in_units(resource, named[name]) for name in amounts}
+
+    return portion_json(level.own) | {
+        "divided": in_units(resource, level.divided),
+        "siblings": [portion_json(sibling) for sibling in level.siblings],
+        "message": say_level(level, resource),
+    }

@@ -1,0 +1,125 @@
+"""Previews, remedies and explanations, as pages and the API ask for them. Nothing here changes a cluster."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+from django.core.exceptions import ValidationError
+from django.db.models import Max
+
+from clusters import mirror
+from clusters.access import Actor
+from clusters.backends.kubernetes.queue_patch import queue_patch
+from clusters.backends.kubernetes.resources import QUEUES
+from clusters.errors import NotFound
+from clusters.models import AuditEntry, Cluster, JobRow, Question, QueueRow
+from clusters.models.cluster import etag_of
+from clusters.models.results import queue_etag
+from clusters.questions import asking
+from clusters.questions.kinds import ADVICE, PREVIEW, Proposal
+from clusters.services.editing import busy_queues
+from clusters.services.manifests import read_manifest
+from clusters.services.queues import naming_the_queue
+from scheduler_core import queue_edits
+from scheduler_core.manifests import Loaded
+from scheduler_core.objects import Queue
+from scheduler_core.tree import queue_specs
+from scheduler_core.whatif.explanation import Level, explain
+from scheduler_core.whatif.preview import gitops_warning
+from scheduler_core.whatif.remedies import Advice
+
+MOST_QUEUES = 100
+MOST_MANIFEST_BYTES = 2**20
+
+Edits = Mapping[str, Mapping[str, object]]
+
+
+def propose(cluster: Cluster, edits: Edits, manifest: bytes | str | None = None, new: Collection[str] = ()) -> Proposal:
+    """Refuses what an edit would be refused for, apart from rights. The queues named in `new` are to be created."""
+    if len(edits) > MOST_QUEUES:
+        raise ValidationError({"queues": f"One preview may edit at most {MOST_QUEUES} queues."})
+    if manifest is not None and len(manifest) > MOST_MANIFEST_BYTES:
+        raise ValidationError({"manifest": "A preview takes a manifest of at most 1 MiB."})
+    objects, warnings = Loaded([], []) if manifest is None else read_manifest(manifest)
+    queues = mirror.read_kind(cluster, Queue)[Queue]
+    with naming_the_queue():
+        altered = queue_edits.change_queues(queues, busy_queues(cluster), edits, new)
+    specs = queue_specs(queues)
+    return Proposal(
+        edits={name: dict(changes) for name, changes in edits.items()},
+        etags={name: queue_etag(specs.get(name, Queue(name=name))) for name in edits},
+        queues=altered,
+        objects=objects,
+        warnings=[gitops_warning(queue) for queue in altered if queue.managed_by] + warnings,
+    )
+
+
+def preview(cluster: Cluster, proposal: Proposal, *, actor: Actor, subject: str = "") -> Question:
+    """Waits for the answer, but gives the question still pending if that takes over 10 s."""
+    return asking.wait_for(asking.ask(cluster, PREVIEW, proposal, actor=actor, subject=subject))
+
+
+def find_preview(cluster: Cluster, question_id: object, *, actor: Actor) -> Question:
+    """Only its asker may read a preview, since it may hold a job that was never submitted."""
+    question = cluster.questions.filter(pk=str(question_id), kind=PREVIEW.name, asker=actor.pk).first()
+    if question is None:
+        raise NotFound("You have no such preview. Previews are kept for an hour.")
+    return asking.wait_for(question, patience=0)
+
+
+def as_yaml(queues: Collection[Queue]) -> str:
+    """Whole manifests in the form that Volcano accepts, for a Git repository or `kubectl apply`."""
+    documents = []
+    for queue in queues:
+        written = queue_patch(Queue(name=queue.name), queue, {})
+        spec = {"weight": 1, "reclaimable": True} | written.get("spec", {})
+        manifest = QUEUES.manifest({"name": queue.name} | written.get("metadata", {}), spec=spec)
+        if queue.state != "Open":
+            manifest["status"] = {"state": "Closed"}
+        documents.append(msgspec.json.decode(msgspec.json.encode(manifest)))  # YAML has no tuples.
+    return yaml.safe_dump_all(documents, sort_keys=False)
+
+
+def reversal(entry: AuditEntry) -> dict[str, Any]:
+    """The changes that would undo an audited edit of a queue, and leave its other fields alone. Else empty."""
+    if (entry.kind, entry.action) != ("Queue", "edit") or not entry.before or not entry.after:
+        return {}
+    changes = {}
+    for field in queue_edits.FIELDS:
+        before, after = entry.before.get(field), entry.after.get(field)
+        if field in queue_edits.AMOUNT_FIELDS:
+            before, after = before or {}, after or {}
+            changes |= {f"{field}.{r}": before.get(r) for r in before | after if before.get(r) != after.get(r)}
+        elif before != after:
+            changes[field] = "Closed" if field == "state" and before != "Open" else before
+    return changes
+
+
+class Standing(NamedTuple):
+    advice: Advice | None  # None until it is ready.
+    working: bool
+    failure: str = ""
+
+
+def advice_for(job: JobRow, *, actor: Actor) -> Standing:
+    """What would start the job. The first look starts the work, and later ones keep it up to date."""
+    cluster = job.cluster
+    if not job.reason:
+        return Standing(Advice(), working=False)
+    queues_at = cluster.mirror.filter(kind="Queue").aggregate(at=Max("revision"))["at"]
+    subject = etag_of((job.key, job.uid, job.reason, queues_at, cluster.stored_policy))
+    last, working = asking.standing_answer(cluster, ADVICE, job.key, actor=actor, subject=subject)
+    return Standing(ADVICE.answer_of(last), working, last.cause if last else "")
+
+
+def explanation(queue: QueueRow, resources: Collection[str]) -> dict[str, list[Level]]:
+    """By resource. It repeats the division on the stored demands, which schedules nothing. Empty outside the tree."""
+    rows = list(queue.cluster.queues.exclude(state=QueueRow.INVALID))
+    specs, pool = {row.name: row.spec for row in rows}, queue.cluster.pool
+    return {
+        resource: explain(
+            specs, {row.name: row.demand.get(resource, 0) for row in rows}, resource, pool.get(resource, 0), queue.name
+        )
+        for resource in (resources if queue.name in specs else ())
+    }
