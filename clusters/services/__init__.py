@@ -28,7 +28,7 @@ from clusters.services.credentials import (
 )
 from clusters.services.jobs import command_job, delete_job
 from clusters.services.manifests import Applied, apply_manifest
-from clusters.services.queues import create_queue, delete_queue, edit_queue
+from clusters.services.queues import create_queue, delete_queue, edit_queue, edit_queues
 
 __all__ = [
     "FIRST_ADMIN",
@@ -49,6 +49,7 @@ __all__ = [
     "delete_queue",
     "delete_user",
     "edit_queue",
+    "edit_queues",
     "ensure_first_admin",
     "note_token_use",
     "pause_scheduling",

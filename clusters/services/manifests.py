@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from clusters import queries
 from clusters.access import Access, Actor
+from clusters.audit import audit, audited
 from clusters.models import Cluster
-from clusters.services.audit import audit
 from clusters.services.editing import busy_queues, editing
-from clusters.services.queues import audited
 from scheduler_core import manifests, queue_edits
 from scheduler_core.jobs import Workload, workloads
 from scheduler_core.objects import DEFAULT_QUEUE, Job, Object, Pod, PodGroup, Queue
@@ -39,15 +38,22 @@ def apply_manifest(cluster: Cluster, manifest: bytes | str, *, actor: Actor) -> 
     """All or nothing. A ValidationError has its messages under `manifest`."""
     access = Access(actor, cluster)
     access.require_writer()
+    objects, warnings = read_manifest(manifest)
+    try:
+        return Applied(*_apply(cluster, access, objects), warnings)
+    except Refused as error:
+        raise ValidationError({"manifest": str(error)}) from None
+
+
+def read_manifest(manifest: bytes | str) -> manifests.Loaded:
     try:
         loaded = manifests.read(manifest, "manifest")
         # As on an API server, a new object is created now, whatever it says.
         objects = [item if item.uid else replace(item, created=None) for item in Snapshot(loaded.objects)]
         _check_size(objects, loaded.warnings)
-        outcomes, jobs = _apply(cluster, access, objects)
     except (manifests.ManifestError, Refused) as error:
         raise ValidationError({"manifest": str(error).removeprefix("manifest: ")}) from None
-    return Applied(outcomes, jobs, [warning.removeprefix("manifest: ") for warning in loaded.warnings])
+    return manifests.Loaded(objects, [warning.removeprefix("manifest: ") for warning in loaded.warnings])
 
 
 def _apply(cluster: Cluster, access: Access, objects: Sequence[Object]) -> tuple[list[Outcome], list[str]]:

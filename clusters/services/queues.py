@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from django.core.exceptions import ValidationError
 
 from clusters.access import Access, Actor
+from clusters.audit import audit, audited
 from clusters.backends.base import Editor
 from clusters.errors import NotFound, require_current
 from clusters.models import Cluster, QueueRow
 from clusters.models.results import queue_etag
-from clusters.services.audit import audit
 from clusters.services.editing import busy_queues, editing
 from scheduler_core import queue_edits
-from scheduler_core.amounts import to_json
 from scheduler_core.objects import Queue
 from scheduler_core.sandbox.updates import stamped
 from scheduler_core.tree import queue_specs
@@ -42,6 +41,23 @@ def edit_queue(cluster: Cluster, name: str, fields: Fields, *, actor: Actor, eta
         return cluster.queues.get(name=name)
 
 
+def edit_queues(
+    cluster: Cluster, edits: Mapping[str, Fields], *, actor: Actor, etags: Mapping[str, str]
+) -> list[QueueRow]:
+    """Checks all the edits together, and then makes all or none. A refusal is named `queues.NAME.FIELD`."""
+    access = Access(actor, cluster)
+    access.require_writer()
+    with editing(cluster) as editor, naming_the_queue():
+        before = {name: _current(cluster, editor, access, name, etags.get(name)) for name in edits}
+        queues = editor.snapshot[Queue]
+        altered = queue_edits.change_queues(queues, busy_queues(cluster), edits)
+        access.require_queue_changes(queues, {**queues, **{queue.name: queue for queue in altered}})
+        editor.apply([stamped(queue, cluster.now) for queue in altered])
+        for queue in altered:
+            audit(actor, cluster, "edit", "Queue", queue.name, audited(before[queue.name]), audited(queue))
+        return list(cluster.queues.filter(name__in=edits))
+
+
 def delete_queue(cluster: Cluster, name: str, *, actor: Actor, etag: str | None = None) -> None:
     access = Access(actor, cluster)
     access.require_writer()
@@ -52,13 +68,6 @@ def delete_queue(cluster: Cluster, name: str, *, actor: Actor, etag: str | None 
         # Or its operators would gain a later queue of the same name.
         cluster.grants.filter(queue=name).delete()
         audit(actor, cluster, "delete", "Queue", name, audited(before), None)
-
-
-def audited(queue: Queue) -> dict[str, object]:
-    """The fields that can be edited, in the form that would set them again."""
-    amounts = {field: to_json(getattr(queue, field)) for field in queue_edits.AMOUNT_FIELDS}
-    own = {field: getattr(queue, field) for field in queue_edits.FIELDS}
-    return own | amounts | {"weight": 0 if queue.paused else queue.weight}
 
 
 def _current(cluster: Cluster, editor: Editor, access: Access, name: str, etag: str | None) -> Queue:
@@ -79,6 +88,14 @@ def _save(cluster: Cluster, editor: Editor, access: Access, before: Queue | None
     editor.apply([stamped(queue, cluster.now)])
     action = "edit" if before else "create"
     audit(access.user, cluster, action, "Queue", queue.name, audited(before) if before else None, audited(queue))
+
+
+@contextmanager
+def naming_the_queue() -> Iterator[None]:
+    try:
+        yield
+    except queue_edits.QueueEditError as error:
+        raise ValidationError({f"queues.{error.queue}.{error.field}": error.message}) from None
 
 
 @contextmanager
