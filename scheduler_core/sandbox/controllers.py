@@ -26,6 +26,7 @@ class Controllers:
         self.events: list[Event] = []
         self.timers: dict[Family, int] = {}
         self.timers_stopped = False
+        self.run_time: Callable[[Pod, Workload], int | None] = kubelet.run_time
         self._store = store
         self._policy = policy
         self._timer_heap: list[tuple[int, Family]] = []
@@ -168,7 +169,7 @@ class Controllers:
         for kind, message in news(before, after, workload, self.now):
             self.emit(workload, kind, message)
 
-        times = [kubelet.next_change(pod, kubelet.run_time(pod, workload)) for pod in workload.pods]
+        times = [kubelet.next_change(pod, self.run_time(pod, workload)) for pod in workload.pods]
         times.append(job_controller.next_change(workload.job) if workload.job else None)
         at = min((at for at in times if at is not None), default=None)
         if at is None:
@@ -191,7 +192,7 @@ class Controllers:
         if workload.job and job_controller.expiry(workload.job) is not None:
             self._delete(family, "Its ttlSecondsAfterFinished has passed.")
             return
-        steps = ((pod, kubelet.step(pod, kubelet.run_time(pod, workload), self.now)) for pod in workload.pods)
+        steps = ((pod, kubelet.step(pod, self.run_time(pod, workload), self.now)) for pod in workload.pods)
         changes = [(before, after) for before, after in steps if after is not before]
         for _, pod in changes:
             self._store.put(pod)

@@ -36,7 +36,7 @@ def next_change(pod: Pod, run_time: int | None) -> int | None:
     if crashed(pod):
         return pod.restart_at
     delays = [delay for delay in (run_time, None if pod.ready else pod.script.ready_after) if delay is not None]
-    return _container_start(pod) + min(delays) if delays else None
+    return container_start(pod) + min(delays) if delays else None
 
 
 def step(pod: Pod, run_time: int | None, now: int) -> Pod:
@@ -46,7 +46,7 @@ def step(pod: Pod, run_time: int | None, now: int) -> Pod:
         return pod
     if crashed(pod):
         return replace(pod, exit_code=None, restarts=pod.restarts + 1, ready=pod.script.ready_after == 0)
-    if run_time is None or _container_start(pod) + run_time > now:
+    if run_time is None or container_start(pod) + run_time > now:
         return replace(pod, ready=True)
     code = pod.script.exit_code
     if code and pod.restart_policy != "Never":
@@ -58,5 +58,5 @@ def step(pod: Pod, run_time: int | None, now: int) -> Pod:
     )
 
 
-def _container_start(pod: Pod) -> int:
+def container_start(pod: Pod) -> int:
     return pod.restart_at or pod.bound_at or 0
