@@ -4,7 +4,7 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
-from django.middleware import common, security
+from django.middleware import common
 from django.middleware.gzip import GZipMiddleware
 
 POLICY = "; ".join(
@@ -33,11 +33,16 @@ def content_security_policy(get_response: Handler) -> Handler:
     return middleware
 
 
-class SecurityMiddleware(security.SecurityMiddleware):
-    def process_request(self, request: HttpRequest) -> Any:
-        if to_https := super().process_request(request):
-            to_https.status_code = 308  # Clients follow a 301 with a GET, and would take a lost write for a success.
-        return to_https
+def redirects_keep_the_method(get_response: Handler) -> Handler:
+    """Clients follow a 301, as to HTTPS, with a GET, and would take a lost write for a success."""
+
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        response = get_response(request)
+        if response.status_code == 301:
+            response.status_code = 308
+        return response
+
+    return middleware
 
 
 class CommonMiddleware(common.CommonMiddleware):

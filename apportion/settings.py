@@ -69,7 +69,8 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "apportion.middleware.SecurityMiddleware",
+    "apportion.middleware.redirects_keep_the_method",
+    "django.middleware.security.SecurityMiddleware",
     "apportion.middleware.content_security_policy",
     "apportion.middleware.CompressMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",

@@ -1,0 +1,70 @@
+"""What the environment sets, in processes of their own."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+
+from apportion import environment
+from tests.installation import apportion
+
+BEHIND_TLS = """
+import json, django
+django.setup()
+from django.core.management import call_command
+from django.test import Client
+call_command("check", deploy=True, fail_level="WARNING", stdout=open("/dev/null", "w"))
+public = Client(headers={"Host": "apportion.example.com", "X-Forwarded-Proto": "https"})
+direct = Client(headers={"Host": "127.0.9.9:8000"})
+page, write = public.get("/sign-in/"), direct.patch("/api/v1/clusters/")
+print(json.dumps([
+    [page.status_code, page["Strict-Transport-Security"], [cookie["secure"] for cookie in page.cookies.values()]],
+    [write.status_code, write["Location"]],
+    [direct.get("/healthz").status_code, direct.get("/", headers={"X-Forwarded-Proto": "https"}).status_code],
+]))
+"""
+
+
+def test_behind_tls_the_deployment_check_is_clean_and_only_probes_pass_in_plain_http(tmp_path):
+    variables = {"APPORTION_URL": "https://Apportion.example.com:443/", "DJANGO_SETTINGS_MODULE": "apportion.settings"}
+    variables |= {"APPORTION_DATA_DIR": str(tmp_path), "APPORTION_LOG_FORMAT": "json"}
+    done = subprocess.run(
+        [sys.executable, "-c", BEHIND_TLS], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == [
+        [200, "max-age=31536000; includeSubDomains", [True]],
+        [308, "https://apportion.example.com/api/v1/clusters/"],
+        [200, 400],
+    ]
+    logged = json.loads(done.stderr.splitlines()[-1])
+    assert (logged["level"], logged["logger"]) == ("ERROR", "django.security.DisallowedHost")
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "words"),
+    [
+        (environment.origin, "apportion.example.com", "a scheme and a host"),
+        (environment.origin, "https://example.com/apportion", "no path"),
+        (environment.networks, "10.0.0.0/8, ::/0", "anyone could sign in"),
+        (environment.networks, "proxy.example.com", "'proxy.example.com' does not appear"),
+        (environment.database, "mysql://kim:s3cret@db/a", "postgres://"),
+        (environment.database, "postgres://kim:s3cret/x@db/a", "percent-encoded"),
+        (environment.broker, "redis://:s3cret/x@cache", "percent-encoded"),
+        (environment.secret_key, "s3cret", "at least 50"),
+    ],
+)
+def test_a_bad_value_is_named_and_no_secret_is_quoted(monkeypatch, parse, text, words):
+    monkeypatch.setenv("SETTING", text)
+    with pytest.raises(ImproperlyConfigured, match=f"^SETTING: .*{words}") as refusal:
+        environment.read("SETTING", parse)
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_process_will_not_serve_on_a_database_of_its_own(tmp_path):
+    done = apportion("serve", "worker", "--data-dir", tmp_path / "data")
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "Set DATABASE_URL, REDIS_URL, APPORTION_SECRET_KEY" in done.stderr
