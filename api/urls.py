@@ -1,4 +1,5 @@
 from django.urls import include, path, re_path
+from django.views.decorators.http import require_safe
 from drf_spectacular.views import SpectacularAPIView
 
 from api.views import service
@@ -37,7 +38,7 @@ urlpatterns = [
     path("readyz", service.readyz),
     path("metrics", service.Metrics.as_view()),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
-    path("api/docs/", service.Docs.as_view(url_name="api:schema"), name="docs"),
+    path("api/docs/", require_safe(service.Docs.as_view(url_name="api:schema")), name="docs"),
     path("api/v1/clusters/", Clusters.as_view({"get": "list"})),
     path("api/v1/clusters/<str:cluster>/", include(_in_a_cluster)),
     re_path("^api/", service.unknown_path),
