@@ -1,18 +1,14 @@
-"""Each kind of process. `up` runs `python -m apportion.processes web SOCKET | worker | previews | sync`."""
+"""Each kind of process, which `up` forks and `serve` runs alone. Django is set up by then."""
 
 import os
 import signal
-import sys
 import threading
-import time
 import warnings
 from typing import Any
 
-import django
 from django.core.management import call_command
 from django.urls import get_resolver
-
-from apportion.supervisor import STOP_WITHIN
+from setproctitle import getproctitle, setproctitle
 
 RELEASE_WITHIN = 2.0
 
@@ -29,6 +25,7 @@ def web(socket: str, patience: int = 1) -> None:
         "graceful_timeout": patience,
         "control_socket_disable": True,
         "on_starting": _share_our_log,
+        "proc_name": "apportion web",
         "loglevel": "warning",
     }
 
@@ -59,6 +56,8 @@ def worker(*options: str) -> None:
     warnings.simplefilter("ignore", SecurityWarning)  # About running as root, which is not the worker's choice.
     # A cycle is one transaction, so there is nothing to wait for, and Celery's own shutdown takes seconds.
     worker_ready.connect(lambda **_: _end_on_signals(), weak=False)
+    title = getproctitle()  # Celery would put its own in place of this.
+    worker_ready.connect(lambda **_: setproctitle(title), weak=False)
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["--quiet", "worker", "--pool=threads", "--concurrency=4", *alone, *options])
@@ -86,17 +85,3 @@ def _end_on_signals() -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, end)
-
-
-def _end_with_supervisor() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(STOP_WITHIN)
-    os.killpg(os.getpid(), signal.SIGKILL)
-
-
-if __name__ == "__main__":
-    threading.Thread(target=_end_with_supervisor, daemon=True).start()
-    django.setup()
-    roles: dict[str, Any] = {"web": web, "worker": worker, "previews": previews, "sync": sync}
-    roles[sys.argv[1]](*sys.argv[2:])

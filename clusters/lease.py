@@ -14,8 +14,8 @@ from clusters import mirror
 from clusters.models import Cluster
 
 TERM = timedelta(seconds=10)
+_START = uuid.uuid4().hex[:8]  # Containers may share a host name and a pid.
 # Containers may share both a host name and a process id.
-_PROCESS = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:8]}"
 
 
 class LeaseLost(Exception):
@@ -23,7 +23,7 @@ class LeaseLost(Exception):
 
 
 def new_holder() -> str:
-    return f"{_PROCESS}:{uuid.uuid4().hex[:8]}"
+    return f"{_process()}:{uuid.uuid4().hex[:8]}"
 
 
 def acquire(name: str, holder: str) -> Cluster | None:
@@ -63,9 +63,9 @@ def acquire_sync(cluster: Cluster, holder: str) -> bool:
 
 def release_own() -> None:
     """For a process that is about to end, so that another need not wait out its term."""
-    clusters = Cluster.objects
-    clusters.filter(lease_holder__startswith=_PROCESS).update(lease_holder="", lease_expires=None, fence=F("fence") + 1)
-    clusters.filter(sync_holder__startswith=_PROCESS).update(sync_holder="", mirror_ready=False)
+    clusters, own = Cluster.objects, _process()
+    clusters.filter(lease_holder__startswith=own).update(lease_holder="", lease_expires=None, fence=F("fence") + 1)
+    clusters.filter(sync_holder__startswith=own).update(sync_holder="", mirror_ready=False)
 
 
 def release_all() -> None:
@@ -73,3 +73,7 @@ def release_all() -> None:
     Cluster.objects.update(
         lease_holder="", lease_expires=None, fence=F("fence") + 1, sync_holder="", mirror_ready=False, sync_alerts=[]
     )
+
+
+def _process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}:{_START}"

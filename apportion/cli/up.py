@@ -13,6 +13,7 @@ from django import conf
 from django.db.models import Q
 from django.utils import timezone
 
+from apportion import processes
 from apportion.cli.cluster import kubeconfig_options, refusals, say_standing
 from apportion.cli.inputs import files_option, load, newest_time, printable, warn
 from apportion.cli.installation import data_dir_option, listen, open_lock, set_up
@@ -63,7 +64,7 @@ def up(
             raise click.ClickException(
                 printable(f"Apportion is already running on {data_dir}. Stop it, or choose another --data-dir.")
             ) from None
-        with listen(host, port) as listener, Supervisor(lambda text: warn([text])) as supervisor:
+        with listen(host, port) as listener, Supervisor(lambda text: warn([text]), private=[lock]) as supervisor:
             address = _allow_host(host, listener)
             set_up(data_dir)
             from clusters import lease, services
@@ -72,14 +73,15 @@ def up(
             if kubeconfig:
                 # Before any cycle, which would otherwise run in the mode of the last start.
                 _connect(name, {"kubeconfig": kubeconfig, "context": context, "mode": mode or "observe"}, evictions)
-            supervisor.start("worker")
-            supervisor.start("sync")
+            supervisor.start("worker", processes.worker)
+            supervisor.start("sync", processes.sync)
             if kubeconfig:
                 _wait_for_first_cycle(supervisor, name)
             elif _open_cluster(name, loaded.objects if loaded else None, evictions) and loaded:
                 warn(loaded.warnings)
-            supervisor.start("web", listener.fileno())  # Only now, or /readyz would pass with no cluster to show.
-            supervisor.start("previews")
+            # Only now, or /readyz would pass with no cluster to show.
+            supervisor.start("web", lambda: processes.web(str(listener.detach())))
+            supervisor.start("previews", processes.previews)
             _wait_until_ready(supervisor, name, address)
             secret = services.create_sign_in_link(services.FIRST_ADMIN)
             click.echo("Apportion is up; Ctrl-C stops it. This link signs you in as admin, once:", err=True)

@@ -24,7 +24,7 @@ def processes():
 
 def children(installation):
     own = (row for row in processes() if row[1] == installation.process.pid)
-    return {command.split("apportion.processes ")[-1].split()[0]: pid for pid, _, _, command in own}
+    return {command.rpartition("apportion ")[2].strip("] "): pid for pid, _, _, command in own}
 
 
 def survivors(pids):
