@@ -89,11 +89,10 @@ class Runner:
         if warm.agent:
             self._real_cycle(cluster, fence, warm, warm.agent)
             return
-        if warm.reader.revision != cluster.revision:
+        if edited := warm.reader.revision != cluster.revision:
             warm.writer.edited(warm.reader.catch_up(cluster))
-            warm.driver = None
-        step = self._step(cluster, warm, cluster.clock_at(began))
-        if step.changes or step.plan is not warm.plan:
+        step = self._step(cluster, warm, cluster.clock_at(began), edited)
+        if edited or step.changes or step.plan is not warm.plan:
             after = warm.reader.snapshot.copy()
             mirror.apply(after, step.changes)
             warm.writer.prepare(cluster, after, step.plan, step.events)
@@ -110,7 +109,7 @@ class Runner:
     def _real_cycle(self, cluster: Cluster, fence: int, warm: _Warm, agent: kubernetes.Agent) -> None:
         """Sync writes on meanwhile, so the results are stored as of the revision that was read."""
         if "Queue" in warm.reader.catch_up(cluster):
-            warm.writer.edited({"Queue"})
+            warm.writer.edited({})
         step = agent.step(cluster, warm.reader, warm.writer.job_rows)
         step.samples = warm.sampler.sample(int(step.clock), step.plan.queues)
         if step.snapshot:
@@ -123,11 +122,14 @@ class Runner:
             if step.snapshot and cluster.mirror.filter(revision__gt=warm.reader.revision, kind="Queue").exists():
                 edits.show_queues(cluster, mirror.read_kind(cluster, Queue)[Queue])
 
-    def _step(self, cluster: Cluster, warm: _Warm, until: float) -> Step:
+    def _step(self, cluster: Cluster, warm: _Warm, until: float, edited: bool) -> Step:
         snapshot = warm.reader.snapshot
         while True:
             try:
-                warm.driver = warm.driver or sandbox.driver(cluster, self._quarantine.without_culprits(snapshot))
+                if warm.driver is None:
+                    warm.driver = sandbox.driver(cluster, self._quarantine.without_culprits(snapshot))
+                elif edited:
+                    warm.driver.follow(cluster, self._quarantine.without_culprits(snapshot))
                 return warm.driver.step(until, warm.sampler)
             except Exception:
                 warm.driver = None

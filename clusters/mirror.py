@@ -1,14 +1,20 @@
 """A cluster's objects in the database. Each change takes a revision, so a reader can ask only for what is new."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from sys import intern
 from typing import NamedTuple, get_args
 
 import msgspec
 from django.db import transaction
+from msgspec.structs import replace
 
 from clusters.models import Cluster, MirroredObject
-from scheduler_core.objects import AnyObject, Object
+from clusters.upserts import upsert
+from scheduler_core.manifests.rules import interned
+from scheduler_core.memory import collector_paused
+from scheduler_core.objects import AnyObject, Object, Pod
 from scheduler_core.snapshot import Snapshot
 
 KINDS: dict[str, type[Object]] = {kind.__name__: kind for kind in get_args(AnyObject)}
@@ -56,20 +62,11 @@ def write(cluster: Cluster, changes: Iterable[Change] = ()) -> None:
     """Takes the next revision for these changes, or for a change of the cluster's own settings."""
     cluster.revision += 1
     cluster.save(update_fields=["revision"])
-    rows = (
-        MirroredObject(
-            cluster=cluster,
-            kind=kind.__name__,
-            key=key,
-            namespace=key.rpartition("/")[0],
-            revision=cluster.revision,
-            body=None if item is None else msgspec.json.encode(item),
-        )
+    rows = [
+        (cluster.pk, kind.__name__, key, key.rpartition("/")[0], cluster.revision, item and msgspec.json.encode(item))
         for kind, key, item in changes
-    )
-    MirroredObject.objects.bulk_create(
-        rows, BATCH, update_conflicts=True, unique_fields=["cluster", "kind", "key"], update_fields=["revision", "body"]
-    )
+    ]
+    upsert(MirroredObject, ("cluster_id", "kind", "key"), ("namespace", "revision", "body"), rows)
 
 
 def prune_tombstones(cluster: Cluster) -> None:
@@ -88,18 +85,23 @@ class Reader:
         self.revision = -1
         self.unreadable: dict[tuple[str, str], str] = {}
 
-    def catch_up(self, cluster: Cluster) -> set[str]:
-        """Reads at least up to `cluster.revision`, and gives the kinds that changed."""
+    @collector_paused()
+    def catch_up(self, cluster: Cluster) -> dict[str, set[str]]:
+        """Reads at least up to `cluster.revision`, and gives the keys that may have changed, by kind."""
+        changed: defaultdict[str, set[str]] = defaultdict(set)
         if self.revision == cluster.revision:
-            return set()
+            return changed
         # One statement sees one moment in any database, so this needs no transaction, and holds up no writer.
         rows = list(cluster.mirror.filter(revision__gt=self.revision).values_list("kind", "key", "body"))
         if 0 <= self.revision < Cluster.objects.values_list("pruned_revision", flat=True).get(pk=cluster.pk):
-            self.snapshot, self.revision, self.unreadable = Snapshot(), -1, {}
-            return self.catch_up(cluster) | KINDS.keys()
+            before, self.snapshot, self.revision, self.unreadable = self.snapshot, Snapshot(), -1, {}
+            self.catch_up(cluster)
+            return {name: before[kind].keys() | self.snapshot[kind].keys() for name, kind in KINDS.items()}
         self.take(rows)
         self.revision = cluster.revision
-        return {kind for kind, _, _ in rows}
+        for kind, key, _ in rows:
+            changed[kind].add(key)
+        return changed
 
     def take(self, rows: Iterable[tuple[str, str, bytes | memoryview | None]]) -> None:
         for kind, key, body in rows:
@@ -108,6 +110,21 @@ class Reader:
                 self.snapshot.discard(KINDS[kind], key)
             try:
                 if body is not None:
-                    self.snapshot.put(_decode(body))
+                    self.snapshot.put(_compact(_decode(body)))
             except msgspec.DecodeError as error:
                 self.unreadable[kind, key] = f"{kind} {key} is set aside: its stored form cannot be read ({error})."
+
+
+def _compact(item: Object) -> Object:
+    """Pods share what most of them have in common. That saves memory, and the engine knows a shape by identity."""
+    if not isinstance(item, Pod):
+        return item
+    return replace(
+        item,
+        shape=interned(item.shape),
+        namespace=intern(item.namespace),
+        group=intern(item.group),
+        node=intern(item.node),
+        scheduler_name=intern(item.scheduler_name),
+        restart_policy=intern(item.restart_policy),
+    )

@@ -47,7 +47,10 @@ class Step:
 
 
 class Driver(Protocol):
-    """Runs cycles on one snapshot. It is made anew when anything but its own steps changes the mirror."""
+    """Runs cycles on one snapshot."""
+
+    def follow(self, cluster: Cluster, snapshot: Snapshot) -> None:
+        """Goes on from here instead, once anything but its own steps has changed the mirror."""
 
     def step(self, until: float, sampler: Sampler) -> Step: ...
 

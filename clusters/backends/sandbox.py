@@ -77,6 +77,13 @@ class _Driver:
         self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy)
         self._demo = cluster.demo
 
+    def follow(self, cluster: Cluster, snapshot: Snapshot) -> None:
+        if cluster.policy == self._sandbox.policy:
+            self._sandbox.follow(snapshot, cluster.now)
+        else:
+            self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy)
+        self._demo = cluster.demo
+
     def step(self, until: float, sampler: Sampler) -> Step:
         sandbox, samples = self._sandbox, []
         deadline = time.monotonic() + TIME_BUDGET

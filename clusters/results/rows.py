@@ -1,8 +1,9 @@
 """The column values of result rows, by each row's key. They hold only what reads back from the database unchanged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -17,6 +18,8 @@ from scheduler_core.sandbox.lifecycle import FINAL_PHASES
 
 Row = dict[str, Any]
 Rows = dict[str, Row]
+Requests = tuple[tuple[str, int], ...]
+Tenant = tuple[str, Requests]  # A pod on a node, with its queue.
 
 _FIGURES = [field.name for field in fields(QueueFigures) if field.name not in ("spec", "parent")]
 
@@ -32,7 +35,7 @@ def invalid_queue_row(queue: InvalidQueue) -> Row:
     return columns | spec_columns(spec) | {"cause": queue.cause}
 
 
-def queue_rows(plan: Plan, jobs: Rows) -> Rows:
+def queue_rows(plan: Plan, jobs: Iterable[Row]) -> Rows:
     rows = {
         queue.name: {name: getattr(queue, name) for name in _FIGURES}
         | spec_columns(queue.spec)
@@ -40,7 +43,7 @@ def queue_rows(plan: Plan, jobs: Rows) -> Rows:
         for queue in plan.queues
     }
     rows |= {queue.spec.name: invalid_queue_row(queue) for queue in plan.invalid_queues}
-    counts = Counter((job["queue"], job["state"]) for job in jobs.values())
+    counts = Counter((job["queue"], job["state"]) for job in jobs)
     for state in (JobRow.State.RUNNING, JobRow.State.WAITING):
         column = f"{state}_jobs"
         for name, row in rows.items():
@@ -72,11 +75,8 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
         "priority": workload.priority,
         "min_member": workload.min_member,
         "commands": commands(workload),
-        "position": waiting.position if waiting else None,
-        "reason": waiting.reason.code if waiting else "",
-        "message": waiting.reason.message if waiting else "",
+        **waiting_columns(waiting),
         "scheduler_message": "",
-        "blocked": bool(waiting and waiting.reason.blocked),
         "pods": dict(Counter(map(_pod_phase, pods))),
         "requests": _at_least(_requests(live), group.min_resources if group and not over else {}),
         "allocated": _requests(pod for pod in live if pod.node),
@@ -88,6 +88,15 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
         "max_retry": job.max_retry if job else None,
         "requeues": memo.requeues if memo else 0,
         "retry_at": memo.retry_at if memo else None,
+    }
+
+
+def waiting_columns(waiting: Waiting | None) -> Row:
+    return {
+        "position": waiting.position if waiting else None,
+        "reason": waiting.reason.code if waiting else "",
+        "message": waiting.reason.message if waiting else "",
+        "blocked": bool(waiting and waiting.reason.blocked),
     }
 
 
@@ -123,19 +132,17 @@ def finish_time(workload: Workload) -> int | None:
     return max((pod.finished_at for pod in workload.pods if pod.finished_at is not None), default=None)
 
 
-def pod_rows(pods: Mapping[str, Pod], workloads: Iterable[Workload]) -> Rows:
+def owners_of_pods(workloads: Iterable[Workload]) -> dict[str, Workload]:
+    return {pod.key: workload for workload in workloads for pod in workload.pods}
+
+
+def pod_rows(pods: Mapping[str, Pod], owners: Mapping[str, Workload]) -> Rows:
     """Our jobs' pods, and those of other schedulers that take room on a node."""
-    rows = {pod.key: _pod_row(pod, workload.key, workload.queue) for workload in workloads for pod in workload.pods}
-    others = (pod for key, pod in pods.items() if key not in rows and pod.node and not pod.finished)
-    return rows | {pod.key: _pod_row(pod, "", "") for pod in others}
-
-
-def node_rows(nodes: Mapping[str, Node], pods: Mapping[str, Pod], rows_of_pods: Rows) -> Rows:
-    tenants: defaultdict[str, defaultdict[str, list[Pod]]] = defaultdict(lambda: defaultdict(list))
-    for key, pod in pods.items():
-        if pod.node and not pod.finished:
-            tenants[pod.node][rows_of_pods[key]["queue"]].append(pod)
-    return {name: _node_row(node, tenants[name]) for name, node in nodes.items()}
+    return {
+        key: _pod_row(pod, owner.key, owner.queue) if owner else _pod_row(pod, "", "")
+        for key, pod in pods.items()
+        if (owner := owners.get(key)) or (pod.node and not pod.finished)
+    }
 
 
 def _pod_row(pod: Pod, job: str, queue: str) -> Row:
@@ -148,7 +155,7 @@ def _pod_row(pod: Pod, job: str, queue: str) -> Row:
         "ready": pod.ready,
         "node": pod.node,
         "nominated_node": pod.nominated_node,
-        "requests": dict(pod.shape.requests),
+        "requests": _shared_amounts(pod.shape.requests),
         "started": pod.bound_at,
         "finished": pod.finished_at,
         "exit_code": pod.exit_code,
@@ -156,8 +163,16 @@ def _pod_row(pod: Pod, job: str, queue: str) -> Row:
     }
 
 
-def _node_row(node: Node, tenants: Mapping[str, list[Pod]]) -> Row:
-    held_by = {queue: _requests(pods) for queue, pods in tenants.items()}
+@lru_cache(maxsize=4096)
+def _shared_amounts(requests: Requests) -> Amounts:
+    return dict(requests)
+
+
+def node_row(node: Node, tenants: Collection[Tenant]) -> Row:
+    by_queue = defaultdict(list)
+    for queue, requests in tenants:
+        by_queue[queue].append(requests)
+    held_by = {queue: total(requests) for queue, requests in by_queue.items()}
     ready = NodeRow.State.CORDONED if node.cordoned else NodeRow.State.READY
     return {
         "state": ready if node.ready else NodeRow.State.NOT_READY,
@@ -166,7 +181,7 @@ def _node_row(node: Node, tenants: Mapping[str, list[Pod]]) -> Row:
         "allocatable": node.allocatable,
         "allocated": total(amounts.items() for amounts in held_by.values()),
         "held_by": held_by,
-        "pod_count": sum(map(len, tenants.values())),
+        "pod_count": len(tenants),
         "max_pods": node.max_pods,
     }
 

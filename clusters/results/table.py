@@ -1,11 +1,14 @@
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
-from django.db.models import QuerySet
+import msgspec
+from django.db.models import JSONField, QuerySet
 
 from clusters.mirror import BATCH
-from clusters.results.rows import Rows
+from clusters.results.rows import Row, Rows
+from clusters.upserts import upsert
 
 
 class Table:
@@ -14,36 +17,68 @@ class Table:
     def __init__(self, cluster_id: int, scope: QuerySet[Any], key: str) -> None:
         self._cluster_id, self._key = cluster_id, key
         self._scope = scope.filter(cluster=cluster_id).order_by()
-        self._columns = [
-            field.name for field in scope.model._meta.concrete_fields if field.name not in ("id", "cluster", key)
-        ]
+        fields = [field for field in scope.model._meta.concrete_fields if field.name not in ("id", "cluster", key)]
+        self._defaults = {field.name: field.get_default() for field in fields}
+        self._values = itemgetter(*self._defaults)
+        self._json = [place for place, field in enumerate(fields) if isinstance(field, JSONField)]
+        self._wanted: dict[str, Row | None] = {}
 
     @cached_property
     def stored(self) -> Rows:
-        return {row.pop(self._key): row for row in self._scope.values(self._key, *self._columns)}
+        return self._read(self._scope)
 
-    def prepare(self, rows: Rows) -> Callable[[], None]:
-        """Gives the write that makes these the only rows. If its transaction fails, the table must be forgotten."""
-        model = self._scope.model
-        gone = list(self.stored.keys() - rows.keys())
-        changed = [
-            model(cluster_id=self._cluster_id, **{self._key: key}, **row)
-            for key, row in rows.items()
-            if row != self.stored.get(key)
-        ]
+    def latest(self, key: str) -> Row | None:
+        """As it will be after the next write."""
+        return self._wanted[key] if key in self._wanted else self.stored.get(key)
+
+    def put(self, rows: Mapping[str, Row | None]) -> None:
+        """None deletes a row. They are kept until they are written, however many writes are prepared and dropped."""
+        self._wanted.update(rows)
+
+    def clear(self) -> None:
+        self._wanted = dict.fromkeys(self.stored)
+
+    def prepare(self) -> Callable[[], None]:
+        """Gives the write of what has been put. If its transaction fails, the table is of no further use."""
+        stored = self.stored
+        gone = [key for key, row in self._wanted.items() if row is None and key in stored]
+        changed = [self._encoded(key, row) for key, row in self._wanted.items() if row and row != stored.get(key)]
 
         def write() -> None:
-            for start in range(0, len(gone), BATCH):
-                self._scope.filter(**{f"{self._key}__in": gone[start : start + BATCH]}).delete()
-            model.objects.bulk_create(
-                changed, BATCH, update_conflicts=True, unique_fields=["cluster", self._key], update_fields=self._columns
-            )
-            self.stored = rows
+            for rows in self._batches(gone):
+                rows.delete()
+            upsert(self._scope.model, ("cluster_id", self._key), list(self._defaults), changed)
+            for key in gone:
+                del stored[key]
+            stored.update((key, row) for key, row in self._wanted.items() if row)
+            self._wanted = {}
 
         return write
 
     def store(self, rows: Rows) -> None:
-        self.prepare(rows)()
+        """Makes these the only rows."""
+        self.clear()
+        self.put(rows)
+        self.prepare()()
 
     def forget(self) -> None:
         vars(self).pop("stored", None)
+
+    def read_again(self, keys: Collection[str]) -> None:
+        for key in keys:
+            self.stored.pop(key, None)
+        for rows in self._batches(list(keys)):
+            self.stored.update(self._read(rows))
+
+    def _read(self, rows: QuerySet[Any]) -> Rows:
+        return {row.pop(self._key): row for row in rows.values(self._key, *self._defaults)}
+
+    def _batches(self, keys: list[str]) -> Iterator[QuerySet[Any]]:
+        for start in range(0, len(keys), BATCH):
+            yield self._scope.filter(**{f"{self._key}__in": keys[start : start + BATCH]})
+
+    def _encoded(self, key: str, row: Row) -> tuple[object, ...]:
+        values = list(self._values(self._defaults | row))
+        for place in self._json:
+            values[place] = msgspec.json.encode(values[place]).decode()
+        return (self._cluster_id, key, *values)

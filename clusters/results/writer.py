@@ -1,17 +1,21 @@
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 
+from clusters.mirror import KINDS
 from clusters.models import Cluster, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results import rows
 from clusters.results.table import Table
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import Node, Pod
+from scheduler_core.jobs import Workload
+from scheduler_core.memory import collector_paused
+from scheduler_core.objects import Job, Node, Object, Pod, PodGroup
 from scheduler_core.plan import Plan
+from scheduler_core.roster import Roster
 from scheduler_core.sandbox import Event
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.snapshot import Difference, Policy, Snapshot
 
 
 class Writer:
-    """Keeps one cluster's result tables equal to its latest plan."""
+    """Keeps one cluster's result tables equal to its latest plan, with work only for the rows that a change reaches."""
 
     def __init__(self, cluster_id: int) -> None:
         self._queues = Table(cluster_id, QueueRow.objects.all(), "name")
@@ -19,40 +23,108 @@ class Writer:
         self._pods = Table(cluster_id, PodRow.objects.all(), "key")
         self._nodes = Table(cluster_id, NodeRow.objects.all(), "name")
         self._writes: list[Callable[[], None]] = []
+        self._basis: tuple[Policy, bool] | None = None
+        self._snapshot = Snapshot()
+        self._roster = Roster(self._snapshot, Policy())
+        self._tenants: defaultdict[str, dict[str, rows.Tenant]] = defaultdict(dict)  # By node, then pod.
+        self._waiting: Collection[str] = ()
+        self._edited: set[tuple[type[Object], str]] = set()
 
     @property
     def job_rows(self) -> rows.Rows:
         return self._jobs.stored
 
-    def edited(self, kinds: set[str]) -> None:
-        """Edits write result rows too, so what is remembered of those may no longer hold."""
+    def edited(self, changed: Mapping[str, Collection[str]]) -> None:
+        """Edits write the rows of all queues, and of the jobs of the objects that they change (by kind and key)."""
         self._queues.forget()
-        if kinds - {"Queue"}:
-            self._jobs.forget()
-            self._pods.forget()
+        if self._basis:
+            self._edited.update((KINDS[kind], key) for kind in changed.keys() & KINDS for key in changed[kind])
 
+    @collector_paused()
     def prepare(self, cluster: Cluster, snapshot: Snapshot, plan: Plan, events: Iterable[Event]) -> None:
         """The slow half, which needs no lock."""
-        found = workloads(snapshot, cluster.policy)
-        waiting = {entry.job: entry for entry in plan.pending}
-        starts: dict[str, int] = {}
-        for event in events:
-            if event.type == "Started":
-                starts.setdefault(event.job, event.at)
-        jobs = {
-            key: rows.job_row(workload, waiting.get(key), self._jobs.stored.get(key), starts.get(key))
-            for key, workload in found.items()
-        }
-        if cluster.observed:
-            jobs = {key: row | rows.observed_columns(cluster, found[key]) for key, row in jobs.items()}
-        pods = rows.pod_rows(snapshot[Pod], found.values())
-        self._writes = [
-            self._queues.prepare(rows.queue_rows(plan, jobs)),
-            self._jobs.prepare(jobs),
-            self._pods.prepare(pods),
-            self._nodes.prepare(rows.node_rows(snapshot[Node], snapshot[Pod], pods)),
-        ]
+        if self._basis == (cluster.policy, cluster.observed):
+            differences = self._snapshot.follow(snapshot)
+            jobs, pods = self._follow(differences)
+        else:
+            jobs, pods = self._start_over(cluster, snapshot)
+            differences = [(None, node) for node in snapshot[Node].values()]
+        self._put_jobs(cluster, jobs, plan, events)
+        self._put_pods_and_nodes(jobs, pods, differences)
+        self._queues.clear()
+        self._queues.put(rows.queue_rows(plan, filter(None, map(self._jobs.latest, self._roster.jobs))))
+        self._writes = [table.prepare() for table in (self._queues, self._jobs, self._pods, self._nodes)]
 
     def store(self) -> None:
         while self._writes:
             self._writes.pop()()
+
+    def _start_over(self, cluster: Cluster, snapshot: Snapshot) -> tuple[list[Workload], set[str]]:
+        for table in (self._jobs, self._pods, self._nodes):
+            if self._edited:
+                table.forget()
+            table.clear()
+        self._basis, self._snapshot, self._edited = (cluster.policy, cluster.observed), snapshot.copy(), set()
+        self._roster = Roster(self._snapshot, cluster.policy)
+        self._tenants.clear()
+        return list(self._roster.jobs.values()), set(snapshot[Pod])
+
+    def _follow(self, differences: list[Difference]) -> tuple[list[Workload], set[str]]:
+        """Gives the jobs, and the keys of the pods, whose rows may have to change."""
+        edited, self._edited = self._edited, set()
+        # Two edits can leave an object as it was, and its rows different.
+        touched = [(item, item) for kind, key in edited if (item := self._snapshot[kind].get(key))]
+        outdated, fresh = self._roster.update(differences + touched)
+        heads = {key for kind, key in edited if kind in (Job, PodGroup)}
+        jobs = heads.union(job.key for job in outdated + fresh)
+        pods = {item.key for old, new in differences + touched if isinstance(item := new or old, Pod)}
+        if edited:
+            pods.update(rows.owners_of_pods(job for job in fresh if job.key in heads))
+            self._jobs.read_again(jobs)
+            self._pods.read_again(pods)
+        self._jobs.put(dict.fromkeys(jobs))
+        return [self._roster.jobs[key] for key in jobs if key in self._roster.jobs], pods
+
+    def _put_jobs(self, cluster: Cluster, jobs: list[Workload], plan: Plan, events: Iterable[Event]) -> None:
+        table, known = self._jobs, self._roster.jobs
+        waiting = {entry.job: entry for entry in plan.pending}
+        starts: dict[str, int] = {}
+        for event in events:
+            if event.type == "Started" and event.job in known:
+                starts.setdefault(event.job, event.at)
+        shown = {}
+        for job in (*jobs, *(known[key] for key in starts)):
+            shown[job.key] = rows.job_row(job, waiting.get(job.key), table.stored.get(job.key), starts.get(job.key))
+            if cluster.observed:
+                shown[job.key] |= rows.observed_columns(cluster, job)
+        for key in {*self._waiting, *waiting} - shown.keys():
+            if row := table.latest(key):
+                shown[key] = row | rows.waiting_columns(waiting.get(key))
+        table.put(shown)
+        self._waiting = waiting.keys()
+
+    def _put_pods_and_nodes(self, jobs: list[Workload], keys: set[str], differences: list[Difference]) -> None:
+        pods, tenants, owners = self._snapshot[Pod], self._tenants, rows.owners_of_pods(jobs)
+        for key in owners.keys() - keys:
+            row, job = self._pods.latest(key), owners[key]
+            if not row or row["job"] != job.key or row["queue"] != job.queue:
+                keys.add(key)
+        shown = rows.pod_rows({key: pods[key] for key in sorted(keys) if key in pods}, owners)
+        self._pods.put(dict.fromkeys(keys))
+        self._pods.put(shown)
+
+        names = {item.name for old, new in differences if isinstance(item := new or old, Node)}
+        for old, _ in differences:
+            if isinstance(old, Pod) and old.node and tenants[old.node].pop(old.key, None):
+                names.add(old.node)
+        for key, row in shown.items():
+            pod = pods[key]
+            tenant = row["queue"], pod.shape.requests
+            if pod.node and not pod.finished and tenants[pod.node].get(key) != tenant:
+                tenants[pod.node][key] = tenant
+                names.add(pod.node)
+        for name in names:
+            node = self._snapshot[Node].get(name)
+            self._nodes.put({name: rows.node_row(node, tenants[name].values()) if node else None})
+            if not tenants[name]:
+                del tenants[name]

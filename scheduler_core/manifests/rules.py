@@ -57,11 +57,11 @@ def _shape(encoded: bytes, claims: tuple[str, ...]) -> tuple[shapes.Shape, tuple
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         unsupported=("resourceClaims",) if spec.resource_claims else (),
     )
-    return _interned(result), tuple(notes)
+    return interned(result), tuple(notes)
 
 
 @lru_cache(maxsize=_REMEMBERED_SHAPES)
-def _interned(first_of_its_value: shapes.Shape) -> shapes.Shape:
+def interned(first_of_its_value: shapes.Shape) -> shapes.Shape:
     return first_of_its_value
 
 

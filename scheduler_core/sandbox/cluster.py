@@ -3,13 +3,13 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from scheduler_core import cycle
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import AnyObject, Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup
+from scheduler_core.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup, PriorityClass
 from scheduler_core.plan import Eviction, Plan
 from scheduler_core.sandbox.controllers import Controllers
 from scheduler_core.sandbox.events import Event, say_eviction, say_requeue
@@ -47,15 +47,13 @@ class Sandbox:
         self.policy = policy or Policy()
         self._scheduler = scheduler or cycle.Scheduler()
         self._store = Store(snapshot)
-        new = [item for item in snapshot if not item.uid and not isinstance(item, JobMemo | Command)]
-        known = {family_of(item) for item in snapshot if item.uid}
         self._controllers = Controllers(self._store, self.policy, now)
         self._plan: Plan | None = None
         self._wake_at: int | None = None
         self._not_before = now
         self._evictions: list[tuple[int, Eviction]] = []
         self._binds = 0
-        self._submit([stamped(item, now) for item in new], is_known=known.__contains__)
+        self._submit_unstamped(snapshot)
 
     @property
     def now(self) -> int:
@@ -104,15 +102,23 @@ class Sandbox:
 
     def follow(self, snapshot: Snapshot, now: int) -> None:
         """Becomes like a sandbox that is built from these two, with work only for the objects that differ."""
+        store = self._store
+        store.unscheduled |= now < self.now
         self._controllers.now = self._not_before = now
-        for kind in get_args(AnyObject):
-            own, given = self.snapshot[kind], snapshot[kind]
-            for key in own.keys() - given.keys():
-                self._store.delete(own[key])
-            for key, item in given.items():
-                if item is not own.get(key):
-                    self._store.put(item if item.uid or kind in (JobMemo, Command) else stamped(item, now))
+        differences = self.snapshot.copy().follow(snapshot)
+        for old, new in differences:
+            if new:
+                store.put(new)
+            elif old:
+                store.delete(old)
+        for item in (new or old for old, new in differences):
+            if isinstance(item, PriorityClass):
+                store.dirty.update(store.families)
+            elif isinstance(item, JobMemo) and (family := store.family_named(item.key)):
+                store.dirty.add(family)
         self._controllers.accept_standings()
+        self.drain()
+        self._submit_unstamped(new for _, new in differences if new)
 
     def stop_timers(self) -> None:
         """For a copy of a real cluster, whose pods do not end just because their expected run time is over."""
@@ -188,8 +194,12 @@ class Sandbox:
         self._controllers.events, self._evictions, self._binds = [], [], 0
         return changes
 
+    def _submit_unstamped(self, stored: Iterable[Object]) -> None:
+        new = [stamped(item, self.now) for item in stored if not item.uid and not isinstance(item, JobMemo | Command)]
+        self._submit(new, is_known=lambda family: any(item.uid for item in self._store.members(family)))
+
     def _submit(self, objects: Sequence[Object], is_known: Callable[[Family], bool]) -> None:
-        new = {family for family in map(family_of, objects) if family and not is_known(family)}
+        new = [family for family in set(map(family_of, objects)) if family and not is_known(family)]
         for item in objects:
             self._store.put(item)
         for family in sorted(new):

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,6 @@ from clusters.models import Cluster, Event, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results.writer import Writer
 from scheduler_core import cycle as engine
 from scheduler_core.objects import Job
-from scheduler_core.sandbox import Sandbox
 from tests.sandboxes import NOON, job, node, queue
 
 
@@ -24,7 +24,7 @@ def results():
 def tables_written(action):
     with CaptureQueriesContext(connection) as captured:
         action()
-    writes = [query["sql"] for query in captured if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
+    writes = [query["sql"] for query in captured if re.match(r"(\d+ times: )?(INSERT|UPDATE|DELETE)", query["sql"])]
     return {sql.split('"')[1].removeprefix("clusters_") for sql in writes}
 
 
@@ -113,12 +113,14 @@ def test_a_fast_clock_falls_behind_instead_of_making_a_long_cycle(make_cluster, 
 
 
 def test_a_job_that_breaks_the_engine_is_set_aside_and_can_be_deleted(cluster, cycle, admin, monkeypatch):
-    def allergic(snapshot, now, policy):
+    plan = engine.Scheduler.__call__
+
+    def allergic(scheduler, snapshot, now, policy):
         if "team/poison" in snapshot[Job]:
             raise ZeroDivisionError
-        return engine.schedule(snapshot, now, policy)
+        return plan(scheduler, snapshot, now, policy)
 
-    monkeypatch.setattr(sandbox, "Sandbox", lambda *arguments: Sandbox(*arguments, scheduler=allergic))
+    monkeypatch.setattr(engine.Scheduler, "__call__", allergic)
     for name in ("poison", "sound"):
         services.apply_manifest(cluster, job(name, "prod"), actor=admin)
     cycle(cluster)
