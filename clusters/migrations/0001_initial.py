@@ -643,8 +643,8 @@ class Migration(migrations.Migration):
             model_name="queuesample",
             index=models.Index(fields=["cluster", "queue", "at"], name="samples_by_queue"),
         ),
-        migrations.AddIndex(
+        migrations.AddConstraint(
             model_name="reading",
-            index=models.Index(fields=["meter", "until"], name="readings_by_meter"),
+            constraint=models.UniqueConstraint(fields=("meter", "until"), name="one_reading"),
         ),
     ]

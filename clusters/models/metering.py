@@ -34,7 +34,7 @@ class Reading(models.Model):
     dial = models.BinaryField()
 
     class Meta:
-        indexes = [models.Index(fields=["meter", "until"], name="readings_by_meter")]
+        constraints = [models.UniqueConstraint(fields=["meter", "until"], name="one_reading")]
 
     def __str__(self) -> str:
         return f"Meter {self.meter_id} until {self.until}"
