@@ -117,9 +117,9 @@ def explanation(queue: QueueRow, resources: Collection[str]) -> dict[str, list[L
     """By resource. It repeats the division on the stored demands, which schedules nothing. Empty outside the tree."""
     rows = list(queue.cluster.queues.exclude(state=QueueRow.INVALID))
     specs, pool = {row.name: row.spec for row in rows}, queue.cluster.pool
-    return {
-        resource: explain(
-            specs, {row.name: row.demand.get(resource, 0) for row in rows}, resource, pool.get(resource, 0), queue.name
-        )
-        for resource in (resources if queue.name in specs else ())
-    }
+    found = {}
+    for resource in resources:
+        demand = {row.name: row.demand.get(resource, 0) for row in rows}
+        if levels := explain(specs, demand, resource, pool.get(resource, 0), queue.name):
+            found[resource] = levels
+    return found

@@ -14,7 +14,9 @@ from clusters.models import JobRow, QueueSample
 from clusters.queries import Branch
 from dashboard.marks import Marker
 from dashboard.pages import Page
+from dashboard.waterfall import falls
 from scheduler_core.amounts import MILLI, is_bytes, resource_label, say, say_duration
+from scheduler_core.whatif.explanation import Level
 
 _SLIVER = 120  # A share below 1/120 of the whole is no thicker than the gap beside it.
 _NAMED_JOBS = 15
@@ -89,6 +91,34 @@ def queue_history(samples: Sequence[QueueSample], resource: str) -> str | None:
     ]
     y_axis = _axis(rangemode="tozero", fixedrange=True, ticksuffix=suffix + " ")
     return _chart(lines, 230, xaxis=_time_axis(), yaxis=y_axis, hovermode="x unified", hoverdistance=-1, **_LEGEND)
+
+
+def share_waterfall(page: Page, levels: Sequence[Level]) -> str:
+    rows, resource = list(falls(levels)), page.resource
+    fills = {"total": "blue-mid", "away": "idle", "result": "blue"}
+    amounts = [("\N{MINUS SIGN}" if row.kind == "away" else "") + say(resource, row.amount) for row in rows]
+    labels = [_text(Truncator(row.label).chars(20)) for row in rows]
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "y": list(range(len(rows))),
+        "base": [row.start for row in rows],
+        "x": [row.amount for row in rows],
+        "text": [_text(amount) for amount in amounts],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "constraintext": "none",
+        "hovertext": [_lines(row.label, amount, row.note) for row, amount in zip(rows, amounts, strict=True)],
+        "hoverinfo": "text",
+        "customdata": [row.queue and page.url("queue", row.queue) for row in rows],
+        "marker": {"color": [_colour(fills[row.kind]) for row in rows]},
+        "width": 0.7,
+    }
+    ticks = [label if row.kind == "away" else f"<b>{label}</b>" for row, label in zip(rows, labels, strict=True)]
+    y_axis = _axis(range=[len(rows) - 0.5, -0.5], fixedrange=True, showgrid=False, ticklabelstandoff=8)
+    y_axis |= {"tickvals": list(range(len(rows))), "ticktext": ticks}
+    x_axis = {"visible": False, "fixedrange": True, "range": [0, rows[0].amount or 1]}
+    return _chart([trace], 24 * len(rows) + 4, xaxis=x_axis, yaxis=y_axis, margin={"l": 0, "r": 84, "t": 0, "b": 0})
 
 
 def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:

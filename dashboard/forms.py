@@ -1,6 +1,6 @@
 """Forms pass on what was typed. The services judge it, so that a page and the API refuse the same things."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django import forms
@@ -36,10 +36,13 @@ class SettingsForm(ServiceForm):
     priority = _number("Priority")
     reclaimable = forms.BooleanField(required=False)
 
-    def __init__(self, data: QueryDict | None, page: Page, spec: Queue, auto_id: str) -> None:
+    def __init__(self, data: QueryDict | None, page: Page, spec: Queue, auto_id: str, more: Iterable[str] = ()) -> None:
+        """`more` are resources to show besides those of the pool and the queue."""
         initial = {"weight": 0 if spec.paused else spec.weight, "priority": spec.priority}
         super().__init__(data, initial=initial | {"reclaimable": spec.reclaimable}, auto_id=auto_id)
-        self.resources = display_order([CPU, MEMORY, *page.resources, *spec.guarantee, *spec.floor, *spec.capability])
+        self.resources = display_order(
+            [CPU, MEMORY, *page.resources, *spec.guarantee, *spec.floor, *spec.capability, *more]
+        )
         for resource in self.resources:
             for kind in AMOUNT_FIELDS:
                 amount = getattr(spec, kind).get(resource)
@@ -59,11 +62,18 @@ class SettingsForm(ServiceForm):
         return ((resource, [self[f"{kind}.{resource}"] for kind in AMOUNT_FIELDS]) for resource in self.resources)
 
     @property
+    def heaviest(self) -> int:
+        """Where the weight's slider ends."""
+        weight = str(self["weight"].value())
+        return max(10, 2 * int(weight)) if weight.isdecimal() and len(weight) < 6 else 10
+
+    @property
     def changes(self) -> dict[str, object]:
         return {name: self.cleaned_data[name] for name in self.changed_data if name not in ("etag", "name")}
 
     def add_refusal(self, field: str, cause: str) -> None:
         """A service names `capability` where this form has a field for each resource."""
+        field = field.rpartition(".")[2]  # A preview puts the queue's name before it.
         resource, _, rest = cause.partition(": ")
         if f"{field}.{resource}" in self.fields:
             self.add_error(f"{field}.{resource}", rest)
@@ -73,8 +83,8 @@ class SettingsForm(ServiceForm):
 
 
 class QueueForm(SettingsForm, Confirmation):
-    def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow) -> None:
-        super().__init__(data, page, queue.spec, "edit-%s")
+    def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow, more: Iterable[str] = ()) -> None:
+        super().__init__(data, page, queue.spec, "edit-%s", more)
         self._page, self._name = page, queue.name
         self.initial["etag"] = queue.etag
         # A change is then what differs from the form as it was shown, even if the queue has changed since.

@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
-from dashboard.views import accounts, activity, controls, jobs, nodes, profile, queue_edits, queues, users
+from dashboard.views import accounts, activity, controls, jobs, nodes, profile, queue_edits, queues, users, whatif
 
 # A name from a cluster may hold anything, so these routes take any text.
 cluster_patterns = [
@@ -21,6 +21,11 @@ cluster_patterns = [
     path("events/", activity.events, name="events"),
     path("evictions/", activity.evictions, name="evictions"),
     path("audit/", activity.audit, name="audit"),
+    path("audit/<int:pk>/revert/", whatif.revert, name="revert"),
+    path("what-if/", whatif.what_if, name="what-if"),
+    path("would-it-start/", whatif.would_it_start, name="would-it-start"),
+    path("previews/<uuid:id>/", whatif.preview, name="preview"),
+    path("previews/<uuid:id>/yaml/", whatif.download, name="preview-yaml"),
     path("submit/", controls.submit_manifest, name="submit"),
     path("clock/", controls.clock, name="clock"),
     path("pause/", controls.pause, name="pause"),

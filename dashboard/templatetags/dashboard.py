@@ -9,6 +9,8 @@ from django.template.defaulttags import querystring
 from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 
+from clusters.models import AuditEntry
+from clusters.whatif import reversal
 from dashboard.glossary import TERMS
 from dashboard.marks import Mark
 from scheduler_core import amounts
@@ -60,6 +62,20 @@ def part_of(part: int, whole: int, resource: str) -> str:
     """`6 of 8 GPUs`, but `512 MiB of 2 GiB`."""
     (number, unit), all_of_it = rough(part, resource).split(" ", 1), rough(whole, resource)
     return f"{number}{f' {unit}' if part and f' {unit}' not in all_of_it else ''} of {all_of_it}"
+
+
+@register.simple_tag
+def bare(amount: int, beside: int, resource: str) -> str:
+    """Without its unit, where the amount beside it has the same."""
+    number, unit = rough(amount, resource).split(" ", 1)
+    return (
+        f"{number} {unit}" if amount and amounts.is_bytes(resource) and unit not in rough(beside, resource) else number
+    )
+
+
+@register.filter
+def revertible(entry: AuditEntry) -> bool:
+    return bool(reversal(entry))
 
 
 @register.filter

@@ -16,8 +16,7 @@ def submit_manifest(page: Page) -> HttpResponse:
         applied = services.apply_manifest(page.cluster, form.cleaned_data["content"], actor=page.user)
         return page.show(form, "applied.html", title="Manifest applied", applied=applied)
 
-    example = render_to_string("example_job.yaml", {"queue": _example_queue(page), "suffix": page.now % 10_000})
-    return page.handle(form, save, "manifest_form.html", title="Submit a manifest", example=example)
+    return page.handle(form, save, "manifest_form.html", title="Submit a manifest", example=example_job(page))
 
 
 @form_page
@@ -61,9 +60,14 @@ def switch_evictions(page: Page) -> HttpResponse:
     return page.handle(form, save, "confirm_form.html", title=f"{verb}?", cost=cost, verb=verb, danger=turn_on)
 
 
+def example_job(page: Page) -> str:
+    return render_to_string("example_job.yaml", {"queue": _example_queue(page), "suffix": page.now % 10_000})
+
+
 def _example_queue(page: Page) -> str:
     """A queue where the example would run: the one that the user came from, or else the first that is theirs."""
     leaves = page.cluster.queues.filter(leaf=True, state="Open", paused=False).exclude(name=ROOT)
-    usable = [name for name in leaves.values_list("name", flat=True) if page.access.operates(name)]
+    names = list(leaves.values_list("name", flat=True))
+    usable = [name for name in names if page.access.operates(name)] or names
     wanted = page.request.GET.get("queue", "")
     return wanted if wanted in usable else next(iter(usable), DEFAULT_QUEUE)

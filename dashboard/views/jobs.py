@@ -5,10 +5,10 @@ from django.db.models.functions import Length
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
-from clusters import queries, services
+from clusters import queries, services, whatif
 from clusters.filters import JobFilter
 from clusters.models import JobRow
-from dashboard import charts
+from dashboard import charts, previews
 from dashboard.forms import Confirmation
 from dashboard.listing import Listing, paged
 from dashboard.pages import Page, form_page, live_page
@@ -34,8 +34,15 @@ def detail(page: Page, key: str) -> HttpResponse:
     # A gang's pods are evicted together, which is one step in its life.
     steps = [list(alike) for _, alike in groupby(events, lambda event: (event.at, event.type))]
     evictions = page.cluster.evictions.filter(Q(job=key) | Q(for_job=key), at__gte=job.submitted or 0)
+    standing = whatif.advice_for(job, actor=page.user)
+    if standing.working:
+        page.version = ""  # The answer changes the page, though nothing in the cluster does.
+    remedies = standing.advice.remedies if standing.advice else []
     return page.render(
         "jobs/detail.html",
+        standing=standing,
+        advice=standing.advice,
+        remedies=[(item, item.edits and previews.what_if_url(page, item.edits, job=key)) for item in remedies],
         job=job,
         lineage=queries.lineage(queries.queue_parents(page.cluster), job.queue)[::-1],
         queue_exists=page.cluster.queues.filter(name=job.queue).exists(),

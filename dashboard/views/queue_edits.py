@@ -1,8 +1,12 @@
+from collections.abc import Callable
+from typing import Any
+
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
 from clusters import services
 from clusters.models import QueueRow
+from dashboard import previews
 from dashboard.forms import Confirmation, MoveForm, NewQueueForm, QueueForm
 from dashboard.pages import Page, form_page
 
@@ -16,33 +20,31 @@ def create(page: Page) -> HttpResponse:
         queue = services.create_queue(page.cluster, form.cleaned_data["name"], form.changes, actor=page.user)
         return page.go(f"Created {queue.name}.", page.url("queue", queue.name))
 
-    return page.handle(form, save, "queues/create_form.html", title="New queue")
+    def edits() -> dict[str, dict[str, object]]:
+        return {form.cleaned_data["name"]: form.changes}
+
+    return previews.handle(page, form, edits, save, "queues/create_form.html", creates=True, title="New queue")
 
 
 @form_page
 def edit(page: Page, name: str) -> HttpResponse:
     queue = _editable(page, name)
     form = QueueForm(page.posted, page, queue)
-
-    def save() -> HttpResponse:
-        if not form.changes:
-            return page.stay("Nothing to change.", page.url("queue", name))
-        return _change(page, form, name, form.changes, f"Saved {name}.")
-
     inline = page.partial and "inline" in page.request.GET
-    return page.handle(form, save, "queues/edit_form.html", title=f"Edit {name}", inline=inline)
+    done, title = f"Saved {name}.", f"Edit {name}"
+    return _change(page, form, name, lambda: form.changes, done, "queues/edit_form.html", title=title, inline=inline)
 
 
 @form_page
 def move(page: Page, name: str) -> HttpResponse:
     form = MoveForm(page.posted, page, _editable(page, name))
 
-    def save() -> HttpResponse:
-        parent = form.cleaned_data["parent"]
-        return _change(page, form, name, {"parent": parent}, f"Moved {name} under {parent}.")
+    def fields() -> dict[str, object]:
+        return {"parent": form.cleaned_data["parent"]}
 
-    cost = "The queues below it and its jobs go with it. Shares are divided anew, which can lead to evictions."
-    return page.handle(form, save, "confirm_form.html", title=f"Move {name}", cost=cost, verb="Move")
+    cost = "The queues below it and its jobs go with it, and shares are divided anew."
+    done = f"Moved {name} under {form['parent'].value()}."
+    return _change(page, form, name, fields, done, "confirm_form.html", title=f"Move {name}", cost=cost, verb="Move")
 
 
 @form_page
@@ -75,13 +77,27 @@ def _editable(page: Page, name: str) -> QueueRow:
 
 def _set_state(page: Page, name: str, state: str, verb: str, cost: str) -> HttpResponse:
     form = Confirmation(page.posted, initial={"etag": _editable(page, name).etag})
+    words = {"title": f"{verb} {name}?", "cost": cost, "verb": f"{verb} queue"}
+    done = f"{name} is {state.lower()}."
+    return _change(page, form, name, lambda: {"state": state}, done, "confirm_form.html", at_once=True, **words)
 
+
+def _change(
+    page: Page,
+    form: Confirmation,
+    name: str,
+    fields: Callable[[], dict[str, object]],
+    done: str,
+    template: str,
+    **context: Any,
+) -> HttpResponse:
     def save() -> HttpResponse:
-        return _change(page, form, name, {"state": state}, f"{name} is {state.lower()}.")
+        if not fields():
+            return page.stay("Nothing to change.", page.url("queue", name))
+        services.edit_queue(page.cluster, name, fields(), actor=page.user, etag=form.cleaned_data["etag"])
+        return page.stay(done, page.url("queue", name))
 
-    return page.handle(form, save, "confirm_form.html", title=f"{verb} {name}?", cost=cost, verb=f"{verb} queue")
+    def etags() -> dict[str, str]:
+        return {name: form.cleaned_data["etag"]} if fields() else {}
 
-
-def _change(page: Page, form: Confirmation, name: str, fields: dict[str, object], done: str) -> HttpResponse:
-    services.edit_queue(page.cluster, name, fields, actor=page.user, etag=form.cleaned_data["etag"])
-    return page.stay(done, page.url("queue", name))
+    return previews.handle(page, form, lambda: {name: fields()}, save, template, etags=etags, **context)

@@ -6,9 +6,9 @@ from django.db.models.functions import RowNumber
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
-from clusters import queries
+from clusters import queries, whatif
 from clusters.models import Cluster, JobRow, NodeRow, QueueRow
-from dashboard import charts, shares
+from dashboard import charts
 from dashboard.bars import Standing, meter
 from dashboard.forms import QueueForm
 from dashboard.listing import paged
@@ -16,6 +16,7 @@ from dashboard.marks import Marker
 from dashboard.pages import Page, live_page
 from dashboard.tree import ROWS_SHOWN, Row, TreeTable
 from scheduler_core.amounts import resource_label
+from scheduler_core.whatif.explanation import say_level
 
 SPANS = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
 _WAITS_SHOWN = 4
@@ -55,6 +56,7 @@ def detail(page: Page, name: str) -> HttpResponse:
     path = [branches[step] for step in reversed(queries.lineage(parents, name)) if step in branches]
     children = path[-1].children if path else []
     table = TreeTable(page, root, marker)
+    levels = whatif.explanation(queue, [page.resource]).get(page.resource, [])
     span = page.request.GET.get("span", "")
     span = span if span in SPANS else "1h"
     return page.render(
@@ -64,7 +66,8 @@ def detail(page: Page, name: str) -> HttpResponse:
         marks=marker(queue),
         valid=queue.state != QueueRow.INVALID,
         standings=[Standing.of(queue, resource, cluster.pool) for resource in page.resources],
-        steps=shares.steps(path, page.resource),
+        levels=[(level, say_level(level, page.resource)) for level in levels],
+        waterfall=levels and charts.share_waterfall(page, levels),
         children=[Row(table, child.queue) for child in children[:_CHILDREN_SHOWN]],
         child_count=len(children),
         span=span,

@@ -37,8 +37,10 @@ class Level(NamedTuple):
 
 
 def explain(queues: Mapping[str, Queue], demand: Mapping[str, int], resource: str, pool: int, name: str) -> list[Level]:
-    """From the root down to `name`. `demand` is each queue's whole subtree's, as in a plan."""
+    """From the root down to `name`, if that is in the tree. `demand` covers subtrees, as in a plan."""
     tree = Tree(queues)
+    if name not in tree.named:
+        return []
     own_demand = {
         branch.name: max(demand.get(branch.name, 0) - sum(demand.get(child.name, 0) for child in branch.children), 0)
         for branch in tree.branches

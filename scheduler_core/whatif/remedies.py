@@ -35,9 +35,14 @@ _WAIT = "No queue edit would start it now. It has to wait for running jobs to en
 
 
 class Remedy(Struct, frozen=True):
-    message: str
+    action: str
+    cost: str = ""  # Empty where nothing could be tried.
     edits: dict[str, dict[str, Any]] | None = None  # None where it is no queue edit.
     evictions: int = 0
+
+    @property
+    def message(self) -> str:
+        return f"{self.action} {self.cost}".strip()
 
 
 class Advice(Struct, frozen=True):
@@ -127,8 +132,8 @@ class _Search:
             if (evicted := self._edited({}, evictions=True)) is not None:
                 yield self._remedy("turn evictions on", evicted)
             elif remedy := next(self._queue_edits(evictions=True), None):
-                message = f"Turn evictions on, and {remedy.message[0].lower()}{remedy.message[1:]}"
-                yield Remedy(message, None, remedy.evictions)
+                action = f"Turn evictions on, and {remedy.action[0].lower()}{remedy.action[1:]}"
+                yield Remedy(action, remedy.cost, None, remedy.evictions)
 
         def works(objects: Sequence[Object]) -> bool:
             return self._outcome(replaced=objects) is not None
@@ -158,7 +163,7 @@ class _Search:
         victims = sorted({eviction.queue for eviction in evicted})
         pods = f"{len(evicted):,} pod{'' if len(evicted) == 1 else 's'}"
         cost = f"This evicts {pods} in {reasons.say_names(victims)}." if evicted else "Nothing is evicted."
-        return Remedy(f"{words[0].upper()}{words[1:]}. {cost}", edits, len(evicted))
+        return Remedy(f"{words[0].upper()}{words[1:]}.", cost, edits, len(evicted))
 
 
 def _wanted(workload: Workload) -> Amounts:

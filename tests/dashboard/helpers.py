@@ -20,8 +20,8 @@ def tree_rows(response):
     return {name: " ".join(re.sub(r"<[^>]*>", " ", row).split()) for name, row in rows}
 
 
-def figure(response):
-    return json.loads(unescape(re.search(r"data-figure='([^']*)'", response.text)[1]))
+def figure(response, index=0):
+    return json.loads(unescape(re.findall(r"data-figure='([^']*)'", response.text)[index]))
 
 
 def form_data(response):
@@ -31,11 +31,26 @@ def form_data(response):
     class Inputs(HTMLParser):
         def handle_starttag(self, tag, attributes):
             found = dict(attributes)
-            if tag == "input" and (found["type"] != "checkbox" or "checked" in found):
+            if tag == "select":
+                self.select = found["name"]
+            elif tag == "option" and "selected" in found:
+                data[self.select] = found["value"]
+            elif (
+                tag == "input"
+                and "name" in found
+                and (found["type"] not in ("checkbox", "radio") or "checked" in found)
+            ):
                 data[found["name"]] = found.get("value", "on" if found["type"] == "checkbox" else "")
 
     Inputs().feed(response.text)
     return data
+
+
+def confirm(client, path, typed=None):
+    """Sends a form whose edit evicts, and then again with that confirmed."""
+    asked = submit(client, path, typed)
+    consent = re.search(r'name="confirmed" value="([^"]*)"', asked.text)[1]
+    return client.post(HOME + path, form_data(asked) | {"confirmed": consent}, headers=HTMX)
 
 
 def submit(client, path, typed=None):

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.installation import PATIENCE
-from tests.sandboxes import TEAMS
+from tests.installation import PATIENCE, apportion
+from tests.sandboxes import TEAMS, job
 
 # Under `pytest -n` these stay together, so that one browser and one installation serve them all.
 pytestmark = pytest.mark.xdist_group("browser")
@@ -76,6 +76,7 @@ def test_a_saved_weight_changes_the_shares_without_a_reload(page, installation):
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("is not a whole number")
     page.get_by_role("textbox", name="Weight").fill("3")
+    page.get_by_role("checkbox", name="Evict 3 pods").check()
     page.get_by_role("button", name="Save").click()
 
     expect(deserved(page, "queue-sci")).to_have_text("9 CPUs")
@@ -83,6 +84,20 @@ def test_a_saved_weight_changes_the_shares_without_a_reload(page, installation):
     page.wait_for_function("() => document.querySelector('.chart').data?.[0].values.includes(9000)")
     assert page.evaluate("window.sameDocument")
     assert installation.get("default/queues/sci/")["deserved"]["cpu"] == 9
+
+
+def test_dragging_a_weight_previews_it(page, installation):
+    page.goto("queues/sci/")
+    slider = page.locator("#settings input[type=range]")
+    slider.drag_to(slider, target_position={"x": slider.bounding_box()["width"] / 2, "y": 15})
+    expect(page.get_by_role("textbox", name="Weight")).to_have_value("5")
+    expect(page.locator(".shifts:visible").get_by_role("row", name="sci")).to_contain_text("10 CPUs")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download as YAML").click()
+    assert "weight: 5" in download.value.path().read_text()
+    page.get_by_role("button", name="Reset").click()
+    expect(page.locator(".shifts")).to_have_count(0)
+    assert installation.get("default/queues/sci/")["weight"] == 1
 
 
 def test_a_refresh_keeps_folds_focus_scroll_selection_and_tooltip(page, installation):
@@ -132,7 +147,16 @@ def test_every_page_fits_a_phone_without_errors(page):
     page.set_viewport_size({"width": 360, "height": 740})
     page.emulate_media(color_scheme="dark")
     pages = ["./", "queues/eng/", "jobs/", "jobs/team/fold/", "nodes/", "nodes/node-1.example/"]
-    for path in [*pages, "events/", "evictions/", "audit/", "new-queue/", "submit/", "/sign-in/"]:
+    for path in [
+        *pages,
+        "events/",
+        "evictions/",
+        "audit/",
+        "new-queue/",
+        "submit/",
+        "what-if/?set=sci:weight=3",
+        "/sign-in/",
+    ]:
         assert page.goto(path).ok
         expect(page.locator(".chart:not(:has(svg))")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
@@ -150,3 +174,41 @@ def test_a_lost_connection_and_an_ended_session_are_shown(page, context, errors)
     context.add_cookies(cookies)
     expect(page.get_by_text("Your session has ended")).to_be_hidden()
     errors.clear()  # The browser reports each request that failed.
+
+
+def test_a_team_lead_goes_from_a_waiting_job_to_its_remedy_and_back(browser, installation, errors):
+    set_weight(installation, 1)
+    assert installation.request("POST", "/api/v1/clusters/default/manifests/", job("llm", "prod", pods=4))[0] == 200
+    folder = ("--data-dir", installation.data_dir)
+    assert apportion("user", "set", "lead", "--operator", "default/eng", *folder).returncode == 0
+    link = apportion("user", "link", "lead", *folder).stdout
+
+    page = browser.new_context(base_url=f"{installation.url}/clusters/default/").new_page()
+    page.set_default_timeout(PATIENCE * 1000)
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.goto(link.strip())
+    page.goto("./")
+    page.get_by_role("link", name="team/llm").click()
+    expect(page.locator("#in-the-way")).to_contain_text("team/build")
+    page.get_by_role("link", name="Preview: Raise the weight of prod to 2.").click()
+
+    preview = page.get_by_role("region", name="Preview")
+    expect(preview).to_contain_text("team/llm starts, 4 pods")
+    expect(preview).to_contain_text("team/build loses 4 pods")
+    page.get_by_role("button", name="Apply").click()
+    expect(preview).to_contain_text("Nothing is saved until you confirm this.")
+    assert installation.get("default/queues/prod/")["weight"] == 1
+    page.get_by_role("checkbox", name="Evict 4 pods").check()
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator("#heading")).to_contain_text("team/llmRunning")
+
+    page.get_by_role("link", name="All caused").click()
+    expect(page.get_by_role("row").filter(has_text="team/build").filter(has_text="Reclaimed")).to_have_count(4)
+    page.get_by_role("link", name="Audit log").click()
+    page.get_by_role("row").filter(has_text="lead").get_by_role("link", name="Revert").click()
+    expect(preview.locator(".shifts:visible").get_by_role("row", name="prod")).to_contain_text("3 CPUs")
+    page.get_by_role("button", name="Revert").click()
+    expect(page.get_by_role("status")).to_have_text("Saved prod.")
+    assert installation.get("default/queues/prod/")["weight"] == 1
+    assert installation.request("DELETE", "/api/v1/clusters/default/jobs/team/llm/")[0] == 204

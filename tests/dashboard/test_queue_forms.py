@@ -1,7 +1,7 @@
 import pytest
 
 from clusters import services
-from tests.dashboard.helpers import HOME, HTMX, form_data, submit, text
+from tests.dashboard.helpers import HOME, HTMX, confirm, form_data, submit, text
 from tests.sandboxes import node, queue
 
 EDIT = "queues/sci/edit/"
@@ -13,7 +13,7 @@ def spec(cluster, name="sci"):
 
 @pytest.mark.parametrize("typed", ["64Gi", "64 GiB", " 64Gi "])
 def test_amounts_are_typed_as_people_say_them(client, cluster, typed):
-    assert submit(client, EDIT, {"capability.memory": typed, "weight": "3"}).status_code == 204
+    assert confirm(client, EDIT, {"capability.memory": typed, "weight": "3"}).status_code == 204
     assert (spec(cluster).capability, spec(cluster).weight) == ({"memory": 64 * 2**30}, 3)
     assert "weight 1 → 3 Memory capability no limit → 64 GiB" in text(client.get(HOME + "audit/"))
 
@@ -99,6 +99,6 @@ def test_a_refusal_is_shown_on_its_form(client, cluster, path, typed, cause):
 
 
 def test_a_form_works_as_a_page_of_its_own(client, cluster):
-    response = client.post(HOME + EDIT, form_data(client.get(HOME + EDIT)) | {"weight": "9"}, follow=True)
+    response = client.post(HOME + EDIT, form_data(client.get(HOME + EDIT)) | {"priority": "9"}, follow=True)
     assert "Saved sci." in text(response)
-    assert spec(cluster).weight == 9
+    assert spec(cluster).priority == 9

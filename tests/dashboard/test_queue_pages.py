@@ -78,21 +78,16 @@ def test_nothing_yet_differs_from_nothing_matches(client, make_cluster):
     assert "No job matches" in text(client.get(HOME + "jobs/?state=running"))
 
 
-def test_a_share_is_explained_from_the_root_down(client, make_cluster):
-    queues = queue("a", weight=3), queue("b"), queue("c", capability={"cpu": 4})
-    make_cluster(TWELVE, *queues, *(job(name, name, pods=12, minAvailable=1) for name in "abc"))
-    assert "a 7.2 CPUs root has 12 CPUs. That is split by weight, and this queue has 3 of 5." in text(
-        client.get(HOME + "queues/a/")
-    )
-
-
-def test_an_explanation_leaves_out_what_satisfied_siblings_take(client, make_cluster):
+def test_a_share_is_explained_in_sentences_and_a_waterfall(client, make_cluster):
     jobs = BUSY, job("b", "b", pods=12, minAvailable=1), job("c", "c", pods=2)
-    make_cluster(TWELVE, queue("a"), queue("b"), queue("c"), *jobs)
-    page = text(client.get(HOME + "queues/a/"))
-    assert "a 5 CPUs root has 12 CPUs, and 2 CPUs of that go to siblings" in page
-    assert "this queue has 1 of 2" in page
-    assert "c 2 CPUs That is all that its jobs can use." in text(client.get(HOME + "queues/c/"))
+    make_cluster(TWELVE, queue("a", weight=3), queue("b"), queue("c"), *jobs)
+    page = client.get(HOME + "queues/a/")
+    assert (
+        "a 7.5 CPUs root has 12 CPUs. Of that, c wants only 2 CPUs. "
+        "Weights split the other 10 CPUs (a 3, b 1), so a gets 3/4 of it."
+    ) in text(page)
+    (bars,) = figure(page, -1)["data"]
+    assert list(zip(bars["base"], bars["x"], strict=True)) == [(0, 12000), (9500, 2500), (7500, 2000), (0, 7500)]
 
 
 def test_an_invalid_queue_says_why_and_can_be_moved(client, make_cluster):

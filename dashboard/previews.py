@@ -1,0 +1,195 @@
+"""The preview inside a form: shown as the form is filled in, and confirmed on saving if the edit evicts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from django.core.exceptions import ValidationError
+from django.http import HttpResponse
+
+from clusters import whatif
+from clusters.errors import TooManyQuestions, require_current
+from clusters.models import Question
+from clusters.questions.kinds import PREVIEW, Proposal
+from dashboard.bars import meter
+from dashboard.pages import Page, ServiceForm
+from scheduler_core.amounts import display_order, resource_label
+from scheduler_core.plan import Eviction
+from scheduler_core.whatif.preview import JobShift, Shift
+
+ROWS_SHOWN = 12
+_UNSEEN = "unseen"  # Confirms an edit for which no preview could be had.
+
+
+class ShareRow(NamedTuple):
+    queue: str
+    before: int
+    after: int
+    bar: str
+
+    @property
+    def change(self) -> int:
+        return abs(self.after - self.before)
+
+
+class Victim(NamedTuple):
+    """One job's pods that go for one other job."""
+
+    first: Eviction
+    pods: list[str]
+    run_time_lost: int
+
+
+class Panel:
+    """What previews/panel.html shows: a preview, or else why there is none."""
+
+    def __init__(self, page: Page, question: Question | None = None, problems: Iterable[str] = ()) -> None:
+        self._page, self.question = page, question
+        self.found = PREVIEW.answer_of(question)
+        self.proposal = PREVIEW.body_of(question) if question else None
+        self.problems = [*problems, *([question.cause] if question and question.cause else [])]
+        self.pending = question is not None and question.status == Question.Status.PENDING
+
+    @classmethod
+    def ask(cls, page: Page, proposal: Proposal, subject: str = "") -> "Panel":
+        try:
+            return cls(page, whatif.preview(page.cluster, proposal, actor=page.user, subject=subject))
+        except TooManyQuestions as error:
+            return cls(page, problems=[str(error)])
+
+    @cached_property
+    def figure(self) -> str:
+        """Idle queues deserve nothing either way, so then it is their entitlement that tells."""
+        moves = self.found and any(queue.deserved.moves for queue in self.found.queues)
+        return "deserved" if moves else "entitlement"
+
+    @cached_property
+    def shares(self) -> dict[str, list[ShareRow]]:
+        moves = defaultdict(list)
+        for queue in self.found.queues if self.found else ():
+            shift: Shift = getattr(queue, self.figure)
+            for resource, before, after in shift.by_resource():
+                moves[resource].append((queue.name, before, after))
+        return {resource: _share_rows(resource, moves[resource]) for resource in display_order(moves)}
+
+    @property
+    def cut_short(self) -> bool:
+        return any(len(rows) == ROWS_SHOWN for rows in self.shares.values())
+
+    @property
+    def resource(self) -> str:
+        """The one in which the largest part of the pool changes hands."""
+        pool = self._page.cluster.pool
+        return max(self.shares, key=lambda name: max(row.change for row in self.shares[name]) / (pool.get(name) or 1))
+
+    @cached_property
+    def jobs(self) -> list[JobShift]:
+        jobs = self.found.jobs if self.found else []
+        gaining = (job for job in jobs if job.submitted or job.starts or job.pods_after > job.pods_before)
+        return sorted(gaining, key=lambda job: (not job.submitted, not job.starts))
+
+    @cached_property
+    def victims(self) -> list[Victim]:
+        grouped = defaultdict(list)
+        for item in (self.found.evictions or self.found.evictions_if_on or ()) if self.found else ():
+            grouped[item.job, item.for_job].append(item)
+        return [
+            Victim(items[0], [item.pod for item in items], sum(item.run_time_lost for item in items))
+            for items in grouped.values()
+        ]
+
+    @property
+    def run_time_lost(self) -> int:
+        return sum(victim.run_time_lost for victim in self.victims)
+
+    @property
+    def consent(self) -> str:
+        """What the user has to agree to. Agreeing to some pods does not cover others."""
+        if not _evicts(self._page) or (self.proposal and not self.proposal.edits):
+            return ""
+        return " ".join(item.pod for item in self.found.evictions) if self.found else _UNSEEN
+
+    @property
+    def link(self) -> str:
+        return what_if_url(self._page, self.proposal.edits if self.proposal else {})
+
+
+def what_if_url(page: Page, edits: whatif.Edits, **more: str) -> str:
+    """Its `set` parameters are written as the command line's --set."""
+    settings = [
+        f"{queue}:{field}={'' if value is None else value}"
+        for queue, changes in edits.items()
+        for field, value in changes.items()
+    ]
+    return f"{page.url('what-if')}?{urlencode({'set': settings} | more, doseq=True, safe=':=/')}"
+
+
+def handle(
+    page: Page,
+    form: ServiceForm,
+    edits: Callable[[], whatif.Edits],
+    save: Callable[[], HttpResponse],
+    template: str,
+    *,
+    etags: Callable[[], Mapping[str, str]] = dict,
+    creates: bool = False,
+    **context: Any,
+) -> HttpResponse:
+    """`Page.handle` for a form that edits queues. `edits` and `etags` are called once the form is valid."""
+
+    def propose() -> Proposal:
+        return whatif.propose(page.cluster, edits(), new=edits() if creates else ())
+
+    context |= {"previews": True, "creates": creates}
+    if "preview" in page.request.POST:
+        return show(page, form, propose, **context)
+
+    def save_if_confirmed() -> HttpResponse:
+        proposal = propose()
+        for name, etag in etags().items():
+            require_current(name, proposal.etags.get(name, etag), etag)
+        if proposal.queues and _evicts(page):
+            panel = Panel.ask(page, proposal)
+            if not set(panel.consent.split()) <= set(page.request.POST.get("confirmed", "").split()):
+                return page.show(form, template, panel=panel, insist=True, **context)
+        return save()
+
+    return page.handle(form, save_if_confirmed, template, **context)
+
+
+def show(page: Page, form: ServiceForm, propose: Callable[[], Proposal], **context: Any) -> HttpResponse:
+    return page.render("previews/panel.html", panel=panel_of(page, form, propose), **context)
+
+
+def panel_of(page: Page, form: ServiceForm, propose: Callable[[], Proposal]) -> Panel:
+    if not form.is_valid():
+        causes = ((form[name].label if name in form.fields else "", errors[0]) for name, errors in form.errors.items())
+        return Panel(page, problems=[f"{label}: {cause}" if label else str(cause) for label, cause in causes])
+    try:
+        proposal = propose()
+    except ValidationError as refusal:
+        return Panel(page, problems=[_problem(field, causes[0]) for field, causes in refusal.message_dict.items()])
+    return Panel.ask(page, proposal, page.request.path) if proposal.queues or proposal.objects else Panel(page)
+
+
+def _problem(field: str, cause: str) -> str:
+    queue, _, setting = field.removeprefix("queues.").rpartition(".")
+    return f"{setting.capitalize()} of {queue}: {cause}" if queue and setting != "name" else cause
+
+
+def _evicts(page: Page) -> bool:
+    return page.cluster.policy.evictions and not page.cluster.observed
+
+
+def _share_rows(resource: str, moves: list[tuple[str, int, int]]) -> list[ShareRow]:
+    largest = set(sorted(moves, key=lambda move: -abs(move[2] - move[1]))[:ROWS_SHOWN])
+    scale, label = max(max(before, after) for _, before, after in moves), f"{resource_label(resource)} before and after"
+    rows = []
+    for name, before, after in (move for move in moves if move in largest):
+        bar = meter(
+            label, scale, kept=min(before, after), **{"gained" if after > before else "lost": abs(after - before)}
+        )
+        rows.append(ShareRow(name, before, after, bar))
+    return rows
