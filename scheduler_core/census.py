@@ -6,25 +6,22 @@ other change it gives up, and the caller makes a new one.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
-
-import numpy as np
 
 from scheduler_core.amounts import display_order
 from scheduler_core.evictions.timeouts import timeout_of
-from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member, pod_order
+from scheduler_core.gangs import Gang, Member, pod_order
 from scheduler_core.jobs import Priorities, Workload
 from scheduler_core.ledger import Account, open_accounts, set_shares
 from scheduler_core.nodes.peers import Peers
-from scheduler_core.nodes.room import LATER, Need, Profile, Request, Room
+from scheduler_core.nodes.room import Room
 from scheduler_core.nodes.rules import NodeRules
 from scheduler_core.objects import DEFAULT_QUEUE, DisruptionBudget, Job, JobMemo, Node, Object, Pod, PodGroup, Queue
+from scheduler_core.occupancy import Occupancy
 from scheduler_core.roster import Roster
 from scheduler_core.screening import Screen, wants_pods_placed
-from scheduler_core.shapes import Shape
 from scheduler_core.shares import Share, divide
 from scheduler_core.snapshot import Difference, Policy, Snapshot
-from scheduler_core.stance import BOUND, LEAVING, WAITING
+from scheduler_core.stance import BOUND, LEAVING, WAITING, Stance
 from scheduler_core.tree import Branch, Tree
 
 _FOLLOWED = (Pod, PodGroup, Job, JobMemo, DisruptionBudget)
@@ -53,26 +50,21 @@ class Census:
         self.unadmitted: set[Gang] = set()
         self.timed: set[Gang] = set()  # Those with a pods-ready timeout.
         self.with_run_time: set[Gang] = set()
-        self.tenants: list[dict[Member, Gang]] = [{} for _ in self.room.nodes.nodes]
         self.altered: set[Gang] = set()  # By a plan. They are put back before the next one.
-        self.outsiders: dict[str, Member] = {}  # Pods that take room, and count in no queue.
-        self.stranded: set[Member] = set()  # Pods whose node has gone.
         self.class_names: Counter[str] = Counter()
         self.ending = {pod.key: pod for pod in pods if pod.gone_by is not None}
 
         self._stuck = self._stuck_at(now)
-        self._foreign = np.zeros_like(self.room.allocatable[:-1])
         self._divided: list[object] = [None] * len(self.resources)
-        self._request, self._profile = cache(self._request_of), cache(Profile)
-        self._needs: dict[tuple[Shape, str, str], Need] = {}
         self._peers = Peers(snapshot, self.room.nodes)
-        self._rules = {pod.key: self._peers.rules_of(pod) for pod in self._concerned(jobs)}
-        self._enrol(jobs, (pod for pod in pods if pod.scheduler_name not in policy.scheduler_names))
-        self._most_shapes = self._request.cache_info().currsize + _NEW_SHAPES
+        ruled = [pod for job in jobs for pod in job.pods if not pod.node and pod.live and self._peers.concern(pod)]
+        self.occupancy = Occupancy(self.room, self._peers, self.resources, ruled)
+        self._enrol(jobs, pods)
+        self._most_shapes = self.occupancy.shapes_met + _NEW_SHAPES
 
     def follow(self, differences: list[Difference], now: int) -> bool:
         """Takes in changes to its snapshot. If it says False, it is of no further use."""
-        if self._request.cache_info().currsize > self._most_shapes or not all(map(self._can_follow, differences)):
+        if self.occupancy.shapes_met > self._most_shapes or not all(map(self._can_follow, differences)):
             return False
         pods = self._changed_pods(differences, now)
         outdated, fresh = self._roster.update([*differences, *((pod, pod) for pod in pods.values() if pod)])
@@ -87,23 +79,15 @@ class Census:
         for gang in gone | self.altered:
             self._strike_off(gang)
         for key in pods:
-            self._drop_outsider(key)
+            self.occupancy.remove_outsider(key)
         self.altered = set()
-        names = self.policy.scheduler_names
-        self._enrol(fresh, (pod for pod in pods.values() if pod and pod.scheduler_name not in names))
+        self._enrol(fresh, filter(None, pods.values()))
         self.room.forget_old_changes()
         return True
 
     def divide(self) -> None:
         """Works out the pool, and the shares of each resource whose pool or demands have changed."""
-        room = self.room
-        ours = room.allocatable[:-1] - room.free[LATER, :-1] - self._foreign
-        offered = np.maximum(ours, room.allocatable[:-1] * room.nodes.pooled - self._foreign)
-        self.pool = list(map(sum, offered.tolist()))
-        for member in self.stranded:
-            if member.stance is BOUND and member.pod.key not in self.outsiders:
-                for resource, amount in member.request:
-                    self.pool[resource] += amount
+        self.pool = self.occupancy.pool()
         for resource, pool in enumerate(self.pool):
             demand = {branch: account.demand[resource] for branch, account in self.accounts.items()}
             if self._divided[resource] != (pool, demand):
@@ -149,47 +133,28 @@ class Census:
         implied = DEFAULT_QUEUE in named and DEFAULT_QUEUE not in self.snapshot[Queue]
         return implied or not all(map(self.tree.is_leaf, branches))
 
-    def _concerned(self, jobs: Iterable[Workload]) -> list[Pod]:
-        return [pod for job in jobs for pod in job.pods if not pod.node and pod.live and self._peers.concern(pod)]
-
-    def _enrol(self, jobs: Iterable[Workload], foreign: Iterable[Pod]) -> None:
+    def _enrol(self, jobs: Iterable[Workload], pods: Iterable[Pod]) -> None:
+        """Of `pods` it takes those of other schedulers. Ours come with their jobs."""
         for workload in jobs:
             self._enrol_job(workload)
-        for pod in foreign:
-            if pod.node and not pod.finished:
-                self._add_outsider(pod)
+        for pod in pods:
+            if pod.scheduler_name not in self.policy.scheduler_names and pod.node and not pod.finished:
+                self.occupancy.add(pod, self._stance(pod), None)
 
     def _enrol_job(self, workload: Workload) -> None:
         gang = self.gangs[workload.key] = Gang(workload, self.resources)
         tree = self.tree
         leaf = None if workload.missing_group else tree.hidden.get(workload.queue, tree.named.get(workload.queue))
-        members: list[Member] = []
-        waiting: list[Pod] = []
-        for pod in workload.pods:
-            if pod.finished:
-                continue
-            if not pod.node:
-                waiting += () if pod.terminating else (pod,)
-            elif leaf and not (pod.terminating and pod.key in self._stuck):
-                members.append(member := self._on_node(pod))
-                if member.node != NO_NODE:
-                    self.tenants[member.node][member] = gang
-            else:
-                self._add_outsider(pod)
-        if waiting:
-            gang.candidates = self._candidates(waiting, leaf)
-            gang.was_nominated = any(pod.nominated_node for pod in waiting)
-            gang.may_evict = self.priorities.may_evict(workload)
-        gang.enrol([*members, *gang.candidates])
+        gang.enrol(self._members(gang, leaf))
         gang.demand = gang.claims
         if leaf:
             gang.account = self.accounts[leaf]
             self.by_leaf[gang.account][gang] = None
-            if members:
+            if len(gang.members) > len(gang.candidates):
                 gang.post()
-            if members and timeout_of(workload, leaf) is not None:
+            if gang.started and timeout_of(workload, leaf) is not None:
                 self.timed.add(gang)
-            if any(source and source.run_time is not None for source in (workload.group, workload.job, *workload.pods)):
+            if any(item and item.run_time is not None for item in (workload.group, workload.job, *workload.pods)):
                 self.with_run_time.add(gang)
         if wants_pods_placed(gang):
             self.waiting.add(gang)
@@ -198,15 +163,38 @@ class Census:
             self.unadmitted.add(gang)
         self._count(gang, 1)
 
+    def _members(self, gang: Gang, leaf: Branch | None) -> list[Member]:
+        members, waiting, add = [], [], self.occupancy.add
+        for pod in gang.workload.pods:
+            if pod.finished or (pod.terminating and not pod.node):
+                continue
+            if not pod.node:
+                waiting.append(pod)
+            elif leaf and not (pod.terminating and pod.key in self._stuck):
+                members.append(add(pod, LEAVING if pod.terminating else BOUND, gang))
+            else:
+                add(pod, self._stance(pod), None)
+        if waiting:
+            specs = (branch.spec for branch in (leaf.path if leaf else ()))
+            node_groups = next((spec for spec in specs if spec.node_groups or spec.forbidden_node_groups), None)
+            waiting.sort(key=lambda pod: pod_order(pod, self.priorities.of_pod(pod)))
+            gang.candidates = [self.occupancy.candidate(pod, node_groups) for pod in waiting]
+            gang.was_nominated = any(pod.nominated_node for pod in waiting)
+            gang.may_evict = self.priorities.may_evict(gang.workload)
+        return [*members, *gang.candidates]
+
+    def _stance(self, pod: Pod) -> Stance:
+        return LEAVING if pod.terminating and pod.key not in self._stuck else BOUND
+
     def _strike_off(self, gang: Gang) -> None:
         self._count(gang, -1)
         del self.gangs[gang.key]
         for jobs in (self.waiting, self.unadmitted, self.timed, self.with_run_time):
             jobs.discard(gang)
-        for pod in gang.workload.pods if self.outsiders else ():
-            self._drop_outsider(pod.key)
+        for pod in gang.workload.pods if self.occupancy.outsiders else ():
+            self.occupancy.remove_outsider(pod.key)
         for member in gang.members:
-            self._off_node(member)
+            self.occupancy.remove(member)
             gang.count(member, -1)
             member.stance = WAITING
         if hasattr(gang, "account"):
@@ -216,69 +204,13 @@ class Census:
 
     def _count(self, gang: Gang, sign: int) -> None:
         workload = gang.workload
-        for name in {pod.priority_class for pod in workload.pods if pod.priority is None} | {
-            workload.group.priority_class if workload.group else ""
-        }:
+        classes = {pod.priority_class for pod in workload.pods if pod.priority is None}
+        for name in classes | {workload.group.priority_class if workload.group else ""}:
             self.class_names[name] += sign
         for resource, amount in enumerate(gang.demand):
             if amount:
                 for account in gang.account.path:
                     account.demand[resource] += sign * amount
-
-    def _candidates(self, pods: list[Pod], leaf: Branch | None) -> list[Candidate]:
-        specs = (branch.spec for branch in (leaf.path if leaf else ()))
-        queue = next((spec for spec in specs if spec.node_groups or spec.forbidden_node_groups), None)
-        if len(pods) > 1:
-            pods.sort(key=lambda pod: pod_order(pod, self.priorities.of_pod(pod)))
-        candidates = []
-        for pod in pods:
-            need = self._need(pod, queue)
-            rules, tallies = (None, ()) if self._peers.idle else (self._rules.get(pod.key), self._peers.tallies_of(pod))
-            profile = self._profile(need, rules, tallies)
-            candidates.append(Candidate(pod, need.request, WAITING, tallies=tallies, profile=profile))
-        return candidates
-
-    def _on_node(self, pod: Pod) -> Member:
-        stance = LEAVING if pod.terminating and pod.key not in self._stuck else BOUND
-        request, node = self._request(pod.shape), self.room.nodes.index.get(pod.node, NO_NODE)
-        member = Member(pod, request, stance, node, () if self._peers.idle else self._peers.tallies_of(pod))
-        if node == NO_NODE:
-            self.stranded.add(member)
-        else:
-            self.room.add(request, member.tallies, node, stance, 1)
-        return member
-
-    def _off_node(self, member: Member) -> None:
-        if member.node == NO_NODE:
-            self.stranded.discard(member)
-        else:
-            self.room.add(member.request, member.tallies, member.node, member.stance, -1)
-            self.tenants[member.node].pop(member, None)
-
-    def _add_outsider(self, pod: Pod) -> None:
-        member = self.outsiders[pod.key] = self._on_node(pod)
-        self._count_foreign(member, 1)
-
-    def _drop_outsider(self, key: str) -> None:
-        if member := self.outsiders.pop(key, None):
-            self._off_node(member)
-            self._count_foreign(member, -1)
-
-    def _count_foreign(self, member: Member, sign: int) -> None:
-        if member.stance is BOUND and member.node != NO_NODE:
-            for resource, amount in member.request:
-                self._foreign[resource, member.node] += sign * amount
-
-    def _request_of(self, shape: Shape) -> Request:
-        return tuple(sorted((self.resources.index(name), amount) for name, amount in shape.requests))
-
-    def _need(self, pod: Pod, queue: Queue | None) -> Need:
-        key = (pod.shape, pod.namespace if pod.shape.volume_claims else "", queue.name if queue else "")
-        if (need := self._needs.get(key)) is None:
-            nodes = self.room.nodes
-            rules, penalties = nodes.hard_rules(pod, queue), nodes.penalties(pod.shape)
-            need = self._needs[key] = self.room.need(self._request(pod.shape), rules, penalties)
-        return need
 
 
 def _use(job: Workload) -> tuple[str, bool]:

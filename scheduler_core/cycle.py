@@ -136,7 +136,7 @@ def _placed(state: CycleState, stance: Stance) -> list[Binding]:
 
 
 def _missing_references(census: Census) -> Iterator[str]:
-    if gone := sorted({member.pod.node for member in census.stranded}):
+    if gone := sorted({member.pod.node for member in census.occupancy.stranded}):
         yield f"Pods are bound to nodes that do not exist: {say_names(gone)}."
     if unknown := sorted((+census.class_names).keys() - census.snapshot[PriorityClass].keys() - {""}):
         yield f"These priority classes do not exist, and are ignored: {say_names(unknown)}."

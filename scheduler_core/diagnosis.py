@@ -188,7 +188,7 @@ class _Diagnosis:
     @cached_property
     def _leaving_on(self) -> defaultdict[int, list[Pod]]:
         by_node = defaultdict(list)
-        for member in (*(member for _, member in self._leaving), *self._state.census.outsiders.values()):
+        for member in (*(member for _, member in self._leaving), *self._state.census.occupancy.outsiders.values()):
             if member.stance is LEAVING:
                 by_node[member.node].append(member.pod)
         return by_node

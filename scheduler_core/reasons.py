@@ -118,7 +118,8 @@ class Backoff(_Blocks):
 
     @property
     def message(self) -> str:
-        return f"Its pods did not get ready in time (requeue {self.requeues}). The next try is at {_moment(self.retry_at)}."
+        when = _moment(self.retry_at)
+        return f"Its pods did not get ready in time (requeue {self.requeues}). The next try is at {when}."
 
 
 @dataclass(frozen=True)

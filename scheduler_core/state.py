@@ -10,6 +10,7 @@ from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member, Step
 from scheduler_core.ledger import Account, obstacles, still_occupied
 from scheduler_core.nodes.peers import PeerRules, Tally
 from scheduler_core.nodes.placement import find_nodes
+from scheduler_core.nodes.room import FIT_BITS
 from scheduler_core.reservations.book import Book
 from scheduler_core.stance import BOUND, NOMINATED, WAITING, Stance
 
@@ -74,7 +75,7 @@ class CycleState:
 
     def tenants(self, node: int) -> list[tuple[Gang, Member]]:
         """Our pods on a node, whatever their stance."""
-        members = self.census.tenants[node] | self._newcomers.get(node, {})
+        members = self.census.occupancy.tenants[node] | self._newcomers.get(node, {})
         return [(gang, member) for member, gang in members.items() if member.node == node]
 
     def withdraw(self, step: Step) -> None:
@@ -100,19 +101,34 @@ class CycleState:
         """
         holds = self.book.in_the_way(step)
         self.book.keep(holds)
-        placed = self._place_if_it_fits(step)
+        if found := self._find_free_room(step):
+            nodes, stance = found
+            self.place(step, self._around_reservations(step, nodes, stance) if self.book.holds else nodes, stance)
         for hold in holds:
-            hold.has_refused |= not placed
-        return placed
+            hold.has_refused |= not found
+        return found is not None
 
-    def _place_if_it_fits(self, step: Step) -> bool:
+    def _around_reservations(self, step: Step, nodes: list[int], stance: Stance) -> list[int]:
+        """A pod that can backfill does, leaving open room to longer jobs. Others take reserved room only if they must."""
+        (profile, count), *others = step.runs
+        if count == 1 and not others and (gaps := self.book.gaps_for(step)):
+            costs = self.room.costs(profile, stance)
+            best = min(gaps, key=lambda node: (costs[node], node))
+            # Its own preferences, and sparing GPU nodes, still come first.
+            if costs[best] >> FIT_BITS <= costs[nodes[0]] >> FIT_BITS:
+                return [best]
+        if delayed := self.book.delayed_on(step, nodes):
+            self.book.keep(delayed)
+            return find_nodes(self.room, step.runs, stance) or nodes
+        return nodes
+
+    def _find_free_room(self, step: Step) -> tuple[list[int], Stance] | None:
         if obstacles(step.gang.account, step.ask):
-            return False
+            return None
         for stance in (BOUND, NOMINATED) if self.may_bind(step) else (NOMINATED,):
             if (nodes := find_nodes(self.room, step.runs, stance)) is not None:
-                self.place(step, nodes, stance)
-                return True
-        return False
+                return nodes, stance
+        return None
 
     def _apply(self, gang: Gang, moves: Sequence[Move]) -> None:
         add, count = self.room.add, gang.count

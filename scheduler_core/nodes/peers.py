@@ -196,10 +196,6 @@ class Peers:
             self._known[identity] = self._build(pod, sorted(repelled, key=lambda item: item[1]))
         return self._known[identity]
 
-    @property
-    def idle(self) -> bool:
-        return not self._known
-
     def tallies_of(self, pod: Pod) -> tuple[Tally, ...]:
         if not _is_alike(pod, self._last_tallies[0]):
             self._last_tallies = pod, self._find_tallies(pod)

@@ -21,7 +21,7 @@ _NO_POD_LIMIT = 2**31
 
 # A cost holds, from its highest bits down: the pod's own preferences, an unwanted GPU, and the fit.
 PREFERENCE_BITS = 33
-_GPU_BITS = 32
+FIT_BITS = 32
 _FIT_STEPS = 2**22
 _SCALE_BITS = 30
 _RANKINGS_KEPT = 512
@@ -75,9 +75,10 @@ class Room:
         self._cached_ranking = lru_cache(_RANKINGS_KEPT)(self._fresh_ranking)
 
     def need(self, request: Request, rules: list[Rule], penalties: Numbers) -> Need:
-        cost = penalties << PREFERENCE_BITS
+        # The fit is added to this, or taken from it, and stays within its bits.
+        cost = (penalties << PREFERENCE_BITS) + (1 << FIT_BITS - 1)
         if not any(position in self._gpus for position, _ in request):
-            cost += self.allocatable[self._gpus].any(axis=0).astype(np.int64) << _GPU_BITS
+            cost += self.allocatable[self._gpus].any(axis=0).astype(np.int64) << FIT_BITS
         return Need(request, rules, self.nodes.passing(rules), cost)
 
     def add(self, request: Request, tallies: Sequence[Tally], node: int, stance: Stance, pods: int) -> None:

@@ -69,7 +69,21 @@ class Book:
         return found
 
     def in_the_way(self, step: Step) -> list[Hold]:
-        holds = self.binding(step)
+        return self._delayed(step, self.binding(step))
+
+    def delayed_on(self, step: Step, nodes: Sequence[int]) -> list[Hold]:
+        """All that the step could delay, whether they bind it or not, if it might delay one on these nodes."""
+        others = [hold for hold in self.holds.values() if hold.gang is not step.gang]
+        touched = [hold for hold in others if hold not in self.in_force and not hold.room.keys().isdisjoint(nodes)]
+        return self._delayed(step, others) if self._delayed(step, touched) else []
+
+    def gaps_for(self, step: Step) -> list[int]:
+        """The reserved nodes that the step would leave in time."""
+        end = last_end(step.gang, step.members, self._now)
+        holds = (hold for hold in self.holds.values() if end is not None and hold.at is not None and end <= hold.at)
+        return [node for hold in holds for node in hold.room]
+
+    def _delayed(self, step: Step, holds: list[Hold]) -> list[Hold]:
         end = last_end(step.gang, step.members, self._now) if holds else None
         return [hold for hold in holds if end is None or hold.at is None or end > hold.at]
 

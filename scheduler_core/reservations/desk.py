@@ -19,6 +19,8 @@ _MOST_ATTEMPTS = 64
 FIRST_TERM = 30 * 60
 LONGEST_TERM = 24 * 3600
 RESTS_PER_TERM = 3
+# One whose time is known, and only slips, is backfilled meanwhile and so costs much less.
+TERMS_WITH_A_TIME = 8
 
 
 class Desk:
@@ -123,7 +125,8 @@ class Desk:
 
 def lapses_at(memo: JobMemo) -> int:
     booking = memo.booking or Booking(since=0)
-    return (booking.since if booking.promised is None else booking.promised) + _term(memo)
+    terms = 1 if booking.at is None else TERMS_WITH_A_TIME
+    return (booking.since if booking.promised is None else booking.promised) + terms * _term(memo)
 
 
 def _term(memo: JobMemo) -> int:

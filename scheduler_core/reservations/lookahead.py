@@ -86,8 +86,17 @@ def hold_on(state: CycleState, step: Step, nodes: list[int]) -> Hold | None:
             account: [max(account.holds(resource) - before[resource], 0) for resource in resources]
             for account, (before, _) in zip(path, held, strict=True)
         }
+        _keep_share(step, quota[path[0]])
         job_slots = [account for account, (_, running) in zip(path, held, strict=True) if account.running > running]
     return Hold(step, nodes, None if at == _NEVER else at, room, quota, job_slots)
+
+
+def _keep_share(step: Step, kept: list[int]) -> None:
+    """Jobs behind it must not use up its leaf's share. It would then borrow, and other leaves could take its room."""
+    leaf = step.gang.account
+    for resource, claimed in enumerate(step.gang.claims):
+        if 0 < claimed <= leaf.deserved[resource]:
+            kept[resource] += max(leaf.limit[resource] - leaf.deserved[resource], 0)
 
 
 def _clear_nodes(state: CycleState, step: Step, nodes: Sequence[int]) -> Iterator[int]:
@@ -115,9 +124,9 @@ def _clear_limits(state: CycleState, step: Step) -> Iterator[int]:
 def _pass_time(state: CycleState, step: Step, nodes: Iterable[int], until: int) -> None:
     """What else ends by then leaves room that need not be kept."""
     pods = [pair for node in set(nodes) for pair in state.tenants(node)]
-    limited = [a for a in step.gang.account.path if min(a.job_limit, *a.capability, UNLIMITED) < UNLIMITED]
-    if limited:
-        pods += _pods_below(state, limited[-1])
+    path = step.gang.account.path
+    limited = [account for account in path if min(account.job_limit, *account.capability, UNLIMITED) < UNLIMITED]
+    pods += _pods_below(state, limited[-1] if limited else path[0])
     for exit_ in _exits(state, step, dict.fromkeys(pods)):
         if exit_.at <= until:
             _let_go(state, exit_)

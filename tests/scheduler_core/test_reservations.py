@@ -130,3 +130,11 @@ def test_a_reservation_that_cannot_be_met_lapses_and_is_tried_again_for_longer()
     assert (resting.bound.keys(), resting.plan.wake_at) == ({"x"}, None)
     again = resting.then(pod("y", 1), after=3 * 1800)
     assert (again.bound, again.plan.wake_at) == ({}, again.now + 3600)
+
+
+def test_an_entitled_job_takes_reserved_room_only_when_there_is_no_other():
+    running = [pod("soon", 4, on="n0", run_time=100), pod("late", 1, on="n1", run_time=9000)]
+    result = run(nodes(2, 8), queue("default"), queue("b", 9), running, gang("wide", 1, 8, age=300)).then(
+        pods("x", 2, 4, "b")
+    )
+    assert result.bound == {"x-0": "n1", "x-1": "n0"}
