@@ -33,13 +33,16 @@ class Filters(DjangoFilterBackend):  # type: ignore[misc]
 
     def filter_queryset(self, request: Request, queryset: QuerySet[Any], view: Any) -> Any:
         filterset = getattr(view, "filterset_class", None)
-        known = [*(filterset.base_filters if filterset else ()), "limit", "offset"]
-        for name, values in request.query_params.lists():
-            if name not in known:
-                raise exceptions.ValidationError({name: [f"Unknown parameter. This list takes {', '.join(known)}."]})
-            if len(values) > 1:
-                raise exceptions.ValidationError({name: ["Give it only once."]})
+        require_known(request, [*(filterset.base_filters if filterset else ()), "limit", "offset"])
         return super().filter_queryset(request, queryset, view)
+
+
+def require_known(request: Request, known: list[str]) -> None:
+    for name, values in request.query_params.lists():
+        if name not in known:
+            raise exceptions.ValidationError({name: [f"Unknown parameter. This path takes {', '.join(known)}."]})
+        if len(values) > 1:
+            raise exceptions.ValidationError({name: ["Give it only once."]})
 
 
 class LengthRequired(exceptions.APIException):

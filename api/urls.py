@@ -5,6 +5,7 @@ from drf_spectacular.views import SpectacularAPIView
 from api.views import service
 from api.views.clusters import Audit, Clusters, Events, Evictions, Manifests, Nodes
 from api.views.jobs import Jobs
+from api.views.metering import QueueHistory, Usage
 from api.views.queues import Queues, QueueTree
 from api.views.whatif import Explanations, Previews
 
@@ -15,6 +16,7 @@ _in_a_cluster = [
     path("queues/", Queues.as_view({"get": "list", "post": "create"})),
     path("queues/<str:name>/", Queues.as_view({"get": "retrieve", "patch": "partial_update", "delete": "destroy"})),
     path("queues/<str:name>/explanation/", Explanations.as_view({"get": "retrieve"})),
+    path("queues/<str:name>/history/", QueueHistory.as_view({"get": "retrieve"})),
     path("queue-tree/", QueueTree.as_view({"get": "retrieve"})),
     path("jobs/", Jobs.as_view({"get": "list"})),
     path("jobs/<str:namespace>/<str:name>/", Jobs.as_view({"get": "retrieve", "delete": "destroy"})),
@@ -28,6 +30,7 @@ _in_a_cluster = [
     path("previews/", Previews.as_view({"post": "create"})),
     path("previews/<uuid:id>/", Previews.as_view({"get": "retrieve"})),
     path("previews/<uuid:id>/apply/", Previews.as_view({"post": "apply"})),
+    path("usage/", Usage.as_view({"get": "retrieve"}), name="usage"),
     path("events/", Events.as_view({"get": "list"})),
     path("evictions/", Evictions.as_view({"get": "list"})),
     path("audit/", Audit.as_view({"get": "list"})),

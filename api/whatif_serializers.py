@@ -1,16 +1,17 @@
 """The JSON of previews, remedies and explanations."""
 
-from typing import Any
+from typing import Any, get_args
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from api.serializers import AmountsField, JobDetailSerializer, OptionalText, QueueChangeSerializer
-from clusters import whatif
+from api.serializers import AmountsField, ClockField, JobDetailSerializer, OptionalText, QueueChangeSerializer
+from clusters import forecasts, whatif
 from clusters.models import JobRow, Question
 from scheduler_core.amounts import in_units
 from scheduler_core.plan import Decider
 from scheduler_core.whatif.explanation import Level, Portion, say_level
+from scheduler_core.whatif.forecast import Obstacle, Start
 
 
 class _Shape(serializers.Serializer[Any]):
@@ -56,6 +57,17 @@ class ForeseenEvictionSerializer(_Shape):
         return super().get_fields() | {"for": OptionalText()}
 
 
+class MoveSerializer(serializers.Serializer[Any]):
+    job = serializers.CharField()
+    before_s = serializers.IntegerField(source="before", allow_null=True, help_text="From now. Null if not in sight.")
+    after_s = serializers.IntegerField(source="after", allow_null=True)
+
+
+class MovesSerializer(serializers.Serializer[Any]):
+    moves = MoveSerializer(many=True, source="found", help_text="The jobs whose expected start changes.")
+    complete = serializers.BooleanField(help_text="There was time to forecast every waiting job.")
+
+
 class PendingPreviewSerializer(_Shape):
     id = serializers.UUIDField()
     status = serializers.CharField(help_text=f"{Question.Status.PENDING} or {Question.Status.DONE}.")
@@ -69,6 +81,7 @@ class PreviewSerializer(PendingPreviewSerializer):
     evictions = ForeseenEvictionSerializer(many=True)
     evictions_if_on = ForeseenEvictionSerializer(many=True, allow_null=True, help_text="Null where evictions are on.")
     warnings = serializers.ListField(child=serializers.CharField())
+    forecast = MovesSerializer()
     yaml = serializers.CharField(help_text="The edited queues, as manifests.")
 
 
@@ -88,15 +101,28 @@ class RuledOutSerializer(_Shape):
     rule = serializers.CharField()
 
 
+class ForecastSerializer(serializers.Serializer[Any]):
+    start = ClockField(source="at", allow_null=True, help_text="Null where it is unknown.")
+    unknown = serializers.ChoiceField(get_args(Obstacle), source="obstacle", allow_null=True, help_text="Why.")
+    run_times = serializers.DictField(child=serializers.IntegerField(), help_text="Jobs, by their run time's source.")
+    message = serializers.CharField()
+    made_at = serializers.SerializerMethodField()
+
+    @extend_schema_field(ClockField)
+    def get_made_at(self, _: Start) -> Any:
+        return ClockField().to_representation(self.context["made_at"])
+
+
 class AdvisedJobSerializer(JobDetailSerializer):
-    """`remedies`, `in_the_way` and `ruled_out` are null until they are worked out, which the first GET starts."""
+    """`remedies`, `in_the_way`, `ruled_out` and `forecast` are null until worked out, which the first GET starts."""
 
     remedies = serializers.SerializerMethodField()
     in_the_way = serializers.SerializerMethodField()
     ruled_out = serializers.SerializerMethodField()
+    forecast = serializers.SerializerMethodField()
 
     class Meta(JobDetailSerializer.Meta):
-        fields = [*JobDetailSerializer.Meta.fields, "remedies", "in_the_way", "ruled_out"]
+        fields = [*JobDetailSerializer.Meta.fields, "remedies", "in_the_way", "ruled_out", "forecast"]
 
     def to_representation(self, job: JobRow) -> dict[str, Any]:
         self._advice = whatif.advice_for(job, actor=self.context["request"].user).advice
@@ -116,6 +142,12 @@ class AdvisedJobSerializer(JobDetailSerializer):
     @extend_schema_field(RuledOutSerializer(many=True, allow_null=True))
     def get_ruled_out(self, job: JobRow) -> Any:
         return self._advice and RuledOutSerializer(self._advice.ruled_out, many=True).data
+
+    @extend_schema_field(ForecastSerializer(allow_null=True))
+    def get_forecast(self, job: JobRow) -> Any:
+        outlook = forecasts.outlook(job.cluster, [job], actor=self.context["request"].user)
+        start = outlook.starts.get(job.key)
+        return start and ForecastSerializer(start, context={"made_at": outlook.made_at}).data
 
 
 class PortionSerializer(_Shape):

@@ -10,7 +10,7 @@ from django.utils import timezone
 from clusters import counters, lease, mirror
 from clusters.backends import kubernetes, sandbox
 from clusters.backends.base import Driver, Step
-from clusters.history import Sampler
+from clusters.metering.recorder import Moment, Recorder
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
 from clusters.results import activity, edits
@@ -36,10 +36,15 @@ class _Warm:
         self.agent = kubernetes.Agent(cluster, quarantine) if cluster.real else None
         self.reader = mirror.Reader()
         self.writer = Writer(cluster.pk)
-        self.sampler = Sampler(cluster.pk)
+        self.recorder = Recorder(cluster)
         self.driver: Driver | None = None
         self.plan: Plan | None = None
         self.began = 0.0
+
+    def catch_up(self, cluster: Cluster) -> dict[str, set[str]]:
+        changed = self.reader.catch_up(cluster)
+        self.recorder.notice(self.reader.snapshot, changed)
+        return changed
 
 
 class Runner:
@@ -90,7 +95,7 @@ class Runner:
             self._real_cycle(cluster, fence, warm, warm.agent)
             return
         if edited := warm.reader.revision != cluster.revision:
-            warm.writer.edited(warm.reader.catch_up(cluster))
+            warm.writer.edited(warm.catch_up(cluster))
         step = self._step(cluster, warm, cluster.clock_at(began), edited)
         if edited or step.changes or step.plan is not warm.plan:
             after = warm.reader.snapshot.copy()
@@ -98,7 +103,6 @@ class Runner:
             warm.writer.prepare(cluster, after, step.plan, step.events)
         with lease.fenced(cluster, fence):
             if cluster.revision != warm.reader.revision:
-                warm.sampler = Sampler(cluster.pk)
                 raise _OvertakenByEdit
             if step.changes:
                 mirror.write(cluster, step.changes)
@@ -108,10 +112,10 @@ class Runner:
 
     def _real_cycle(self, cluster: Cluster, fence: int, warm: _Warm, agent: kubernetes.Agent) -> None:
         """Sync writes on meanwhile, so the results are stored as of the revision that was read."""
-        if "Queue" in warm.reader.catch_up(cluster):
+        if "Queue" in warm.catch_up(cluster):
             warm.writer.edited({})
         step = agent.step(cluster, warm.reader, warm.writer.job_rows)
-        step.samples = warm.sampler.sample(int(step.clock), step.plan.queues)
+        step.moments = [Moment(int(step.clock), step.plan)]
         if step.snapshot:
             warm.writer.prepare(cluster, step.snapshot, step.plan, step.events)
         with lease.fenced(cluster, fence):
@@ -130,18 +134,17 @@ class Runner:
                     warm.driver = sandbox.driver(cluster, self._quarantine.without_culprits(snapshot))
                 elif edited:
                     warm.driver.follow(cluster, self._quarantine.without_culprits(snapshot))
-                return warm.driver.step(until, warm.sampler)
+                return warm.driver.step(until)
             except Exception:
                 warm.driver = None
-                if not self._quarantine.find_culprit(
-                    snapshot, lambda part: sandbox.driver(cluster, part).step(until, Sampler(cluster.pk))
-                ):
+                if not self._quarantine.find_culprit(snapshot, lambda part: sandbox.driver(cluster, part).step(until)):
                     raise
                 logger.exception(self._quarantine.warnings[-1])
 
     def _store(self, cluster: Cluster, warm: _Warm, step: Step, began: datetime, revision: int) -> None:
         warm.writer.store()
-        activity.record(cluster, step.events, step.evictions, step.samples)
+        activity.record(cluster, step.events, step.evictions)
+        warm.recorder.record(cluster, step.moments, step.events)
         set_aside = [*warm.reader.unreadable.values(), *self._quarantine.warnings]
         cluster.warnings = [*set_aside, *step.plan.warnings, *cluster.sync_warnings][:MOST_WARNINGS]
         cluster.pool, cluster.allocated = step.plan.pool, step.plan.queues[0].allocated

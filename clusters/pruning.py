@@ -8,9 +8,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from clusters import mirror
-from clusters.history import SAMPLE_AT_LEAST_EVERY
-from clusters.models import Cluster, Question, SignInLink, Token
-from clusters.queries import HISTORY_SPAN
+from clusters.metering import dials
+from clusters.models import Cluster, Question, Reading, SignInLink, Token
 
 EVENTS_KEPT = 24 * 3600
 EVICTIONS_KEPT = 30 * 24 * 3600
@@ -26,7 +25,8 @@ def prune() -> None:
         for rows in (cluster.events.all(), cluster.evictions.all()):
             for newest_to_go in rows.values_list("id", flat=True)[MOST_ROWS : MOST_ROWS + 1]:
                 _delete(rows.filter(id__lte=newest_to_go))
-        _delete(cluster.samples.filter(at__lt=cluster.now - HISTORY_SPAN - SAMPLE_AT_LEAST_EVERY))
+        _delete(Reading.objects.filter(expires__lt=cluster.now, meter__cluster=cluster))
+        _delete(cluster.meters.filter(stopped__lt=cluster.now - dials.KEPT - dials.DAY))
         mirror.prune_tombstones(cluster)
     now = timezone.now()
     _delete(Session.objects.filter(expire_date__lt=now))

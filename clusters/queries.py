@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 
 from django.db.models import F, QuerySet
 
-from clusters.models import Cluster, Event, JobRow, PodRow, QueueRow, QueueSample
+from clusters.models import Cluster, Event, JobRow, PodRow, QueueRow
 from scheduler_core.objects import ROOT, PodPhase
-
-HISTORY_SPAN = 24 * 3600
 
 
 @dataclass(slots=True)
@@ -78,14 +76,3 @@ def job_timeline(job: JobRow) -> QuerySet[Event]:
 
 def node_pods(cluster: Cluster, node: str) -> QuerySet[PodRow]:
     return cluster.pods.filter(node=node).exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED])
-
-
-def queue_history(queue: QueueRow, span: int = HISTORY_SPAN) -> list[QueueSample]:
-    """The last `span` seconds, oldest first and ending with the present. Each sample holds until the next."""
-    now = queue.cluster.now
-    samples = queue.cluster.samples.filter(queue=queue.name).order_by("at")
-    opening = list(samples.filter(at__lte=now - span).reverse()[:1])
-    for sample in opening:
-        sample.at = now - span
-    present = QueueSample(at=now, demand=queue.demand, deserved=queue.deserved, allocated=queue.allocated)
-    return [*opening, *samples.filter(at__gt=now - span, at__lt=now), present]

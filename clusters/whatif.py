@@ -102,13 +102,18 @@ class Standing(NamedTuple):
     failure: str = ""
 
 
+def rules_mark(cluster: Cluster) -> str:
+    """Changes with any queue, and with the policy."""
+    queues_at = cluster.mirror.filter(kind="Queue").aggregate(at=Max("revision"))["at"]
+    return etag_of((queues_at, cluster.stored_policy))
+
+
 def advice_for(job: JobRow, *, actor: Actor) -> Standing:
     """What would start the job. The first look starts the work, and later ones keep it up to date."""
     cluster = job.cluster
     if not job.reason:
         return Standing(Advice(), working=False)
-    queues_at = cluster.mirror.filter(kind="Queue").aggregate(at=Max("revision"))["at"]
-    subject = etag_of((job.key, job.uid, job.reason, queues_at, cluster.stored_policy))
+    subject = etag_of((job.key, job.uid, job.reason, rules_mark(cluster)))
     last, working = asking.standing_answer(cluster, ADVICE, job.key, actor=actor, subject=subject)
     return Standing(ADVICE.answer_of(last), working, last.cause if last else "")
 

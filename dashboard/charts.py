@@ -1,26 +1,23 @@
-"""Plotly figures as JSON. charts.js draws them, in the colours of the theme."""
+"""The charts of queues, jobs and nodes."""
 
-import json
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from html import escape
 from typing import Any
 from urllib.parse import quote
 
 from django.utils.text import Truncator
 
-from clusters.models import JobRow, QueueSample
+from clusters.models import JobRow
 from clusters.queries import Branch
+from dashboard import plotting
 from dashboard.marks import Marker
 from dashboard.pages import Page
 from dashboard.waterfall import falls
-from scheduler_core.amounts import MILLI, is_bytes, resource_label, say, say_duration
+from scheduler_core.amounts import resource_label, say, say_duration
 from scheduler_core.whatif.explanation import Level
 
 _SLIVER = 120  # A share below 1/120 of the whole is no thicker than the gap beside it.
 _NAMED_JOBS = 15
-_POINTS = 600
 _SINCE_START: dict[str, tuple[str, str]] = {
     JobRow.State.RUNNING: ("Running", "blue"),
     JobRow.State.FINISHED: ("Finished", "idle"),
@@ -43,17 +40,17 @@ def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
         "type": "icicle",
         "ids": [queue.name for queue in queues],
         "parents": [queue.parent for queue in queues],
-        "labels": [_text(queue.name) for queue in queues],
+        "labels": [plotting.text(queue.name) for queue in queues],
         "values": values,
         "text": [f"{value / whole:.0%}" if value * 7 > whole else "" for value in values],
         "textinfo": "label+text",
         "hovertext": [
-            _lines(queue.name, f"{say(resource, value)} · {value / whole:.0%}", *(mark.label for mark in found))
+            plotting.lines(queue.name, f"{say(resource, value)} · {value / whole:.0%}", *(mark.label for mark in found))
             for queue, value, found in zip(queues, values, marks, strict=True)
         ],
         "customdata": [page.url("queue", queue.name) for queue in queues],
-        "marker": {"colors": [_colour(fill) for fill in fills], "line": {"width": 0}},
-        "textfont": {"color": _colour("text"), "size": 10.5},
+        "marker": {"colors": [plotting.colour(fill) for fill in fills], "line": {"width": 0}},
+        "textfont": {"color": plotting.colour("text"), "size": 10.5},
         "textposition": "middle left",
         "branchvalues": "total",
         "hoverinfo": "text",
@@ -62,63 +59,37 @@ def share_icicle(page: Page, root: Branch, marker: Marker) -> str | None:
         "tiling": {"pad": 2},
         "sort": False,
     }
-    return _chart([trace], 280, uniformtext={"minsize": 9, "mode": "hide"})
-
-
-def queue_history(samples: Sequence[QueueSample], resource: str) -> str | None:
-    if len(samples) < 2:
-        return None
-    shown = [*samples[: -1 : math.ceil(len(samples) / _POINTS)], samples[-1]]
-    peak = max(sample.demand.get(resource, 0) for sample in shown) or max(s.deserved.get(resource, 0) for s in shown)
-    unit, suffix = _axis_unit(resource, peak)
-
-    def line(figure: str, colour: str, dash: str = "solid", **more: Any) -> dict[str, Any]:
-        amounts = [getattr(sample, figure).get(resource, 0) for sample in shown]
-        return {
-            "name": figure.capitalize(),
-            "x": [_moment(sample.at) for sample in shown],
-            "y": [amount / unit for amount in amounts],
-            "hovertemplate": f"%{{y:,.4~r}}{suffix}",
-            "mode": "lines",
-            "line": {"shape": "hv", "color": _colour(colour), "width": 1.5, "dash": dash},
-            **more,
-        }
-
-    lines = [
-        line("allocated", "blue", fill="tozeroy", fillcolor=_colour("blue-soft")),
-        line("demand", "muted", "dot"),
-        line("deserved", "text"),
-    ]
-    y_axis = _axis(rangemode="tozero", fixedrange=True, ticksuffix=suffix + " ")
-    return _chart(lines, 230, xaxis=_time_axis(), yaxis=y_axis, hovermode="x unified", hoverdistance=-1, **_LEGEND)
+    return plotting.chart([trace], 280, uniformtext={"minsize": 9, "mode": "hide"})
 
 
 def share_waterfall(page: Page, levels: Sequence[Level]) -> str:
     rows, resource = list(falls(levels)), page.resource
     fills = {"total": "blue-mid", "away": "idle", "result": "blue"}
     amounts = [("\N{MINUS SIGN}" if row.kind == "away" else "") + say(resource, row.amount) for row in rows]
-    labels = [_text(Truncator(row.label).chars(20)) for row in rows]
+    labels = [plotting.text(Truncator(row.label).chars(20)) for row in rows]
     trace = {
         "type": "bar",
         "orientation": "h",
         "y": list(range(len(rows))),
         "base": [row.start for row in rows],
         "x": [row.amount for row in rows],
-        "text": [_text(amount) for amount in amounts],
+        "text": [plotting.text(amount) for amount in amounts],
         "textposition": "outside",
         "cliponaxis": False,
         "constraintext": "none",
-        "hovertext": [_lines(row.label, amount, row.note) for row, amount in zip(rows, amounts, strict=True)],
+        "hovertext": [plotting.lines(row.label, amount, row.note) for row, amount in zip(rows, amounts, strict=True)],
         "hoverinfo": "text",
         "customdata": [row.queue and page.url("queue", row.queue) for row in rows],
-        "marker": {"color": [_colour(fills[row.kind]) for row in rows]},
+        "marker": {"color": [plotting.colour(fills[row.kind]) for row in rows]},
         "width": 0.7,
     }
     ticks = [label if row.kind == "away" else f"<b>{label}</b>" for row, label in zip(rows, labels, strict=True)]
-    y_axis = _axis(range=[len(rows) - 0.5, -0.5], fixedrange=True, showgrid=False, ticklabelstandoff=8)
+    y_axis = plotting.axis(range=[len(rows) - 0.5, -0.5], fixedrange=True, showgrid=False, ticklabelstandoff=8)
     y_axis |= {"tickvals": list(range(len(rows))), "ticktext": ticks}
     x_axis = {"visible": False, "fixedrange": True, "range": [0, rows[0].amount or 1]}
-    return _chart([trace], 24 * len(rows) + 4, xaxis=x_axis, yaxis=y_axis, margin={"l": 0, "r": 84, "t": 0, "b": 0})
+    return plotting.chart(
+        [trace], 24 * len(rows) + 4, xaxis=x_axis, yaxis=y_axis, margin={"l": 0, "r": 84, "t": 0, "b": 0}
+    )
 
 
 def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
@@ -139,23 +110,32 @@ def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
             "orientation": "h",
             "name": name,
             "y": [row for row, *_ in found],
-            "base": [_moment(start) for _, _, start, _ in found],
+            "base": [plotting.moment(start) for _, _, start, _ in found],
             "x": [(end - start) * 1000 for _, _, start, end in found],
             "hovertext": [
-                _lines(job.key, f"{name} · {say_duration(max(0, end - start))}") for _, job, start, end in found
+                plotting.lines(job.key, f"{name} · {say_duration(max(0, end - start))}") for _, job, start, end in found
             ],
             "customdata": [page.url("job", job.key) for _, job, *_ in found],
             "hoverinfo": "text",
-            "marker": {"color": _colour(colour)},
+            "marker": {"color": plotting.colour(colour)},
             "width": 0.65,
         }
         for (name, colour), found in sorted(spans.items(), reverse=True)
     ]
     named = len(jobs) <= _NAMED_JOBS
-    y_axis = _axis(visible=named, range=[len(jobs) - 0.5, -0.5], fixedrange=True, showgrid=False, ticklabelstandoff=8)
-    y_axis |= {"tickvals": list(range(len(jobs))), "ticktext": [_text(Truncator(job.name).chars(24)) for job in jobs]}
+    y_axis = plotting.axis(
+        visible=named, range=[len(jobs) - 0.5, -0.5], fixedrange=True, showgrid=False, ticklabelstandoff=8
+    )
+    y_axis |= {
+        "tickvals": list(range(len(jobs))),
+        "ticktext": [plotting.text(Truncator(job.name).chars(24)) for job in jobs],
+    }
     height = 56 + 18 * len(jobs) if named else 260
-    return _chart(bars, height, xaxis=_time_axis(), yaxis=y_axis, barmode="overlay", **_LEGEND) if bars else None
+    return (
+        plotting.chart(bars, height, xaxis=plotting.time_axis(), yaxis=y_axis, barmode="overlay", **plotting.LEGEND)
+        if bars
+        else None
+    )
 
 
 def node_heat_map(page: Page, nodes: Sequence[tuple[str, int]]) -> str:
@@ -170,11 +150,11 @@ def node_heat_map(page: Page, nodes: Sequence[tuple[str, int]]) -> str:
     trace = {
         "type": "heatmap",
         "z": grid([percent for _, percent in nodes]),
-        "text": grid([_text(name) for name, _ in nodes]),
+        "text": grid([plotting.text(name) for name, _ in nodes]),
         "customdata": grid([f"{base}{quote(name)}/" for name, _ in nodes]),
-        "hovertemplate": f"%{{text}}<br>%{{z}}% of its {_text(resource_label(page.resource))}<extra></extra>",
+        "hovertemplate": f"%{{text}}<br>%{{z}}% of its {plotting.text(resource_label(page.resource))}<extra></extra>",
         "hoverongaps": False,
-        "colorscale": [[0, _colour("sunken")], [1, _colour("blue")]],
+        "colorscale": [[0, plotting.colour("sunken")], [1, plotting.colour("blue")]],
         "zmin": 0,
         "zmax": 100,
         "showscale": False,
@@ -182,63 +162,4 @@ def node_heat_map(page: Page, nodes: Sequence[tuple[str, int]]) -> str:
         "ygap": 1,
     }
     hidden = {"visible": False, "fixedrange": True}
-    return _chart([trace], 300, xaxis=hidden, yaxis=hidden | {"autorange": "reversed"})
-
-
-_LEGEND: dict[str, Any] = {
-    "showlegend": True,
-    "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
-}
-
-
-def _chart(traces: list[dict[str, Any]], height: int, **layout: Any) -> str:
-    common = {
-        "height": height,
-        "margin": {"l": 0, "r": 0, "t": 0, "b": 0},
-        "paper_bgcolor": _colour("surface"),
-        "plot_bgcolor": _colour("surface"),
-        "font": {"color": _colour("muted"), "size": 11},
-        "hoverlabel": {
-            "bgcolor": _colour("raised"),
-            "bordercolor": _colour("line-strong"),
-            "font": {"color": _colour("text"), "size": 12},
-            "align": "left",
-        },
-    }
-    return json.dumps({"data": traces, "layout": common | layout}, separators=(",", ":"))
-
-
-def _axis(**more: Any) -> dict[str, Any]:
-    return {"gridcolor": _colour("line"), "zeroline": False, "automargin": True, **more}
-
-
-def _time_axis() -> dict[str, Any]:
-    formats = [
-        {"dtickrange": [None, 59_999], "value": "%H:%M:%S"},
-        {"dtickrange": [60_000, 86_399_999], "value": "%H:%M"},
-        {"dtickrange": [86_400_000, None], "value": "%e %b"},
-    ]
-    return _axis(type="date", tickangle=0, tickformatstops=formats, hoverformat="%e %b %H:%M:%S", ticklabelstandoff=4)
-
-
-def _axis_unit(resource: str, peak: int) -> tuple[int, str]:
-    if not is_bytes(resource):
-        return MILLI, ""
-    return (2**40, " TiB") if peak >= 2**41 else (2**30, " GiB")
-
-
-def _colour(variable: str) -> dict[str, str]:
-    return {"variable": variable}
-
-
-def _text(text: str) -> str:
-    """Plotly reads markup in labels."""
-    return escape(text, quote=False)
-
-
-def _lines(*lines: str) -> str:
-    return "<br>".join(map(_text, lines))
-
-
-def _moment(seconds: int) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%F %T}"
+    return plotting.chart([trace], 300, xaxis=hidden, yaxis=hidden | {"autorange": "reversed"})

@@ -31,12 +31,22 @@ TERMS = {
         "Quota held for pods that are yet to start, such as a Spark driver's executors, or a gang that waits for "
         "evictions to end.",
     ),
+    "used": Term("Used", "What pods requested, times how long they were on a node."),
+    "borrowed": Term("Borrowed", "What the queue held above its entitlement, over time."),
+    "lent": Term("Lent", "What the queue left unused of its entitlement, over time, whether or not others took it."),
+    "idle": Term("Idle", "The part of the pool that no queue held, over time."),
+    "lost": Term("Lost to evictions", "What evicted pods had used before they went. It is a part of what was used."),
     "available": Term("Available", "How much more the queue could claim now without evicting anything."),
     "guarantee": Term("Guarantee", "Kept free for the queue even while it is idle. Nobody else may borrow it."),
     "floor": Term("Floor", "The least that the queue deserves when it wants that much. It is lent out while idle."),
     "capability": Term("Capability", "A hard limit on the queue and all below it, even when the cluster has room."),
     "priority": Term("Priority", "Among siblings, the queue with the higher priority is served first."),
     "reclaimable": Term("Reclaimable", "Whether other queues may evict this one's pods to take back what it borrowed."),
+    "forecast": Term(
+        "Forecast",
+        "When the job starts on a copy of the cluster that runs on with no new arrivals. It is rough (~) where a run "
+        "time had to be guessed.",
+    ),
     "gang": Term("Gang", "The least number of a job's pods that must start together. They all start, or none does."),
     "borrowing": Term(
         "Borrowing",

@@ -1,7 +1,19 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
-from dashboard.views import accounts, activity, controls, jobs, nodes, profile, queue_edits, queues, users, whatif
+from dashboard.views import (
+    accounts,
+    activity,
+    controls,
+    jobs,
+    nodes,
+    profile,
+    queue_edits,
+    queues,
+    usage,
+    users,
+    whatif,
+)
 
 # A name from a cluster may hold anything, so these routes take any text.
 cluster_patterns = [
@@ -18,6 +30,7 @@ cluster_patterns = [
     path("jobs/<path:key>/", jobs.detail, name="job"),
     path("nodes/", nodes.table, name="nodes"),
     path("nodes/<path:name>/", nodes.detail, name="node"),
+    path("usage/", usage.report, name="usage"),
     path("events/", activity.events, name="events"),
     path("evictions/", activity.evictions, name="evictions"),
     path("audit/", activity.audit, name="audit"),

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from api import whatif_serializers as shapes
 from api.serializers import QueueSerializer
 from api.views.base import ClusterViewSet, RowsViewSet
+from api.whatif_serializers import MovesSerializer
 from clusters import services, whatif
 from clusters.access import Access
 from clusters.models import Question
@@ -81,7 +82,8 @@ def _answer(question: Question) -> Response:
     head = {"id": question.pk, "status": question.status}
     if found := PREVIEW.answer_of(question):
         manifests = whatif.as_yaml(PREVIEW.body_of(question).queues)
-        return Response(head | {"as_of": question.answered} | preview_json(found) | {"yaml": manifests})
+        more = {"forecast": MovesSerializer(found.moves).data, "yaml": manifests}
+        return Response(head | {"as_of": question.answered} | preview_json(found) | more)
     if question.status == Question.Status.PENDING:
         return Response(head, status.HTTP_202_ACCEPTED)
     if question.status == Question.Status.REFUSED:

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from clusters.history import Sampler
+from clusters.metering.recorder import Moment
 from clusters.mirror import Change
-from clusters.models import Cluster, QueueSample
+from clusters.models import Cluster
 from scheduler_core.objects import Object
 from scheduler_core.plan import Eviction, Plan
 from scheduler_core.sandbox import Action, Event
@@ -38,7 +38,7 @@ class Step:
     changes: list[Change] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     evictions: list[tuple[int, Eviction]] = field(default_factory=list)
-    samples: list[QueueSample] = field(default_factory=list)
+    moments: list[Moment] = field(default_factory=list)
     binds: int = 0
     # Only on a real cluster, whose mirror does not show a step at once:
     snapshot: Snapshot | None = None  # The objects as the step left them; None if it found nothing new.
@@ -52,7 +52,7 @@ class Driver(Protocol):
     def follow(self, cluster: Cluster, snapshot: Snapshot) -> None:
         """Goes on from here instead, once anything but its own steps has changed the mirror."""
 
-    def step(self, until: float, sampler: Sampler) -> Step: ...
+    def step(self, until: float) -> Step: ...
 
 
 class Backend(Protocol):

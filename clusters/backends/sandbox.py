@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 
 from clusters import mirror
 from clusters.backends.base import Driver, Editor, Step
-from clusters.history import Sampler
+from clusters.metering.recorder import Moment
 from clusters.mirror import Change
 from clusters.models import Cluster
 from clusters.results import activity, edits
@@ -84,27 +84,36 @@ class _Driver:
             self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy)
         self._demo = cluster.demo
 
-    def step(self, until: float, sampler: Sampler) -> Step:
-        sandbox, samples = self._sandbox, []
+    def step(self, until: float) -> Step:
+        sandbox, parts, moments = self._sandbox, [], []
         deadline = time.monotonic() + TIME_BUDGET
+
+        def take_stock() -> None:
+            """At every instant, or a pod that comes and goes within one step would not be metered."""
+            parts.append(sandbox.drain())
+            moments.append(Moment(sandbox.now, sandbox.plan, mirror_changes(parts[-1])))
+
         sandbox.advance(sandbox.now)
+        take_stock()
         while sandbox.now < int(until):
             at = min(self._next_at() or int(until), int(until))
             if self._demo:
                 demo.advance(sandbox, at)
             else:
                 sandbox.advance(at)
-            samples += sampler.sample(at, sandbox.plan.queues)
+            take_stock()
             if at < int(until) and time.monotonic() > deadline:
                 until = at
         if self._demo:
             sandbox.prune()
         else:
             sandbox.prune(max_age=FINISHED_JOBS_KEPT_FOR, keep=FINISHED_JOBS_KEPT)
-        changes = sandbox.drain()
-        samples += sampler.sample(sandbox.now, sandbox.plan.queues)
-        happened = changes.events, changes.evictions, samples, changes.binds
-        return Step(sandbox.plan, until, self._next_at(), mirror_changes(changes), *happened)
+        take_stock()
+        latest = {(change.kind, change.key): change for moment in moments for change in moment.changes}
+        events = [event for part in parts for event in part.events]
+        evictions = [eviction for part in parts for eviction in part.evictions]
+        binds = sum(part.binds for part in parts)
+        return Step(sandbox.plan, until, self._next_at(), list(latest.values()), events, evictions, moments, binds)
 
     def _next_at(self) -> int | None:
         return demo.next_at(self._sandbox) if self._demo else self._sandbox.next_at

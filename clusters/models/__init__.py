@@ -1,7 +1,7 @@
 """What is stored. A time that is an integer is in seconds since 1970 by the cluster's clock: see `Cluster.now`."""
 
 from clusters.models.access import AnnouncedEdit, AuditEntry, Grant, ProxyUser, SignInLink, Token
-from clusters.models.activity import Event, EvictionRecord, QueueSample
+from clusters.models.activity import Event, EvictionRecord
 from clusters.models.cluster import Cluster, MirroredObject, StoredIntent
 from clusters.models.metering import Meter, Reading
 from clusters.models.questions import Question
@@ -22,7 +22,6 @@ __all__ = [
     "ProxyUser",
     "Question",
     "QueueRow",
-    "QueueSample",
     "Reading",
     "SignInLink",
     "StoredIntent",

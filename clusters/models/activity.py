@@ -43,20 +43,3 @@ class EvictionRecord(models.Model):
 
     def __str__(self) -> str:
         return f"{self.pod}: {self.reason}"
-
-
-class QueueSample(models.Model):
-    """A queue's figures, which hold until its next sample."""
-
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="samples", db_index=False)
-    queue = models.TextField()
-    at = models.BigIntegerField()
-    demand = models.JSONField()
-    deserved = models.JSONField()
-    allocated = models.JSONField()
-
-    class Meta:
-        indexes = [models.Index(fields=["cluster", "queue", "at"], name="samples_by_queue")]
-
-    def __str__(self) -> str:
-        return f"{self.queue} at {self.at}"

@@ -54,7 +54,13 @@ def wait_for(question: Question, patience: float | None = None) -> Question:
 
 
 def standing_answer(
-    cluster: Cluster, kind: Kind[Body, Answer], body: Body, *, actor: Actor, subject: str
+    cluster: Cluster,
+    kind: Kind[Body, Answer],
+    body: Body,
+    *,
+    actor: Actor,
+    subject: str,
+    fresh_for: timedelta = FRESH_FOR,
 ) -> tuple[Question | None, bool]:
     """For an answer that all users share: the last that is settled, and whether a newer one is on its way.
 
@@ -64,7 +70,7 @@ def standing_answer(
     last = next((question for question in recent if question.status != PENDING), None)
     if recent and recent[0].status == PENDING:
         return last, True
-    if last and (last.revision == cluster.revision or timezone.now() - (last.answered or last.deadline) < FRESH_FOR):
+    if last and (last.revision == cluster.revision or timezone.now() - (last.answered or last.deadline) < fresh_for):
         return last, False
     with suppress(TooManyQuestions):  # The next look asks again.
         ask(cluster, kind, body, actor=actor, subject=subject)

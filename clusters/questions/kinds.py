@@ -1,5 +1,6 @@
 """What can be asked, and how the worker works each kind out."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,9 +10,14 @@ import msgspec
 
 from clusters.models import Question
 from scheduler_core.objects import AnyObject, Queue
-from scheduler_core.whatif.baseline import Baseline, Checkpoint
+from scheduler_core.whatif.baseline import Baseline, Checkpoint, OutOfTime
+from scheduler_core.whatif.forecast import Forecast, forecast
 from scheduler_core.whatif.preview import Preview, preview
 from scheduler_core.whatif.remedies import Advice, advise
+
+# Seconds for running a copy forward. A preview does that twice, while somebody waits.
+FORECAST_TIME = 15.0
+FORECAST_TIME_IN_A_PREVIEW = 0.5
 
 Body = TypeVar("Body")
 Answer = TypeVar("Answer")
@@ -45,12 +51,30 @@ class Proposal(msgspec.Struct, frozen=True):
     warnings: list[str]
 
 
+def _within(seconds: float, outer: Checkpoint) -> Checkpoint:
+    deadline = time.monotonic() + seconds
+
+    def checkpoint() -> None:
+        outer()
+        if time.monotonic() > deadline:
+            raise OutOfTime
+
+    return checkpoint
+
+
+def _forecast(baseline: Baseline, _: None, checkpoint: Checkpoint) -> Forecast:
+    return forecast(baseline.sandbox, _within(FORECAST_TIME, checkpoint))
+
+
 def _preview(baseline: Baseline, proposal: Proposal, checkpoint: Checkpoint) -> Preview:
-    found = preview(baseline, proposal.queues, proposal.objects, checkpoint)
+    found = preview(
+        baseline, proposal.queues, proposal.objects, checkpoint, lambda: _within(FORECAST_TIME_IN_A_PREVIEW, checkpoint)
+    )
     return msgspec.structs.replace(found, warnings=proposal.warnings + found.warnings)
 
 
 PREVIEW = Kind("preview", Proposal, Preview, _preview, timedelta(seconds=60))
 ADVICE = Kind("advice", str, Advice, advise, timedelta(seconds=30))  # About the job with that key.
+FORECAST = Kind("forecast", type(None), Forecast, _forecast, timedelta(seconds=60))
 
-KINDS: dict[str, Kind[Any, Any]] = {PREVIEW.name: PREVIEW, ADVICE.name: ADVICE}
+KINDS: dict[str, Kind[Any, Any]] = {kind.name: kind for kind in (PREVIEW, ADVICE, FORECAST)}

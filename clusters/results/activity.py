@@ -14,14 +14,12 @@ def record(
     cluster: models.Cluster,
     events: Iterable[Event],
     evictions: Sequence[tuple[int, Eviction]] = (),
-    samples: Iterable[models.QueueSample] = (),
 ) -> None:
     models.Event.objects.bulk_create(
         (models.Event(cluster=cluster, **event._asdict() | {"pod": event.pod or ""}) for event in events), BATCH
     )
     models.EvictionRecord.objects.bulk_create((_ledger_row(cluster, *entry) for entry in evictions), BATCH)
     counters.count_evictions(cluster, (eviction for _, eviction in evictions))
-    models.QueueSample.objects.bulk_create(samples, BATCH)
 
 
 def _ledger_row(cluster: models.Cluster, at: int, eviction: Eviction) -> models.EvictionRecord:

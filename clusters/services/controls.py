@@ -11,8 +11,8 @@ from django.utils import timezone
 from clusters import mirror
 from clusters.access import Access, Actor
 from clusters.audit import audit
-from clusters.history import Sampler
-from clusters.models import Cluster, QueueSample
+from clusters.metering.recorder import Moment, Recorder
+from clusters.models import Cluster
 from clusters.results import activity, edits
 from clusters.services.editing import wake
 from scheduler_core.cycle import schedule
@@ -38,17 +38,22 @@ def create_sandbox(name: str, objects: Iterable[AnyObject], now: int, *, evictio
 def create_demo(name: str, *, evictions: bool = True) -> Cluster:
     """For the command line. The demo starts with some history."""
     cluster = _new_sandbox(name, int(time.time()), evictions, is_demo=True)
-    sampler, samples = Sampler(cluster.pk), list[QueueSample]()
+    moments, seen = [], Snapshot()
 
-    def schedule_and_sample(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
+    def schedule_and_note(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
         plan = schedule(snapshot, now, policy)
-        samples.extend(sampler.sample(now, plan.queues))
+        differences = ((old or new, new) for old, new in seen.follow(snapshot))
+        moments.append(
+            Moment(now, plan, [mirror.Change(type(item), item.key, new) for item, new in differences if item])
+        )
         return plan
 
-    sandbox = demo.start(cluster.now, cluster.policy, schedule_and_sample)
+    sandbox = demo.start(cluster.now, cluster.policy, schedule_and_note)
     _fill(cluster, sandbox.snapshot)
     past = sandbox.drain()
-    activity.record(cluster, past.events, past.evictions, samples)
+    activity.record(cluster, past.events, past.evictions)
+    Recorder(cluster, since=moments[0].at).record(cluster, moments, past.events)
+    cluster.save(update_fields=["last_metered_eviction"])
     return cluster
 
 

@@ -89,6 +89,12 @@ def count(number: int | None) -> str:
 
 
 @register.filter
+def hours(number: float) -> str:
+    """Always to one decimal, so that a column lines up."""
+    return "<0.1" if 0 < number < 0.05 else f"{number:,.1f}" if number else _NONE
+
+
+@register.filter
 def duration(seconds: int) -> str:
     return amounts.say_duration(max(0, seconds))
 
@@ -161,6 +167,19 @@ def age(context: template.Context, since: int | None, after: str = "") -> str:
         duration(seconds if seconds < 60 else seconds - seconds % 60),
         after and f" {after}",
     )
+
+
+@register.filter
+def from_now(seconds: int | None) -> str:
+    return "unknown" if seconds is None else f"in {duration(seconds)}" if seconds else "now"
+
+
+@register.simple_tag(takes_context=True)
+def ahead(context: template.Context, at: int, roughly: bool = False) -> str:
+    """To the minute, since a page that is not refreshed does not count it down."""
+    minutes = round((at - context["page"].now) / 60)
+    left = f"{'~' * roughly}{duration(minutes * 60)}" if minutes > 0 else "<1m"
+    return format_html('<time datetime="{}">in {}</time>', moment(at).isoformat(), left)
 
 
 @register.simple_tag(takes_context=True)

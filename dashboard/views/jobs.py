@@ -5,7 +5,7 @@ from django.db.models.functions import Length
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
-from clusters import queries, services, whatif
+from clusters import forecasts, queries, services, whatif
 from clusters.filters import JobFilter
 from clusters.models import JobRow
 from dashboard import charts, previews
@@ -35,12 +35,15 @@ def detail(page: Page, key: str) -> HttpResponse:
     steps = [list(alike) for _, alike in groupby(events, lambda event: (event.at, event.type))]
     evictions = page.cluster.evictions.filter(Q(job=key) | Q(for_job=key), at__gte=job.submitted or 0)
     standing = whatif.advice_for(job, actor=page.user)
-    if standing.working:
+    outlook = forecasts.outlook(page.cluster, [job], actor=page.user)
+    if standing.working or outlook.working:
         page.version = ""  # The answer changes the page, though nothing in the cluster does.
     remedies = standing.advice.remedies if standing.advice else []
     return page.render(
         "jobs/detail.html",
         standing=standing,
+        outlook=outlook,
+        start=outlook.starts.get(key),
         advice=standing.advice,
         remedies=[(item, item.edits and previews.what_if_url(page, item.edits, job=key)) for item in remedies],
         job=job,

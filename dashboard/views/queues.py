@@ -6,9 +6,10 @@ from django.db.models.functions import RowNumber
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
-from clusters import queries, whatif
+from clusters import forecasts, queries, whatif
+from clusters.metering.history import SPANS, history
 from clusters.models import Cluster, JobRow, NodeRow, QueueRow
-from dashboard import charts
+from dashboard import charts, metering_charts
 from dashboard.bars import Standing, meter
 from dashboard.forms import QueueForm
 from dashboard.listing import paged
@@ -18,7 +19,6 @@ from dashboard.tree import ROWS_SHOWN, Row, TreeTable
 from scheduler_core.amounts import resource_label
 from scheduler_core.whatif.explanation import say_level
 
-SPANS = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
 _WAITS_SHOWN = 4
 _CHILDREN_SHOWN = 30
 
@@ -59,6 +59,10 @@ def detail(page: Page, name: str) -> HttpResponse:
     levels = whatif.explanation(queue, [page.resource]).get(page.resource, [])
     span = page.request.GET.get("span", "")
     span = span if span in SPANS else "1h"
+    jobs = paged(page, queries.jobs_in_start_order(cluster, name), 20)
+    outlook = forecasts.outlook(cluster, jobs, actor=page.user)
+    if outlook.working:
+        page.version = ""  # The answer changes the page, though nothing in the cluster does.
     return page.render(
         "queues/detail.html",
         queue=queue,
@@ -72,8 +76,9 @@ def detail(page: Page, name: str) -> HttpResponse:
         child_count=len(children),
         span=span,
         spans=SPANS,
-        chart=charts.queue_history(queries.queue_history(queue, SPANS[span]), page.resource),
-        jobs=paged(page, queries.jobs_in_start_order(cluster, name), 20),
+        chart=metering_charts.queue_history(history(cluster, name, SPANS[span]), page.resource),
+        jobs=jobs,
+        starts=[(job, outlook.starts.get(job.key)) for job in jobs],
         action=page.url("queue-edit", name),
         operates=page.access.operates(name),
         form=QueueForm(None, page, queue) if page.access.can_edit(name) else None,

@@ -124,6 +124,11 @@ class Sandbox:
         """For a copy of a real cluster, whose pods do not end just because their expected run time is over."""
         self._controllers.timers_stopped = True
 
+    def expect(self, run_time: Callable[[Pod, Workload], int | None]) -> None:
+        """From now on, pods end by these run times. The engine goes on seeing only those that are declared."""
+        self._controllers.run_time, self._controllers.timers_stopped = run_time, False
+        self._store.dirty |= self._store.families.keys() - self._store.ended.keys()
+
     def jobs_with_timers(self) -> set[str]:
         """The jobs that will change in time even if the scheduler does nothing."""
         return set(map(self._store.job_key, self._controllers.timers))

@@ -1,6 +1,6 @@
 """What a change would do: whose share moves, which jobs start, and which pods are evicted."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -10,6 +10,9 @@ from scheduler_core.objects import Object, Pod, Queue
 from scheduler_core.plan import Eviction, Plan, QueueFigures
 from scheduler_core.sandbox import Changes, Sandbox
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, carry_on, running_pods
+from scheduler_core.whatif.forecast import Moves, compare, forecast
+
+MOST_PODS_TO_FORECAST = 10_000  # Above this, merely setting two forecasts up would hold a preview back.
 
 
 class Shift(Struct, frozen=True):
@@ -51,6 +54,7 @@ class Preview(Struct, frozen=True):
     evictions: list[Eviction]
     evictions_if_on: list[Eviction] | None  # None where evictions are on.
     warnings: list[str]
+    moves: Moves = Moves()
 
     @property
     def starts(self) -> list[str]:
@@ -58,21 +62,33 @@ class Preview(Struct, frozen=True):
 
 
 def preview(
-    baseline: Baseline, queues: Sequence[Queue], applied: Sequence[Object] = (), checkpoint: Checkpoint = carry_on
+    baseline: Baseline,
+    queues: Sequence[Queue],
+    applied: Sequence[Object] = (),
+    checkpoint: Checkpoint = carry_on,
+    forecast_time: Callable[[], Checkpoint] | None = None,
 ) -> Preview:
-    """`queues` are the edited queues, and `applied` a manifest's objects, which may be `Refused`."""
+    """`queues` are the edited queues, and `applied` a manifest's objects, which may be `Refused`.
+
+    With `forecast_time`, which allots each forecast its time, it also says how the expected starts move.
+    """
     before, after = baseline.sandbox, baseline.trial(queues, applied=applied, explains=True, checkpoint=checkpoint)
     changes, if_on = after.drain(), None
     if not before.policy.evictions:
         evicting = baseline.trial(queues, applied=applied, evictions=True, checkpoint=checkpoint)
         if_on = [eviction for _, eviction in evicting.drain().evictions if eviction.pod not in baseline.spared]
     submitted = {job for item in applied if (job := after.job_of(item))}
+    jobs, moves = _job_shifts(before, after, changes, submitted), Moves()
+    if forecast_time and len(after.snapshot[Pod]) <= MOST_PODS_TO_FORECAST:
+        old, new = (forecast(sandbox, forecast_time()) for sandbox in (before, after))
+        moves = compare(old, new, [job.job for job in jobs if job.starts], submitted)
     return Preview(
         queues=_queue_shifts(before.plan, after.plan, {queue.name for queue in queues}),
-        jobs=_job_shifts(before, after, changes, submitted),
+        jobs=jobs,
         evictions=[eviction for _, eviction in changes.evictions],
         evictions_if_on=if_on,
         warnings=[warning for warning in after.plan.warnings if warning not in before.plan.warnings],
+        moves=moves,
     )
 
 

@@ -7,9 +7,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from clusters import lease, mirror, pruning, queries, services, sync, tasks
+from clusters import lease, mirror, pruning, services, sync, tasks
 from clusters.backends import sandbox
 from clusters.cycle import Runner
+from clusters.metering.history import history
 from clusters.models import Cluster, Event, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results.writer import Writer
 from scheduler_core import cycle as engine
@@ -43,10 +44,10 @@ def once_during_a_cycle(monkeypatch, action):
 def test_a_cycle_writes_only_what_changed_whether_warm_or_cold(cluster, cycle, admin):
     assert tables_written(lambda: cycle(cluster)) == {"cluster"}
     services.edit_queue(cluster, "prod", {"weight": 2}, actor=admin)
-    assert tables_written(lambda: cycle(cluster)) == {"cluster", "queuerow"}
+    assert tables_written(lambda: cycle(cluster)) == {"cluster", "queuerow", "meter"}
     cycle.runners.clear()
     lease.release_all()
-    assert tables_written(lambda: cycle(cluster)) == {"cluster", "queuesample"}
+    assert tables_written(lambda: cycle(cluster)) == {"cluster"}
 
 
 def test_a_new_worker_finds_the_results_that_a_warm_one_stored(db, cycle, admin):
@@ -59,7 +60,7 @@ def test_a_new_worker_finds_the_results_that_a_warm_one_stored(db, cycle, admin)
     lease.release_all()
     cycle(cluster)
     assert results() == warm
-    assert len(queries.queue_history(cluster.queues.get(name="root"))) > 10
+    assert len(history(cluster, "root", 3600).points) > 30
 
 
 def test_an_edit_during_a_cycle_is_kept(cluster, cycle, admin, monkeypatch):
@@ -157,20 +158,11 @@ def test_a_month_later_only_what_still_matters_is_kept(cluster, cycle, admin, mo
     cycle(cluster, 31 * 24 * 3600)
     pruning.prune()
     assert {row.key for row in cluster.jobs.all()} == {event.job for event in cluster.events.all()}
-    assert (cluster.jobs.count(), cluster.evictions.count(), cluster.samples.count()) == (2, 0, 5)
+    assert (cluster.jobs.count(), cluster.evictions.count()) == (2, 0)
     newest = list(Event.objects.all()[:3])
     monkeypatch.setattr(pruning, "MOST_ROWS", 3)
     pruning.prune()
     assert list(Event.objects.all()) == newest
-
-
-def test_history_follows_the_figures_and_opens_with_those_in_force(cluster, cycle, admin):
-    cycle(cluster, 100)
-    services.edit_queue(cluster, "sci", {"weight": 3}, actor=admin)
-    cycle(cluster, 20)
-    cycle(cluster, 20)
-    history = queries.queue_history(cluster.queues.get(name="sci"), span=60)
-    assert [(row.at - NOON, row.deserved["cpu"]) for row in history] == [(80, 6000), (120, 9000), (140, 9000)]
 
 
 def test_sync_asks_for_a_cycle_when_one_is_due_and_repeats_a_lost_message(cluster, admin, monkeypatch):

@@ -1,0 +1,84 @@
+"""The JSON of history and usage, and usage as CSV."""
+
+import csv
+from datetime import UTC, datetime
+from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from api.serializers import AmountsField, AuditEntrySerializer, ClockField
+from clusters.metering.usage import FIGURES, Line, Usage, in_hours
+from scheduler_core.amounts import CPU, display_order, is_bytes
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+class PeriodSerializer(serializers.Serializer[Any]):
+    def get_fields(self) -> dict[str, Any]:
+        return {"from": ClockField(source="start"), "to": ClockField(source="end")} | super().get_fields()
+
+
+class PointSerializer(serializers.Serializer[Any]):
+    at = ClockField(help_text="The start of its step.")
+    observed_s = serializers.IntegerField(source="observed", help_text="0 in a gap, where the means are null.")
+    demand = AmountsField(allow_null=True)
+    deserved = AmountsField(allow_null=True)
+    allocated = AmountsField(allow_null=True)
+    jobs_in_line = serializers.FloatField(source="in_line", allow_null=True)
+    starts = serializers.IntegerField(help_text="Jobs that started for the first time.")
+    mean_wait_s = serializers.IntegerField(source="mean_wait", allow_null=True, help_text="Of those jobs.")
+
+
+class EditSerializer(AuditEntrySerializer):
+    at = ClockField(source="clock")
+
+
+class HistorySerializer(PeriodSerializer):
+    step_s = serializers.IntegerField(source="step")
+    points = PointSerializer(many=True)
+    edits = EditSerializer(many=True, help_text="Of the queue, its ancestors, and the siblings of each.")
+
+
+@extend_schema_field({"type": "object", "additionalProperties": {"type": "number"}})
+class HoursField(serializers.Field[Any, Any, Any, Any]):
+    def get_attribute(self, line: Line) -> Any:
+        return line.amounts(str(self.field_name))
+
+    def to_representation(self, value: dict[str, int]) -> dict[str, float]:
+        return {resource: in_hours(resource, value[resource]) for resource in display_order(value)}
+
+
+class UsageLineSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    used = HoursField()
+    deserved = HoursField(allow_null=True, help_text="Null for a namespace, as are borrowed and lent.")
+    borrowed = HoursField(allow_null=True, help_text="Above its entitlement.")
+    lent = HoursField(allow_null=True, help_text="Below its entitlement.")
+    lost = HoursField(help_text="The run time of evicted pods.")
+
+
+class UsageSerializer(PeriodSerializer):
+    by = serializers.CharField()
+    unobserved_s = serializers.IntegerField(source="unobserved", help_text="For how long Apportion was down.")
+    total = UsageLineSerializer()
+    results = UsageLineSerializer(many=True, source="lines")
+
+
+def write_csv(usage: Usage, file: HttpResponse) -> None:
+    """A row for each name and resource, and none for the total, so that a column can be summed."""
+    rows = csv.writer(file)
+    rows.writerow(["namespace" if usage.by == "namespace" else "queue", "resource", "unit", *FIGURES, "from", "to"])
+    period = [f"{datetime.fromtimestamp(moment, UTC):%FT%TZ}" for moment in (usage.start, usage.end)]
+    for line in usage.lines:
+        figures = [line.amounts(figure) for figure in FIGURES]
+        for resource in line.resources:
+            unit = "GiB-hours" if is_bytes(resource) else "core-hours" if resource == CPU else "hours"
+            hours = ("" if of is None else f"{in_hours(resource, of.get(resource, 0), 2**30):f}" for of in figures)
+            rows.writerow([_inert(line.name), _inert(resource), unit, *hours, *period])
+
+
+def _inert(text: str) -> str:
+    """Keeps a spreadsheet from reading a name as a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text

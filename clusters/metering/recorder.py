@@ -1,0 +1,181 @@
+"""Turns a cluster's meters with each cycle, in the transaction that stores the cycle. So nothing counts twice."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from clusters.metering.bank import Bank, Subject
+from clusters.metering.dials import JOBS, Figures, Jobs, Share, Use, plus
+from clusters.metering.stints import Stints
+from clusters.mirror import Change
+from clusters.models import Cluster
+from clusters.models.cluster import STALE_AFTER
+from scheduler_core.objects import ROOT, Pod, PodGroup
+from scheduler_core.plan import Plan, QueueFigures
+from scheduler_core.sandbox import Event
+from scheduler_core.snapshot import Snapshot
+
+Tenant = tuple[str, str]  # A queue and a namespace.
+
+
+class Moment(NamedTuple):
+    """A cluster that has settled, with the changes that the mirror's reader does not bring."""
+
+    at: int
+    plan: Plan
+    changes: Sequence[Change] = ()
+
+
+class _Lump(NamedTuple):
+    """Something that counts all at once: for a tenant or, with no namespace, for a queue and all above it."""
+
+    at: int
+    queue: str
+    namespace: str | None
+    amounts: Figures
+
+
+class Recorder:
+    """It must be made anew if a transaction in which it recorded fails."""
+
+    def __init__(self, cluster: Cluster, since: int | None = None) -> None:
+        self._bank, self._stints = Bank(cluster.pk), Stints(cluster.policy.scheduler_names)
+        self._began = self._now = cluster.now if since is None else since
+        self._noticed: dict[tuple[type, str], Change] = {}
+        self._plan: Plan | None = None
+        self._paths: dict[str, tuple[str, ...]] = {}
+        self._shown: dict[Subject, tuple[QueueFigures, int] | None] = {}
+        self._tenants: dict[Tenant, Subject] = {}
+        # Every pod that still runs is about to be noticed, and takes its part of this back.
+        self._unconfirmed: dict[Tenant, Figures] = {}
+        for subject in self._bank.running():
+            if subject.namespace is None:
+                self._shown[subject] = None
+            else:
+                self._tenants[subject.path[-1], subject.namespace] = subject
+                self._unconfirmed[subject.path[-1], subject.namespace] = self._bank.rates(subject)
+
+    def notice(self, snapshot: Snapshot, changed: Mapping[str, set[str]]) -> None:
+        """Takes what the mirror's reader has read, all of it the first time. It counts at the next moment."""
+        for kind in (Pod, PodGroup):
+            keys, objects = changed.get(kind.__name__, ()), snapshot[kind]
+            self._noticed |= {(kind, key): Change(kind, key, objects.get(key)) for key in keys}
+
+    def record(self, cluster: Cluster, moments: Iterable[Moment], events: Iterable[Event]) -> None:
+        """Call it once the events and evictions of these moments are stored, and save `cluster` afterwards."""
+        self._stints.scheduler_names = cluster.policy.scheduler_names
+        lumps = sorted([*_losses(cluster), *_waits(cluster, events)], key=lambda lump: -lump.at)
+        for moment in moments:
+            self._observe(moment, cluster.real)
+            while lumps and lumps[-1].at <= self._now:
+                self._count(lumps.pop())
+        while lumps:
+            self._count(lumps.pop())
+        self._bank.store()
+
+    def _observe(self, moment: Moment, real: bool) -> None:
+        before, now = self._now, max(moment.at, self._now)
+        was_down = real and now - before > STALE_AFTER.total_seconds()
+        if was_down:
+            self._stop(list(self._shown), before)
+        self._now = now
+        if was_down or moment.plan is not self._plan:
+            self._follow_plan(moment.plan)
+        changes, self._noticed = [*self._noticed.values(), *moment.changes], {}
+        # A real cluster's news comes late, but with timestamps. A pod that vanished unseen counts until last seen.
+        steps = self._stints.follow(changes, self._began if real else before, now, before if was_down else now)
+        growth: defaultdict[tuple[int, Tenant], Figures] = defaultdict(dict)
+        while self._unconfirmed:
+            tenant, rates = self._unconfirmed.popitem()
+            growth[before, tenant] = plus({}, rates, -1)
+        for (at, (queue, namespace, requests)), count in steps.items():
+            key = at, (queue, namespace)
+            growth[key] = plus(growth[key], {resource: Use(used=amount) for resource, amount in requests}, count)
+        for (at, tenant), more in sorted(growth.items()):
+            self._grow(tenant, at, more)
+
+    def _follow_plan(self, plan: Plan) -> None:
+        self._plan, earlier_paths, self._paths = plan, self._paths, {}
+        for queue in plan.queues:
+            self._paths[queue.name] = (*self._paths.get(queue.parent or "", ()), queue.name)
+        in_line: Counter[str] = Counter()
+        for name, count in Counter(job.queue for job in plan.pending if job.position).items():
+            in_line.update(dict.fromkeys(self._path(name), count))
+
+        shown = {Subject(self._paths[q.name], leaf=q.leaf): (q, in_line[q.name]) for q in plan.queues}
+        self._stop(self._shown.keys() - shown.keys(), self._now)
+        for subject, figures in shown.items():
+            if figures != self._shown.get(subject):
+                self._shown[subject] = figures
+                self._bank.set_rates(subject, self._now, _share_rates(*figures))
+        if self._paths != earlier_paths:
+            self._move_tenants()
+
+    def _stop(self, subjects: Iterable[Subject], at: int) -> None:
+        for subject in subjects:
+            self._bank.set_rates(subject, at, {})
+            del self._shown[subject]
+
+    def _move_tenants(self) -> None:
+        for (queue, namespace), old in list(self._tenants.items()):
+            if (new := Subject(self._path(queue), namespace)) != old:
+                self._bank.set_rates(new, self._now, self._bank.rates(old))
+                self._bank.set_rates(old, self._now, {})
+                self._tenants[queue, namespace] = new
+
+    def _grow(self, tenant: Tenant, at: int, more: Figures) -> None:
+        subject = self._tenants.pop(tenant, None) or Subject(self._path(tenant[0]), tenant[1])
+        rates = plus(self._bank.rates(subject), more)
+        self._bank.set_rates(subject, at, rates)
+        if rates:
+            self._tenants[tenant] = subject
+
+    def _count(self, lump: _Lump) -> None:
+        if lump.at < self._began and lump.namespace is None:
+            return  # A start from before the records, read from a job's timestamps.
+        path, at = self._path(lump.queue), min(lump.at, self._now)
+        if lump.namespace is not None:
+            self._bank.add(Subject(path, lump.namespace), at, lump.amounts)
+            return
+        for depth in range(1, len(path) + 1):
+            for subject in self._shown.keys() & {Subject(path[:depth], leaf=leaf) for leaf in (True, False)}:
+                self._bank.add(subject, at, lump.amounts)
+
+    def _path(self, queue: str) -> tuple[str, ...]:
+        """Pods in a missing or invalid queue still count toward the root's total."""
+        return self._paths.get(queue) or (ROOT, queue)
+
+
+def _share_rates(queue: QueueFigures, in_line: int) -> Figures:
+    rates: Figures = {JOBS: Jobs(observed=1, in_line=in_line)}
+    for resource in queue.demand | queue.deserved | queue.allocated | queue.entitlement:
+        allocated = queue.allocated.get(resource, 0)
+        above = allocated - queue.entitlement.get(resource, 0)
+        demand, deserved = queue.demand.get(resource, 0), queue.deserved.get(resource, 0)
+        rates[resource] = Share(demand, deserved, allocated, max(above, 0), max(-above, 0))
+    return rates
+
+
+def _losses(cluster: Cluster) -> Iterator[_Lump]:
+    """From the stored evictions, since a real cluster's are stored one by one, as it accepts them."""
+    lost: defaultdict[tuple[int, str, str], Figures] = defaultdict(dict)
+    for row in cluster.evictions.filter(id__gt=cluster.last_metered_eviction).order_by("id"):
+        cluster.last_metered_eviction, key = row.pk, (row.at, row.queue, row.pod.partition("/")[0])
+        lost[key] = plus(
+            lost[key], {name: Use(lost=amount) for name, amount in row.requests.items()}, row.run_time_lost
+        )
+    return (_Lump(*key, amounts) for key, amounts in lost.items())
+
+
+def _waits(cluster: Cluster, events: Iterable[Event]) -> Iterator[_Lump]:
+    """From a job's submission to its first start."""
+    starts = {(event.job, event.at) for event in events if event.type == "Started"}
+    lives = cluster.events.filter(job__in={job for job, _ in starts}, type__in=["Submitted", "Started"])
+    submitted: dict[str, int] = {}
+    waits: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+    for job, queue, kind, at in lives.order_by("id").values_list("job", "queue", "type", "at"):
+        if kind == "Submitted":
+            submitted[job] = at
+        elif (since := submitted.pop(job, None)) is not None and (job, at) in starts:
+            waits[at, queue].append(at - since)
+    return (_Lump(*key, None, {JOBS: Jobs(starts=len(found), waited=sum(found))}) for key, found in waits.items())

@@ -1,0 +1,84 @@
+"""Follows pods on and off their nodes, looking only at those that change."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from clusters.mirror import Change
+from scheduler_core.objects import DEFAULT_QUEUE, Pod, PodGroup
+
+
+class Holding(NamedTuple):
+    queue: str
+    namespace: str
+    requests: tuple[tuple[str, int], ...]
+
+
+class Stints:
+    """A stint is the time of one of our pods on a node: from its bind until it finishes or is gone."""
+
+    def __init__(self, scheduler_names: Sequence[str]) -> None:
+        self.scheduler_names = scheduler_names
+        self._bound: dict[str, tuple[Pod, str]] = {}  # With its queue. Finished pods too, or they would count again.
+        self._queues: dict[str, str] = {}  # By the key of each PodGroup.
+        self._members: defaultdict[str, set[str]] = defaultdict(set)
+        self._steps: Counter[tuple[int, Holding]] = Counter()
+
+    def follow(self, changes: Iterable[Change], earliest: int, now: int, gone_at: int) -> Counter[tuple[int, Holding]]:
+        """By how many each holding's pods grow at each time. Pods' own timestamps count, from `earliest` to `now`."""
+        pods: dict[str, Pod | None] = {}
+        for kind, key, item in changes:
+            if kind is Pod:
+                pods[key] = item if isinstance(item, Pod) and self._counts(item) else None
+            elif isinstance(item, PodGroup) and self._queues.get(key) != item.queue:
+                self._queues[key] = item.queue
+                for member in self._members.get(key, ()):
+                    pods.setdefault(member, self._bound[member][0])
+            elif kind is PodGroup and item is None:
+                self._queues.pop(key, None)
+        self._steps = Counter()
+        for key, pod in pods.items():
+            if pod or key in self._bound:
+                self._follow_pod(key, pod, earliest, now, gone_at)
+        return self._steps
+
+    def _counts(self, pod: Pod) -> bool:
+        return bool(pod.node) and pod.scheduler_name in self.scheduler_names
+
+    def _follow_pod(self, key: str, pod: Pod | None, earliest: int, now: int, gone_at: int) -> None:
+        old, old_queue = self._forget(key)
+        same = old and pod and (old.uid, old.node) == (pod.uid, pod.node) and old.finished <= pod.finished
+        if old and not old.finished and not same:
+            self._step(gone_at, old, old_queue, -1)
+        if pod is None:
+            return
+        # A pod stays in its queue when its group is deleted first.
+        queue = self._queues.get(_group(pod)) or (old_queue if same and pod.group else pod.queue) or DEFAULT_QUEUE
+        self._bound[key] = pod, queue
+        if pod.group:
+            self._members[_group(pod)].add(key)
+
+        began = min(max(earliest, now if pod.bound_at is None else pod.bound_at), now)
+        ended = min(max(began, gone_at if pod.finished_at is None else pod.finished_at), now) if pod.finished else now
+        if not (old and same):
+            self._step(began, pod, queue, 1)
+            self._step(ended, pod, queue, -pod.finished)
+        elif not old.finished:
+            self._step(ended, old, old_queue, -1)
+            self._step(ended, pod, queue, not pod.finished)
+
+    def _forget(self, key: str) -> tuple[Pod | None, str]:
+        pod, queue = self._bound.pop(key, (None, ""))
+        if pod and pod.group:
+            self._members[_group(pod)].remove(key)
+            if not self._members[_group(pod)]:
+                del self._members[_group(pod)]
+        return pod, queue
+
+    def _step(self, at: int, pod: Pod, queue: str, count: int) -> None:
+        if count:
+            self._steps[at, Holding(queue, pod.namespace, pod.shape.requests)] += count
+
+
+def _group(pod: Pod) -> str:
+    return f"{pod.namespace}/{pod.group}"

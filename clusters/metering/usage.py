@@ -1,0 +1,106 @@
+"""Resource-hours for a period and a subtree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from django.db.models import Min, OuterRef, Q, Subquery
+
+from clusters.metering import dials
+from clusters.metering.bank import Subject
+from clusters.metering.dials import HOUR, JOBS, Figures, Jobs, Share, Use, plus
+from clusters.models import Cluster, Reading
+from scheduler_core.amounts import MILLI, Amounts, display_order, is_bytes
+from scheduler_core.objects import ROOT
+
+Grouping = Literal["queue", "child", "namespace"]
+FIGURES = ("used", "deserved", "borrowed", "lent", "lost")
+
+
+@dataclass(slots=True)
+class Line:
+    """In amounts times seconds. A namespace has no share, and so only `used` and `lost`."""
+
+    name: str
+    uses: Figures = field(default_factory=dict)
+    shares: Figures | None = None
+
+    def add(self, subject: Subject, growth: Figures) -> None:
+        if subject.namespace is None:
+            self.shares = plus(self.shares or {}, growth)
+        else:
+            self.uses = plus(self.uses, growth)
+
+    def amounts(self, figure: str) -> Amounts | None:
+        kind, rows = (Use, self.uses) if figure in Use._fields else (Share, self.shares)
+        if rows is None:
+            return None
+        column = kind._fields.index(figure)
+        return {resource: row[column] for resource, row in rows.items() if resource != JOBS and row[column] > 0}
+
+    @property
+    def resources(self) -> list[str]:
+        return display_order(resource for figure in FIGURES for resource in self.amounts(figure) or ())
+
+
+def in_hours(resource: str, amount_seconds: int, byte_unit: int = 1) -> float:
+    return round(amount_seconds / (HOUR * (byte_unit if is_bytes(resource) else MILLI)), 6)
+
+
+class Usage(NamedTuple):
+    start: int
+    end: int
+    by: Grouping
+    lines: list[Line]
+    total: Line
+    unobserved: int  # Seconds of the period for which Apportion was down.
+
+
+def usage(cluster: Cluster, top: str, by: Grouping, start: int, end: int | None = None) -> Usage:
+    """What lay under `top` at the time. The period is widened to times at which the meters can be read."""
+    now = cluster.now
+    began = cluster.meters.filter(queue=ROOT).aggregate(first=Min("began", default=now))["first"]
+    start = min(max(start, began, now - dials.KEPT), now)
+    start -= start % dials.step_at(start, now)
+    end = now if end is None else min(max(start, end + -end % dials.step_at(end, now)), now)
+
+    total, observed = Line(top, shares={}), 0
+    lines: dict[str, Line] = {}
+    for subject, growth in _growth(cluster, top, start, end):
+        if subject.path == (ROOT,):
+            observed += Jobs(*growth.get(JOBS, ())).observed
+        if top not in subject.path:
+            continue
+        if subject.namespace is not None or subject.path[-1] == top:
+            total.add(subject, growth)
+        if (name := _line_of(subject, top, by)) is not None:
+            lines.setdefault(name, Line(name, shares=None if by == "namespace" else {})).add(subject, growth)
+    found = [lines[name] for name in sorted(lines) if lines[name].resources]
+    start = min(max(start, began), end)
+    return Usage(start, end, by, found, total, max(end - max(start, began) - observed, 0))
+
+
+def _line_of(subject: Subject, top: str, by: Grouping) -> str | None:
+    """No two lines overlap, so the share of an inner queue counts only where it stands for all that is below it."""
+    below, of_pods = subject.path[subject.path.index(top) :], subject.namespace is not None
+    if by == "namespace":
+        return subject.namespace
+    if by == "child" and len(below) > 1:
+        return below[1] if of_pods or len(below) == 2 else None
+    return below[-1] if of_pods or subject.leaf else None
+
+
+def _growth(cluster: Cluster, top: str, start: int, end: int) -> Iterator[tuple[Subject, Figures]]:
+    """Of the root and the subtree. It is one statement, and so sees one moment even while cycles are stored."""
+
+    def dial_at(moment: int) -> Subquery:
+        readings = Reading.objects.filter(meter=OuterRef("pk"), until__gte=moment)
+        return Subquery(readings.order_by("until").values("dial")[:1])
+
+    meters = cluster.meters.filter(Q(stopped=None) | Q(stopped__gte=start))
+    dialled = meters.annotate(first=dial_at(start), last=dial_at(end))
+    for path, namespace, leaf, *bodies in dialled.values_list("path", "namespace", "leaf", "first", "last", "dial"):
+        if top in path or path == [ROOT]:
+            first, last, current = (dials.decode(body or bodies[-1]) for body in bodies)
+            closing = last.before(end) if end < cluster.now else current.at(max(end, current.since))
+            yield Subject(tuple(path), namespace, leaf), plus(closing, first.before(start), -1)

@@ -1,0 +1,49 @@
+from urllib.parse import urlencode
+
+from django.http import HttpResponse
+from django.urls import reverse
+
+from clusters import queries
+from clusters.metering.history import SPANS
+from clusters.metering.parameters import UsageParameters
+from dashboard import metering_charts
+from dashboard.listing import paged
+from dashboard.pages import Page, live_page
+from dashboard.usage_table import Row, ordered, unit_of
+from scheduler_core.amounts import display_order
+
+GROUPINGS = {"queue": "Queues", "child": "Children", "namespace": "Namespaces"}
+
+
+@live_page
+def report(page: Page) -> HttpResponse:
+    cluster = page.cluster
+    parameters = UsageParameters(page.request.GET.copy(), cluster)
+    if parameters.data.get("from"):
+        parameters.data.pop("span", None)  # A date that is picked takes over from the period that was chosen.
+    given = {name: value for name in parameters.fields if (value := parameters.data.get(name))}
+    parents = queries.queue_parents(cluster)
+    context = {
+        "given": given,
+        "spans": SPANS,
+        "span": None if "from" in given else given.get("span", parameters.DEFAULT_SPAN),
+        "groupings": GROUPINGS,
+        "queues": parents,
+    }
+    if not parameters.is_valid():
+        return page.render("usage.html", errors=parameters.errors, **context)
+
+    usage = parameters.usage(cluster)
+    page.resources = display_order([*page.resources, *usage.total.resources])  # The pool may have lost one since.
+    rows = [Row.of(line, page.resource) for line in usage.lines if page.resource in line.resources]
+    return page.render(
+        "usage.html",
+        usage=usage,
+        total=Row.of(usage.total, page.resource),
+        rows=paged(page, ordered(rows, page.request.GET.get("ordering", ""))),
+        inner=set(parents.values()),
+        unit=unit_of(page.resource),
+        chart=metering_charts.usage_bars(rows, unit_of(page.resource)),
+        csv=f"{reverse('api:usage', args=[cluster.name])}?{urlencode(given | {'format': 'csv'})}",
+        **context,
+    )
