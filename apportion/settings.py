@@ -119,15 +119,17 @@ else:
 DATABASES = {"default": {**_database, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}}
 
 # For a worker process of their own, since in the cycle's process they would slow the cycle.
-CELERY_TASK_ROUTES = {"clusters.tasks.answer_question": {"queue": "previews"}}
+CELERY_TASK_ROUTES: dict[str, dict[str, Any]] = {"clusters.tasks.answer_question": {"queue": "previews"}}
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
 if _redis := read("REDIS_URL", environment.broker):
     CELERY_BROKER_URL = _redis
     CELERY_BROKER_TRANSPORT_OPTIONS = {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 5}
     CELERY_BROKER_CONNECTION_MAX_RETRIES = None
     # Every worker hears that a cycle is due, since only the one with the lease can run it.
-    CELERY_TASK_QUEUES = [Queue("celery"), Broadcast("cycles")]
-    CELERY_TASK_ROUTES["clusters.tasks.run_cycle"] = {"queue": "cycles"}
+    _cycles = Broadcast("cycles")
+    CELERY_TASK_QUEUES = [Queue("celery"), _cycles]
+    # A sender that has not declared the exchange takes it for a direct one, and reaches nobody.
+    CELERY_TASK_ROUTES["clusters.tasks.run_cycle"] = {"queue": "cycles", "declare": [_cycles.exchange]}
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "apportion.broker:Transport"

@@ -14,6 +14,7 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
 
 from apportion import data_folder
 from apportion.cli.inputs import BadInput, printable
@@ -55,7 +56,10 @@ def set_up(folder: Path) -> None:
             from clusters import services
 
             with _alone_in_the_database():
-                call_command("migrate", verbosity=0)
+                # Even with nothing to do, `migrate` is slow, and the others wait their turn.
+                executor = MigrationExecutor(connection)
+                if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+                    call_command("migrate", verbosity=0)
                 services.ensure_first_admin()
         except ImproperlyConfigured as error:
             raise BadInput(str(error)) from None
