@@ -31,14 +31,14 @@ class PointSerializer(serializers.Serializer[Any]):
     mean_wait_s = serializers.IntegerField(source="mean_wait", allow_null=True, help_text="Of those jobs.")
 
 
-class EditSerializer(AuditEntrySerializer):
+class MarkedEditSerializer(AuditEntrySerializer):
     at = ClockField(source="clock")
 
 
 class HistorySerializer(PeriodSerializer):
     step_s = serializers.IntegerField(source="step")
     points = PointSerializer(many=True)
-    edits = EditSerializer(many=True, help_text="Of the queue, its ancestors, and the siblings of each.")
+    edits = MarkedEditSerializer(many=True, help_text="Of the queue, its ancestors, and the siblings of each.")
 
 
 @extend_schema_field({"type": "object", "additionalProperties": {"type": "number"}})

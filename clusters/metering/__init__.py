@@ -1,1 +1,1 @@
-"""History and usage. Both are read off meters that only ever add up, so any period is the difference of two readings."""
+"""History and usage. Both come from meters that only add up, so a period is the difference of two readings."""

@@ -89,12 +89,6 @@ def count(number: int | None) -> str:
 
 
 @register.filter
-def hours(number: float) -> str:
-    """Always to one decimal, so that a column lines up."""
-    return "<0.1" if 0 < number < 0.05 else f"{number:,.1f}" if number else _NONE
-
-
-@register.filter
 def duration(seconds: int) -> str:
     return amounts.say_duration(max(0, seconds))
 
