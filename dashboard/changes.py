@@ -35,7 +35,7 @@ def difference(entry: AuditEntry) -> Difference:
             lines += _amounts(field, old or {}, new or {}, "no limit" if field == "capability" else "none")
         elif before and after:
             lines += _differences(field, old, new)
-        elif field not in _NAMING and _is_brief(value := old or new):
+        elif field not in _NAMING and _is_brief(value := (before or after).get(field), always=field in FIELDS):
             lines.append(Line(field, _say(value), _say(value)))
     if not (before and after):
         lines = [line._replace(**{"before" if after else "after": ""}) for line in lines]
@@ -69,8 +69,9 @@ def _is_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
-def _is_brief(value: Any) -> bool:
-    return bool(value) and (_is_names(value) or not isinstance(value, dict | list))
+def _is_brief(value: Any, always: bool) -> bool:
+    """`always` is for fields where zero or false says something."""
+    return (always or bool(value)) and (_is_names(value) or not isinstance(value, dict | list))
 
 
 def _say(value: Any) -> str:

@@ -1,0 +1,123 @@
+"""The pages for users, roles, tokens and passwords."""
+
+import re
+from html import unescape
+
+import pytest
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
+from django.test import Client
+
+from clusters import services
+from clusters.access import Access
+from clusters.models import AuditEntry, Token
+from tests.dashboard.helpers import HOME, HTMX, form_data, text
+
+PASSWORD = "a long way round"
+NEW = {"password": PASSWORD, "again": PASSWORD}
+
+
+def signed_in(user):
+    client = Client()
+    client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+    return client
+
+
+def submit(client, path, typed=None):
+    shown = form_data(client.get(f"/settings/{path}", headers=HTMX))
+    return client.post(f"/settings/{path}", shown | (typed or {}), headers=HTMX)
+
+
+def secret(response):
+    return unescape(re.search(r'id="secret"[^>]*>([^<]+)<', response.text)[1])
+
+
+def api_status(token):
+    return Client().get("/api/v1/clusters/", headers={"Authorization": f"Bearer {token}"}).status_code
+
+
+def test_a_new_operator_follows_a_link_and_sets_a_password(cluster, admin):
+    added = submit(signed_in(admin), "new-user/", {"name": "kim", "role": "operator", "operates": ["test/eng"]})
+    kim = Client()
+    assert "Set a password" in text(kim.get(secret(added), follow=True))
+    assert "too common" in text(submit(kim, "password/", {"password": "password", "again": "password"}))
+    assert "The two passwords differ" in text(submit(kim, "password/", NEW | {"again": "other"}))
+    submit(kim, "password/", NEW)
+    assert "Operator" in text(kim.get("/settings/"))
+    assert [kim.get(f"{HOME}queues/{name}/edit/").status_code for name in ("dev", "eng")] == [200, 403]
+    assert Client().post("/sign-in/", {"username": "kim", "password": PASSWORD}).url == "/"
+
+
+@pytest.mark.parametrize(
+    ("typed", "refusal"),
+    [
+        ({"name": "admin"}, "There is a user admin already."),
+        ({"name": "kim lee"}, "Use up to 150 letters"),
+        ({"name": "kim", "role": "operator"}, "Choose at least one queue."),
+        ({"name": "kim", "role": "operator", "operates": "test/none"}, "not one of the available choices"),
+    ],
+)
+def test_a_new_user_is_refused_with_the_cause(cluster, admin, typed, refusal):
+    assert refusal in text(submit(signed_in(admin), "new-user/", typed))
+    assert list(User.objects.values_list("username", "is_superuser")) == [("admin", True)]
+
+
+def test_a_role_is_replaced_at_once_and_logged(cluster, admin, operator):
+    client, theirs = signed_in(admin), signed_in(operator)
+    submit(client, f"users/{operator.pk}/role/", {"operates": "test/sci"})
+    assert theirs.get(f"{HOME}queues/dev/edit/").status_code == 403
+    assert "admin Edit User operator operates test/eng operates test/sci" in text(client.get("/settings/audit/"))
+    submit(client, f"users/{operator.pk}/role/", {"role": "viewer"})  # Its boxes are still ticked, but hidden.
+    assert not Access(operator, cluster).can_write
+
+
+def test_two_admins_who_change_one_role_get_a_conflict(cluster, admin, operator):
+    client, path = signed_in(admin), f"/settings/users/{operator.pk}/role/"
+    stale = form_data(client.get(path))
+    services.set_role("operator")
+    assert "changed since you opened" in text(client.post(path, stale | {"role": "admin"}))
+    assert not User.objects.get(pk=operator.pk).is_superuser
+
+
+def test_admins_cannot_lock_everyone_out(admin):
+    other = services.set_role("lee", admin=True)
+    client = signed_in(other)
+    assert "lock yourself out" in text(submit(client, f"users/{other.pk}/role/", {"role": "viewer"}))
+    assert "lock yourself out" in text(submit(client, f"users/{other.pk}/remove/"))
+    assert "cannot be removed" in text(submit(client, f"users/{admin.pk}/remove/"))
+    services.set_role("lee", actor=admin)
+    with pytest.raises(PermissionDenied):  # Their request was already under way.
+        services.set_role("admin", actor=other)
+
+
+def test_a_removed_user_loses_every_way_in(admin, viewer):
+    session, token, link = signed_in(viewer), services.create_token("viewer"), services.create_sign_in_link("viewer")
+    submit(signed_in(admin), f"users/{viewer.pk}/remove/")
+    assert (session.get("/settings/").status_code, api_status(token)) == (302, 401)
+    assert services.redeem_sign_in_link(link) is None
+
+
+def test_a_token_is_shown_once_and_works_until_it_is_revoked(viewer):
+    client = signed_in(viewer)
+    token = secret(submit(client, "new-token/", {"label": "<b>CI</b>", "days": 7}))
+    assert Token.objects.get().last_used is None
+    assert api_status(token) == 200
+    stored, page = Token.objects.get(), client.get("/settings/")
+    assert (round((stored.expiry - stored.created).total_seconds() / 86400), bool(stored.last_used)) == (7, True)
+    assert "<b>CI</b>" in text(page)
+    assert token not in page.text + str(list(AuditEntry.objects.values()))
+    submit(client, f"tokens/{stored.pk}/revoke/")
+    assert api_status(token) == 401
+
+
+def test_a_password_change_needs_the_old_one_or_a_fresh_link_and_ends_other_sessions(viewer):
+    services.set_password("the one before", actor=viewer)
+    here, elsewhere = signed_in(viewer), signed_in(viewer)
+    assert "not your password" in text(submit(here, "password/", NEW | {"current": "guess"}))
+    submit(here, "password/", NEW | {"current": "the one before"})
+    assert [client.get("/settings/").status_code for client in (here, elsewhere)] == [200, 302]
+
+    elsewhere.get(f"/sign-in/{services.create_sign_in_link('viewer')}/")
+    submit(elsewhere, "password/", dict.fromkeys(NEW, "forgotten again"))
+    assert User.objects.get(pk=viewer.pk).check_password("forgotten again")
+    assert "Current password" in text(elsewhere.get("/settings/password/"))
