@@ -1,0 +1,30 @@
+# All that observe mode needs, and the base of schedule mode. Nothing can be written with it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: apportion-observe}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, namespaces, pods, persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues, podgroups]
+    verbs: [list, watch]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: apportion-observe}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-observe}
+subjects:
+  - {kind: ServiceAccount, name: sync, namespace: apportion}
