@@ -13,3 +13,10 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_running:
             gc.enable()
+
+
+def keep_until_exit(*objects: object) -> None:
+    """For a process that is about to end: the system takes its memory back far sooner than Python can free it."""
+    ring: list[object] = [objects]
+    ring.append(ring)
+    gc.freeze()

@@ -1,11 +1,12 @@
 """The options `-f` and `--set`, which several commands share."""
 
-import gc
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import click
+import msgspec
 
 from scheduler_core.jobs import workloads
 from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
@@ -59,14 +60,10 @@ def set_option(command: Command) -> Command:
 
 def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
     """The objects in input order, with the settings applied. Printing the warnings is left to the caller."""
-    # Reading makes millions of containers and no cycle, so the collector would only walk them again and again.
-    gc.disable()
     try:
         loaded = read_all(item for name in files for item in _contents(name))
     except ManifestError as error:
         raise BadInput(str(error)) from None
-    finally:
-        gc.enable()
     if not loaded.objects and not loaded.warnings:
         sources = ", ".join("standard input" if name == "-" else name for name in files)
         raise BadInput(f"{sources}: there is no object to read.")
@@ -75,7 +72,14 @@ def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
 
 def newest_time(objects: Iterable[AnyObject]) -> int:
     """The moment that a dump shows, as nearly as its timestamps tell; 0 if it has none."""
-    return max((time for item in objects for time in _times(item) if time), default=0)
+    times = []
+    for item in objects:
+        times.append(item.created)
+        if isinstance(item, Pod):
+            times += (item.bound_at, item.finished_at)
+        elif isinstance(item, Job):
+            times.append(item.phase_since)
+    return max(filter(None, times), default=0)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -83,19 +87,16 @@ def warn(warnings: Iterable[str]) -> None:
         click.echo(f"{click.style('Warning:', fg='yellow')} {printable(warning)}", err=True)
 
 
+def print_json(content: object) -> None:
+    # Asked to indent, `json` gives up its C encoder.
+    click.echo(msgspec.json.format(json.dumps(content), indent=2))
+
+
 def printable(text: str) -> str:
     """Text that cannot steer a terminal: control characters are shown as escapes."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
-def _times(item: AnyObject) -> Iterator[int | None]:
-    yield item.created
-    if isinstance(item, Pod):
-        yield from (item.bound_at, item.finished_at)
-    elif isinstance(item, Job):
-        yield item.phase_since
 
 
 def _contents(name: str) -> Iterator[tuple[bytes, str]]:

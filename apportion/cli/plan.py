@@ -1,14 +1,13 @@
 """`apportion plan`: one scheduling cycle on files, with no database."""
 
-import json
 from time import perf_counter
 
 import click
 
 from apportion.cli import inputs
-from apportion.cli.plan_table import print_plan
 from scheduler_core.cycle import schedule
 from scheduler_core.manifests import parse_time
+from scheduler_core.memory import collector_paused, keep_until_exit
 from scheduler_core.objects import Queue
 from scheduler_core.plan_json import plan_json
 from scheduler_core.sandbox import expand_jobs
@@ -27,6 +26,7 @@ from scheduler_core.whatif.preview import Preview, preview, preview_json
     help="The time of the cycle, as in 2026-01-31T09:00:00Z.  [default: the newest in the input]",
 )
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
+@collector_paused()
 def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int | None, output: str) -> None:
     """Show what one scheduling cycle would do with some manifests. Nothing is changed.
 
@@ -46,10 +46,13 @@ def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int 
     effect = _effect(Snapshot(given), snapshot, now) if settings else None
     if output == "json":
         extra = {"preview": preview_json(effect)} if effect else {}
-        click.echo(json.dumps(plan_json(result) | {"warnings": warnings, "timing": timing} | extra, indent=2))
+        inputs.print_json(plan_json(result) | {"warnings": warnings, "timing": timing} | extra)
     else:
+        from apportion.cli.plan_table import print_plan  # Rich is slow to import.
+
         print_plan(result, snapshot, effect)
     inputs.warn(warnings)
+    keep_until_exit(given, snapshot, result)
 
 
 def _effect(before: Snapshot, after: Snapshot, now: int) -> Preview:

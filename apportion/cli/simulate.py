@@ -1,6 +1,5 @@
 """`apportion simulate`: plays manifests in virtual time, with no database and without Django."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +59,7 @@ def simulate(
     record = _run(loaded.objects, until)
     inputs.warn(record.warnings)
     if output == "json":
-        click.echo(json.dumps(_as_json(record) | {"warnings": loaded.warnings + record.warnings}, indent=2))
+        inputs.print_json(_as_json(record) | {"warnings": loaded.warnings + record.warnings})
     else:
         _print_table(record)
     if report:

@@ -2,7 +2,7 @@
 
 import re
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
@@ -71,19 +71,34 @@ def _explain(message: str, content: Any) -> FieldError:
 
 def check_spelling(content: dict[str, Any], decoded: Wire, notes: Notes, path: str = "") -> None:
     """Warns of the keys that were not read, where that was probably not the writer's intent."""
-    attributes = _attributes(type(decoded))
-    for key, given in content.items():
-        if key not in attributes:
-            if cause := _unknown_key(type(decoded), key):
-                notes.warn(path.rstrip("."), cause)
-        elif isinstance(given, dict):
-            if isinstance(section := getattr(decoded, attributes[key]), Wire):
-                check_spelling(given, section, notes, f"{path}{key}.")
+    for key, attribute, cause in _of_interest(type(decoded), tuple(content)):
+        if cause:
+            notes.warn(path.rstrip("."), cause)
+        elif isinstance(given := content[key], dict):
+            check_spelling(given, getattr(decoded, attribute), notes, f"{path}{key}.")
         elif isinstance(given, list):
-            items = zip((item for item in given if item is not None), getattr(decoded, attributes[key]), strict=True)
+            items = zip([item for item in given if item is not None], getattr(decoded, attribute), strict=True)
             for index, (item, section) in enumerate(items):
-                if isinstance(section, Wire):
-                    check_spelling(item, section, notes, f"{path}{key}[{index}].")
+                check_spelling(item, section, notes, f"{path}{key}[{index}].")
+
+
+@lru_cache(maxsize=1024)
+def _of_interest(wire: type[Wire], keys: tuple[str, ...]) -> list[tuple[str, str, str | None]]:
+    """The keys that hold sections, with their attributes, and those that deserve a warning, with its cause."""
+    attributes, sections = _attributes(wire), _sections(wire)
+    found = ((key, attributes.get(key, ""), None if key in attributes else _unknown_key(wire, key)) for key in keys)
+    return [(key, attribute, cause) for key, attribute, cause in found if cause or attribute in sections]
+
+
+@cache
+def _sections(wire: type[Wire]) -> set[str]:
+    return {field.name for field in msgspec.structs.fields(wire) if _holds_section(field.type)}
+
+
+def _holds_section(annotation: Any) -> bool:
+    if parts := get_args(annotation):
+        return any(map(_holds_section, parts))
+    return isinstance(annotation, type) and issubclass(annotation, Wire)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Reads the sorts of field that many kinds have."""
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import TypedDict, TypeVar
 
 from scheduler_core.amounts import Amounts, say
@@ -48,16 +49,21 @@ def identity(metadata: wire.Metadata, *, namespaced: bool) -> Identity:
     if not metadata.name:
         advice = " Only a cluster can use generateName." if metadata.generate_name else ""
         raise FieldError("metadata.name", f"it is missing.{advice}")
-    namespace = metadata.namespace or "default"
     return {
         "name": parsed(values.parse_name, metadata.name, "metadata.name"),
-        "namespace": parsed(values.parse_short_name, namespace, "metadata.namespace") if namespaced else "",
+        "namespace": _namespace(metadata.namespace) if namespaced else "",
         "uid": metadata.uid,
         "resource_version": metadata.resource_version,
         "created": moment(metadata.creation_timestamp, "metadata.creationTimestamp"),
     }
 
 
+@lru_cache(maxsize=4096)
+def _namespace(name: str) -> str:
+    return parsed(values.parse_short_name, name or "default", "metadata.namespace")
+
+
+@lru_cache(maxsize=4096)
 def moment(text: str | None, field: str) -> int | None:
     return parsed(values.parse_time, text, field) if text else None
 
@@ -74,7 +80,11 @@ def choice(value: str, choices: Collection[str], field: str, notes: Notes) -> st
 
 def reference(name: str, field: str, notes: Notes) -> str:
     """The name of another object, or nothing."""
-    return name and (admitted(values.parse_name, name, field, notes) or INVALID_NAME)
+    try:
+        return name and values.parse_common_name(name)
+    except ValueError as error:
+        notes.refuse(field, str(error))
+        return INVALID_NAME
 
 
 def owner(metadata: wire.Metadata, kind: str, group: str, notes: Notes) -> str:

@@ -1,9 +1,12 @@
 """Reads pods, and the pod templates of Jobs."""
 
+from functools import lru_cache
+
+import msgspec
 from msgspec.structs import replace
 
 from scheduler_core.manifests import fields, rules, values, wire
-from scheduler_core.manifests.problems import Notes
+from scheduler_core.manifests.problems import FieldError, Notes
 from scheduler_core.manifests.requests import as_resized
 from scheduler_core.objects import Pod, PodPhase, Script
 
@@ -14,57 +17,98 @@ PREEMPTION_POLICIES = ("PreemptLowerPriority", "Never")
 _TASK = "volcano.sh/task-spec"
 _EXIT_CODE = "apportion/exit-code"
 _READY_AFTER = "apportion/ready-after"
+_GROUP = "scheduling.k8s.io/group-name"
+_QUEUE = "scheduling.volcano.sh/queue-name"
+# All that a template reads: settings, which may be labels too, and annotations.
+_SETTINGS = frozenset((_TASK, PREEMPTABLE, COOLDOWN))
+_READ = _SETTINGS | {_GROUP, _QUEUE, _EXIT_CODE, _READY_AFTER, fields.RUN_TIME}
+_encode = msgspec.json.Encoder().encode
 _PHASES = {phase.value: phase for phase in PodPhase}
 
 
 def pod(given: wire.Pod, notes: Notes) -> Pod:
+    """This runs for every pod of a cluster, so it spends no call on a field that is empty."""
     metadata, spec, status = given.metadata, as_resized(given.spec, given.status), given.status
     identity = fields.identity(metadata, namespaced=True)
     # Kubernetes names the claim of a generic ephemeral volume after its pod.
-    claims = tuple(f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral)
-    base = template(metadata, spec, claims, "", notes)
-    if (base.group or base.queue) and not (spec.scheduler_name or spec.node_name):
+    claims = tuple([f"{metadata.name}-{item.name}" for item in spec.volumes if item.ephemeral]) if spec.volumes else ()
+    base = _unlabelled(metadata, spec, claims, "", notes)
+    if not (spec.scheduler_name or spec.node_name) and (base.group or base.queue):
         notes.warn(
             "spec.schedulerName", "it is missing, so this pod is left to the default scheduler. Set it to volcano."
         )
-    phase = _PHASES.get(fields.choice(status.phase or "Pending", _PHASES, "status.phase", notes), PodPhase.UNKNOWN)
-    met = {condition.type: condition for condition in status.conditions if condition.status.lower() == "true"}
-    ends = [item.state.terminated for item in status.container_statuses]
-    finished = phase in (PodPhase.SUCCEEDED, PodPhase.FAILED)
-    end_times = (fields.moment(end.finished_at, "status.containerStatuses") or 0 for end in ends if end)
-    return replace(
+    if (phase := _PHASES.get(status.phase or "Pending")) is None:
+        fields.choice(status.phase, _PHASES, "status.phase", notes)
+    met = {item.type: item for item in status.conditions if item.status.lower() == "true"} if status.conditions else {}
+    owners, nominee, deleted = metadata.owner_references, status.nominated_node_name, metadata.deletion_timestamp
+    containers = status.container_statuses + status.init_container_statuses
+    result = replace(
         base,
         **identity,
-        owner_job=fields.owner(metadata, "Job", VOLCANO_JOBS, notes),
-        owner_pod=fields.owner(metadata, "Pod", "", notes),
+        labels=metadata.labels,
+        owner_job=fields.owner(metadata, "Job", VOLCANO_JOBS, notes) if owners else "",
+        owner_pod=fields.owner(metadata, "Pod", "", notes) if owners else "",
         # A group's expected run time says more than a pod's deadline.
         run_time=spec.active_deadline_seconds if base.run_time is None and not base.group else base.run_time,
         node=fields.reference(spec.node_name, "spec.nodeName", notes),
-        nominated_node=fields.reference(status.nominated_node_name, "status.nominatedNodeName", notes),
-        phase=phase,
+        nominated_node=nominee and fields.reference(nominee, "status.nominatedNodeName", notes),
+        phase=phase or PodPhase.UNKNOWN,
         ready="Ready" in met,
-        terminating=bool(metadata.deletion_timestamp),
-        gone_by=fields.moment(metadata.deletion_timestamp, "metadata.deletionTimestamp"),
+        terminating=bool(deleted),
+        gone_by=fields.moment(deleted, "metadata.deletionTimestamp") if deleted else None,
         bound_at=_bound_at(status, met.get("PodScheduled"), identity["created"]) if spec.node_name else None,
-        finished_at=(max(end_times, default=0) or None) if finished else None,
-        exit_code=ends[0].exit_code if finished and ends and ends[0] else None,
-        restarts=sum(item.restart_count for item in status.container_statuses + status.init_container_statuses),
+        restarts=sum([item.restart_count for item in containers]) if containers else 0,
     )
+    return _with_outcome(result, status) if containers and result.finished else result
+
+
+def _with_outcome(finished: Pod, status: wire.PodStatus) -> Pod:
+    ends = [item.state.terminated for item in status.container_statuses]
+    times = (fields.moment(end.finished_at, "status.containerStatuses") or 0 for end in ends if end)
+    exit_code = ends[0].exit_code if ends and ends[0] else None
+    return replace(finished, finished_at=max(times, default=0) or None, exit_code=exit_code)
 
 
 def template(metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
     """The part of a pod that its author writes. It has no name yet."""
+    return replace(_unlabelled(metadata, spec, claims, path, notes), labels=metadata.labels)
+
+
+def _unlabelled(metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
+    """Works out each distinct template once, so whatever differs among a job's pods is left out of it."""
+    if spec.volumes:
+        named = (item.persistent_volume_claim.claim_name for item in spec.volumes if item.persistent_volume_claim)
+        claims = (*named, *claims)
+    labels, annotations = metadata.labels, metadata.annotations
+    labels = {} if _SETTINGS.isdisjoint(labels) else {key: labels[key] for key in labels if key in _SETTINGS}
+    if not _READ.issuperset(annotations):
+        annotations = {key: text for key, text in annotations.items() if key in _READ or key.startswith("apportion")}
+    try:
+        written = _encode((labels, annotations)), _encode(replace(spec, node_name="", volumes=()))
+        result, found = _remembered(*written, claims, path)
+    except RecursionError:
+        raise FieldError(f"{path}spec", "a quantity is nested too deeply.") from None
+    notes += found
+    return result
+
+
+@lru_cache(maxsize=1024)
+def _remembered(marks: bytes, spec: bytes, claims: tuple[str, ...], path: str) -> tuple[Pod, Notes]:
+    (labels, annotations), notes = msgspec.json.decode(marks), Notes()
+    return _template(wire.Metadata(labels=labels, annotations=annotations), spec, claims, path, notes), notes
+
+
+def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
+    spec = msgspec.json.decode(encoded, type=wire.PodSpec)
     annotations = fields.Annotations(metadata, (fields.RUN_TIME, _EXIT_CODE, _READY_AFTER), notes, path)
-    named = (volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim)
     policy = fields.choice(spec.preemption_policy, PREEMPTION_POLICIES, f"{path}spec.preemptionPolicy", notes)
     never_ready = metadata.annotations.get(_READY_AFTER, "").strip().lower() == "never"
     return Pod(
         name="",
-        labels=metadata.labels,
-        shape=rules.shape(spec, (*named, *claims), f"{path}spec", notes),
+        shape=rules.shape(encoded, claims, f"{path}spec", notes),
         scheduler_name=spec.scheduler_name or "default-scheduler",
-        group=annotations.reference("scheduling.k8s.io/group-name"),
-        queue=annotations.reference("scheduling.volcano.sh/queue-name"),
+        group=annotations.reference(_GROUP),
+        queue=annotations.reference(_QUEUE),
         task=_setting(metadata, _TASK) or "",
         priority=spec.priority,
         priority_class=spec.priority_class_name,

@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from scheduler_core.manifests import cluster, groups, jobs, pods, queues, wire, wire_volcano
+from scheduler_core.manifests import cluster, groups, jobs, pods, queues, quick, wire, wire_volcano
 from scheduler_core.manifests.decoding import check_spelling, decode
 from scheduler_core.manifests.documents import MAX_DEPTH, TOO_DEEP, documents
 from scheduler_core.manifests.fields import api_group
 from scheduler_core.manifests.problems import FieldError, ManifestError, Notes, closest, did_you_mean, quote
-from scheduler_core.objects import AnyObject, Job
+from scheduler_core.manifests.siblings import Model
+from scheduler_core.memory import collector_paused
+from scheduler_core.objects import AnyObject, Job, Pod
 
 MAX_TOTAL_REPLICAS = 500_000
 
@@ -47,10 +49,13 @@ def read(data: bytes | str, source: str) -> Loaded:
     return read_all([(data, source)])
 
 
+@collector_paused()
 def read_all(inputs: Iterable[tuple[bytes | str, str]]) -> Loaded:
     """Reads several (data, source) pairs as one input."""
     reader = _Reader()
     for data, source in inputs:
+        if reader.add_quickly(data, source):
+            continue
         try:
             found = documents(data)
         except ManifestError as error:
@@ -74,6 +79,7 @@ class _Reader:
         # The objects that each warning is about, so that a thousand equal pods get one line.
         self._warned: dict[tuple[str, str], list[str]] = {}
         self._replicas = 0
+        self._model: Model | None = None
 
     def loaded(self) -> Loaded:
         warnings = [
@@ -84,6 +90,22 @@ class _Reader:
             counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(self._skipped.items()))
             warnings.append(f"Skipped objects of kinds that Apportion does not read: {counts}.")
         return Loaded(self._objects, warnings)
+
+    def add_quickly(self, data: bytes | str, source: str) -> bool:
+        """Takes a JSON List in which nothing is wrong. If it says False, it has added nothing."""
+        part = _Reader()
+        part._replicas = self._replicas
+        try:
+            line, content = quick.json_list(data)
+            part.add(content, source, f"the document at line {line}")
+        except (quick.NeedsCare, ManifestError):
+            return False
+        self._objects += part._objects
+        self._skipped += part._skipped
+        self._replicas = part._replicas
+        for warning, names in part._warned.items():
+            self._warned.setdefault(warning, []).extend(names)
+        return True
 
     def add(self, content: Any, source: str, place: str, listed: tuple[str, str] = ("", ""), depth: int = 0) -> None:
         """`listed` is the kind and apiVersion that a typed list, such as PodList, gives to its items."""
@@ -97,17 +119,22 @@ class _Reader:
                 self._add_object(content, kind, version, source, place)
                 return
             items = content if isinstance(content, list) else content["items"] or []
-            if not isinstance(items, list):
+            if not isinstance(items, (list, Iterator)):
                 raise FieldError("items", "expected a list. Start each item with '- '.")
         except FieldError as error:
             raise ManifestError(f"{source}: {_describe(content, listed[0], place)}: {error}") from None
         listed = (kind.removesuffix("List"), version) if kind != "List" else ("", "")
+        self._model = None
         for number, item in enumerate(items, 1):
-            self.add(item, source, f"item {number} of {place}", listed, depth + 1)
+            if self._model and (pod := self._model.sibling(item)):
+                self._objects.append(pod)
+            else:
+                self.add(item, source, f"item {number} of {place}", listed, depth + 1)
+        self._model = None
 
     def _add_object(self, content: dict[str, Any], kind: str, version: str, source: str, place: str) -> None:
         known = _KINDS.get(kind)
-        if not known or (version and api_group(version) != api_group(known.api_version)):
+        if not known or (version not in ("", known.api_version) and api_group(version) != api_group(known.api_version)):
             other_group = f" of {_plain(version)} (not {known.api_version})" if known else ""
             self._skipped[_plain(kind) + other_group] += 1
             return
@@ -123,14 +150,17 @@ class _Reader:
             # A misspelt key is often the real cause of what is then missing.
             misspelt = [note.cause for note in notes if not note.refusal and error.field.startswith(note.field)]
             raise FieldError(error.field, " Also, ".join([error.cause, *misspelt[:1]])) from None
-        for note in dict.fromkeys(notes):
+        for note in dict.fromkeys(notes) if notes else ():
             message = f"{note.field}: {note.cause}" if note.field else note.cause
             self._warned.setdefault((source, message), []).append(_describe(content, kind, place))
-        self._count_replicas(result)
+        if isinstance(result, Job):
+            self._count_replicas(result)
+        elif isinstance(result, Pod) and not notes:
+            self._model = Model(content, result)
         self._objects.append(result)
 
-    def _count_replicas(self, result: AnyObject) -> None:
-        if isinstance(result, Job) and result.phase not in jobs.FINAL_PHASES:
+    def _count_replicas(self, result: Job) -> None:
+        if result.phase not in jobs.FINAL_PHASES:
             self._replicas += sum(task.replicas for task in result.tasks)
             if self._replicas > MAX_TOTAL_REPLICAS:
                 raise FieldError(
@@ -142,6 +172,8 @@ def _kind_and_version(content: object, listed: tuple[str, str]) -> tuple[str, st
     if not isinstance(content, dict):
         raise FieldError("", "expected a Kubernetes object, with a kind and metadata, but found text.")
     kind, version = content.get("kind") or listed[0], content.get("apiVersion") or listed[1]
+    if isinstance(kind, str) and kind in _KINDS and isinstance(version, str):
+        return kind, version.strip()
     if not kind:
         near = closest("kind", set(map(str, content)) - {"kind"})
         raise FieldError("kind", "it is missing." + (f" Write 'kind', not {quote(near)}." if near else ""))
@@ -170,4 +202,4 @@ def _describe(content: object, listed_kind: str, place: str) -> str:
 def _plain(value: object) -> str:
     """Unchecked text for a message, in quotes only if it needs them."""
     quoted = quote(value)
-    return value if isinstance(value, str) and quoted == f"'{value}'" and " " not in value else quoted
+    return str(value) if type(value) in (str, int) and quoted == f"'{value}'" and " " not in quoted else quoted

@@ -16,14 +16,12 @@ _NODE_OPERATORS = (*_LABEL_OPERATORS, "Gt", "Lt")
 _REMEMBERED_SHAPES = 16_384
 
 
-def shape(spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes) -> shapes.Shape:
-    """Works out each distinct spec once. Its node and the names of its volumes differ from pod to pod."""
+def shape(spec: bytes, claims: tuple[str, ...], path: str, notes: Notes) -> shapes.Shape:
+    """Works out each distinct spec once. It is a `wire.PodSpec` as JSON, without its node and its volumes."""
     try:
-        result, found = _shape(msgspec.json.encode(msgspec.structs.replace(spec, node_name="", volumes=())), claims)
+        result, found = _shape(spec, claims)
     except FieldError as error:
         raise FieldError(f"{path}.{error.field}", error.cause) from None
-    except RecursionError:
-        raise FieldError(path, "a quantity is nested too deeply.") from None
     notes.extend(note._replace(field=f"{path}.{note.field}") for note in found)
     return result
 

@@ -44,7 +44,7 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromke
     ("false", "f", "no", "n", "off", "0"), False
 )
 
-_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_LABEL = r"[a-z0-9][-a-z0-9]*+(?<!-)"
 _DNS_LABEL = re.compile(_LABEL)
 _DNS_NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
 _RESOURCE_NAME = re.compile(r"(?:[a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
@@ -124,6 +124,7 @@ def format_quantity(resource: str, amount: int) -> str:
     return min([*exact, str(amount)], key=len)
 
 
+@lru_cache(maxsize=4096)
 def parse_duration(text: str) -> int:
     """Seconds, rounded up, from Go's durations with days added: `90s`, `1h30m`, `2d`."""
     text = text.strip()
@@ -138,7 +139,6 @@ def parse_duration(text: str) -> int:
     return seconds
 
 
-@lru_cache(maxsize=4096)
 def parse_time(text: str) -> int:
     """Seconds since 1970. A time with no zone is in UTC."""
     try:
@@ -170,6 +170,12 @@ def parse_name(text: str) -> str:
     return _name(text, _DNS_NAME, 253, "lower-case letters, digits, '-' and '.'")
 
 
+@lru_cache(maxsize=16_384)
+def parse_common_name(text: str) -> str:
+    """The name of a node, a group or anything else that many objects refer to."""
+    return parse_name(text)
+
+
 def parse_short_name(text: str) -> str:
     """The name of a namespace or a task."""
     return _name(text, _DNS_LABEL, 63, "lower-case letters, digits and '-'")
@@ -185,6 +191,7 @@ def _name(text: str, pattern: re.Pattern[str], longest: int, alphabet: str) -> s
     raise ValueError(f"{quote(text)} is not a valid name. Use {alphabet}, with a letter or digit at each end{example}.")
 
 
+@lru_cache(maxsize=4096)
 def parse_resource_name(text: str) -> str:
     if not _RESOURCE_NAME.fullmatch(text):
         raise ValueError(f"{quote(text)} is not a resource name, such as cpu, memory or nvidia.com/gpu.")

@@ -1,0 +1,91 @@
+"""The short cuts for large Lists give what reading each object with care gives, errors and warnings included."""
+
+import json
+import re
+from itertools import groupby
+
+import pytest
+
+from benchmarks import large, week
+from scheduler_core.manifests import ManifestError, quick, read, read_all, reader
+from scheduler_core.manifests.siblings import Model
+
+POD = (
+    '{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "NAME", "uid": "u", "labels": {"a": "b"}}, '
+    '"spec": {"nodeName": "n", "containers": [{"name": "c", "resources": {"requests": {"cpu": "1"}}}]}}'
+)
+# What is replaced in the last of three pods, and then in all of them.
+SLIPS = {
+    "none": ("", ""),
+    "a repeated key": ('"a": "b"', '"a": "b", "a": "b"'),
+    "a repeated key that is not read": ('"name": "c"', '"name": "c", "image": "a", "image": "b"'),
+    "a repeated key and an escaped colon": ('"a": "b"', '"a": "b", "a": "\\u003a"'),
+    "a bad name": ("NAME", "Upper"),
+    "a number as a name": ('"NAME", "uid": "u"', '5, "lables": {}'),
+    "no name": ('"name": "NAME", ', ""),
+    "a bad node": ('"n"', '"N!"'),
+    "no node": ('"nodeName": "n", ', ""),
+    "a null node": ('"n"', "null"),
+    "no uid": ('"uid": "u", ', ""),
+    "a misspelling": ('"uid": "u", "labels"', '"lables"'),
+    "a float": ('"1"', "0.10"),
+    "a huge float": ('"1"', "1e999"),
+    "NaN": ('"1"', "NaN"),
+    "a number as a label": ('"b"', "1.10"),
+    "a likely slip": ('"1"', '"100M"'),
+    "a bad quantity": ('"1"', '"one"'),
+    "half a surrogate pair": ('"b"', '"\\ud800"'),
+    "a trailing comma": ('"b"', '"b",'),
+    "another kind": ('"Pod"', '"Secret"'),
+    "a claim of its own": ('"nodeName"', '"volumes": [{"name": "v", "ephemeral": {}}], "nodeName"'),
+    "deep nesting": ('"1"', "[" * 5000 + "]" * 5000),
+}
+
+
+def outcome(*texts):
+    try:
+        return read_all((text, "input") for text in texts)
+    except ManifestError as error:
+        return str(error)
+
+
+@pytest.fixture
+def carefully(monkeypatch):
+    def read_carefully(*texts):
+        with monkeypatch.context() as patched:
+            patched.setattr(reader._Reader, "add_quickly", lambda *_: False)
+            patched.setattr(Model, "sibling", lambda *_: None)
+            return outcome(*texts)
+
+    return read_carefully
+
+
+@pytest.mark.parametrize("first", [2, 0], ids=["last", "all"])
+@pytest.mark.parametrize(("old", "new"), SLIPS.values(), ids=list(SLIPS))
+def test_a_slip_has_the_same_outcome(carefully, old, new, first):
+    pods = [(POD.replace(old, new) if n >= first else POD).replace("NAME", f"p{n}") for n in range(3)]
+    text = '\n{"kind": "List", "items": [' + ", ".join(pods) + "]}"
+    assert outcome(text, text) == carefully(text, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"kind": "List", "items": [], "items": []}',
+        '{"kind": "List", "metadata": {"a": 1, "a": 1}, "items": []}',
+        '{"kind": "List", "items": null}',
+        '{"kind": "Namespace", "metadata": {"name": "a", "name": "b"}, "items": []}',
+        '{"kind": "PodList", "items": [{"metadata": {"name": "a"}, "spec": {}}, null, 5]}',
+    ],
+)
+def test_an_odd_list_has_the_same_outcome(carefully, text):
+    assert outcome(text) == carefully(text)
+
+
+@pytest.mark.parametrize("uid", [r"\g<0>", ""], ids=["dumped", "written"])
+def test_generated_clusters_take_the_short_cuts_and_read_the_same(carefully, uid):
+    texts = re.sub('"uid": "[^"]+", ', uid, large.as_json("apart", 0.005)), week.as_json(0.001)
+    assert outcome(*texts) == carefully(*texts)
+    assert list(quick.json_list(texts[0])[1]["items"]) == json.loads(texts[0])["items"]
+    pods = [item for item in read(texts[0], "input").objects if hasattr(item, "group")]
+    assert all(len({id(pod.labels) for pod in gang}) == 1 for _, gang in groupby(pods, lambda pod: pod.group))
