@@ -11,6 +11,8 @@ from clusters.questions.kinds import FORECAST
 from clusters.whatif import rules_mark
 from scheduler_core.whatif.forecast import Forecast, Start, is_final
 
+# The engine would start these now, so they have no forecast.
+_NOT_FOR_ROOM = ("", "WouldStart", "SchedulingPaused", "SchedulerError")
 _OVERTAKEN_FRESH_FOR = timedelta(seconds=1)
 
 
@@ -23,7 +25,7 @@ class Outlook(NamedTuple):
 
 def outlook(cluster: Cluster, jobs: Iterable[JobRow], *, actor: Actor) -> Outlook:
     """The first look starts the work, and later ones keep it up to date."""
-    waiting = [job for job in jobs if job.reason and not job.allocated]
+    waiting = [job for job in jobs if job.reason not in _NOT_FOR_ROOM and not job.allocated]
     starts = {job.key: Start(obstacle="blocked") for job in waiting if is_final(job.reason, job.blocked)}
     wanted = [job for job in waiting if job.key not in starts]
     if not wanted:

@@ -57,11 +57,19 @@ def queue_history(history: History, resource: str) -> str | None:
         xaxis=plotting.time_axis() | {"anchor": "y2", "range": [*map(plotting.moment, (history.start, history.end))]},
         yaxis=plotting.axis(domain=[0.31, 0.96], ticksuffix=f"{suffix} ", **fixed),
         yaxis2=plotting.axis(ticksuffix=f"{wait_suffix} ", **small),
-        yaxis3=plotting.axis(overlaying="y2", side="right", showgrid=False, tickprefix=" ", **small),
+        yaxis3=plotting.axis(
+            overlaying="y2",
+            side="right",
+            showgrid=False,
+            tickprefix=" ",
+            tickfont={"color": plotting.colour("violet-text")},
+            **small,
+        ),
         shapes=[*gaps, *(_upright(mark["x"], mark["x"], "line", line=_dashed()) for mark in marks)],
         annotations=marks,
         hovermode="x unified",
         hoversubplots="axis",
+        hoverdistance=-1,
         **plotting.LEGEND,
     )
 
@@ -127,8 +135,9 @@ def _marks(history: History) -> list[Part]:
     return [
         {
             "x": plotting.moment(min(edits[0].clock or 0, history.end)),
-            "y": 0.96,
+            "y": 0.98,
             "yref": "paper",
+            "yanchor": "middle",
             "xanchor": "center",
             "text": "\N{BLACK DIAMOND}",
             "font": {"color": plotting.colour("accent"), "size": 13},

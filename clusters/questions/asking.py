@@ -60,17 +60,19 @@ def standing_answer(
     *,
     actor: Actor,
     subject: str,
-    fresh_for: timedelta = FRESH_FOR,
+    fresh_for: timedelta | None = None,
 ) -> tuple[Question | None, bool]:
     """For an answer that all users share: the last that is settled, and whether a newer one is on its way.
 
     It asks again once the cluster has moved on. `subject` must change with whatever makes an old answer wrong.
+    `fresh_for` is for an answer that time alone outdates.
     """
     recent = [_unless_lost(question) for question in cluster.questions.filter(kind=kind.name, subject=subject)[:2]]
     last = next((question for question in recent if question.status != PENDING), None)
     if recent and recent[0].status == PENDING:
         return last, True
-    if last and (last.revision == cluster.revision or timezone.now() - (last.answered or last.deadline) < fresh_for):
+    stands = last and last.revision == cluster.revision and not fresh_for
+    if last and (stands or timezone.now() - (last.answered or last.deadline) < (fresh_for or FRESH_FOR)):
         return last, False
     with suppress(TooManyQuestions):  # The next look asks again.
         ask(cluster, kind, body, actor=actor, subject=subject)

@@ -165,7 +165,7 @@ def age(context: template.Context, since: int | None, after: str = "") -> str:
 
 @register.filter
 def from_now(seconds: int | None) -> str:
-    return "unknown" if seconds is None else f"in {duration(seconds)}" if seconds else "now"
+    return "not in sight" if seconds is None else f"in {duration(seconds)}" if seconds else "now"
 
 
 @register.simple_tag(takes_context=True)

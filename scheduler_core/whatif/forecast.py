@@ -47,7 +47,7 @@ class Start(Struct, frozen=True, omit_defaults=True):
             for source, text in _GROUNDS.items()
             if (count := self.run_times.get(source))
         ]
-        room = f"Room is freed then by {named}. " if named else ""
+        room = f"Pods of {named} end just then. " if named else ""
         return f"{room}It rests on: {'; '.join([*grounds, 'no new arrivals'])}."
 
 
@@ -131,14 +131,14 @@ class _Future:
             return scheduler(snapshot, now, policy)
 
         checkpoint()
-        jobs = workloads(settled.snapshot, settled.policy)
+        self._sandbox = settled.fork(cycle)
+        jobs = workloads(self._sandbox.snapshot, settled.policy)
         self._checkpoint, self._began, self._medians = checkpoint, settled.now, _medians(jobs.values())
         self._sources = {key: self._source(job) for key, job in jobs.items()}
         self._guessed = {key for key, source in self._sources.items() if source == "median"}
         self._endless = {key for key, job in jobs.items() if job.started and self._sources[key] == "none"}
         self._ended: set[str] = set()
         self._counts: Counter[Source] = Counter()
-        self._sandbox = settled.fork(cycle)
         self._sandbox.expect(self._run_time)
 
     def run(self, waiting: set[str], starts: dict[str, Start]) -> Start:

@@ -1,7 +1,9 @@
 import csv
 import io
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 from msgspec.structs import replace
 
 from clusters import services
@@ -90,7 +92,7 @@ def test_a_waiting_job_has_a_forecast_that_follows_edits(api_as, admin, line, cy
     assert forecast("c") == {
         **{"start": "2026-01-01T12:20:00Z", "unknown": None, "made_at": "2026-01-01T12:00:00Z"},
         "run_times": {"declared": 2},
-        "message": "Room is freed then by team/b. It rests on: the declared run time of 2 jobs; no new arrivals.",
+        "message": "Pods of team/b end just then. It rests on: the declared run time of 2 jobs; no new arrivals.",
     }
     assert (forecast("a"), forecast("huge")["unknown"], forecast("b")["start"]) == (
         None,
@@ -110,3 +112,17 @@ def test_a_waiting_job_has_a_forecast_that_follows_edits(api_as, admin, line, cy
     api.post(f"previews/{preview['id']}/apply/")
     cycle(line)
     assert forecast("c")["start"] == "2026-01-01T12:10:00Z"
+
+
+def test_a_forecast_is_made_again_for_a_new_job_and_as_it_ages(api_as, admin, line, cycle):
+    api, asked = api_as(admin), line.questions.filter(kind="forecast")
+
+    def start_after(seconds, name):
+        asked.update(answered=timezone.now() - timedelta(seconds=seconds))
+        api.get(f"jobs/team/{name}/")
+        return api.get(f"jobs/team/{name}/").json()["forecast"]["start"][-9:-4], asked.count()
+
+    assert [start_after(seconds, "c") for seconds in (0, 2, 20)] == [("12:20", 1), ("12:20", 1), ("12:20", 2)]
+    api.apply(job("d", "q", cpu=2))
+    cycle(line)
+    assert start_after(2, "d") == ("12:30", 3)

@@ -46,6 +46,6 @@ def test_a_gap_breaks_the_lines_and_is_shaded():
 def test_the_forecast_shows_on_the_job_and_in_its_queue_once_it_is_ready(client, make_cluster):
     make_cluster(node("n", 1), queue("q"), job("a", "q", run_time="10m"), job("b", "q"), job("c", "q"))
     assert "Running a copy of the cluster forward" in text(client.get(HOME + "jobs/team/b/"))
-    assert "in 10m 1 Jan, 12:10:00 UTC Room is freed then by team/a." in text(client.get(HOME + "jobs/team/b/"))
+    assert "in 10m 1 Jan, 12:10:00 UTC Pods of team/a end just then." in text(client.get(HOME + "jobs/team/b/"))
     assert "Unknown Nothing says when team/b will end." in text(client.get(HOME + "jobs/team/c/"))
     assert re.findall(r"in 10m|unknown", text(client.get(HOME + "queues/q/"))) == ["in 10m", "unknown"]

@@ -64,7 +64,7 @@ def test_it_says_what_the_time_rests_on_and_changes_nothing():
     found = forecast(sandbox).starts
     assert found["default/last"] == Start(T0 + 150, None, ("default/next",), {"declared": 2})
     assert found["default/next"].message == (
-        "Room is freed then by default/first. It rests on: the declared run time of 1 job; no new arrivals."
+        "Pods of default/first end just then. It rests on: the declared run time of 1 job; no new arrivals."
     )
     assert not found["default/next"].estimated
     assert (list(sandbox.snapshot), sandbox.now) == (before, T0 + 10)
