@@ -10,8 +10,7 @@ from django.db.models import Max
 
 from clusters import mirror
 from clusters.access import Actor
-from clusters.backends.kubernetes.queue_patch import queue_patch
-from clusters.backends.kubernetes.resources import QUEUES
+from clusters.backends.kubernetes.queue_patch import queue_manifest, written_floor
 from clusters.errors import NotFound
 from clusters.models import AuditEntry, Cluster, JobRow, Question, QueueRow
 from clusters.models.cluster import etag_of
@@ -45,10 +44,12 @@ def propose(cluster: Cluster, edits: Edits, manifest: bytes | str | None = None,
     queues = mirror.read_kind(cluster, Queue)[Queue]
     with naming_the_queue():
         altered = queue_edits.change_queues(queues, busy_queues(cluster), edits, new)
-    specs = queue_specs(queues)
+    specs = {name: Queue(name=name) for name in edits} | queue_specs(queues)
+    if cluster.real:
+        altered = [msgspec.structs.replace(queue, floor=written_floor(specs[queue.name], queue)) for queue in altered]
     return Proposal(
         edits={name: dict(changes) for name, changes in edits.items()},
-        etags={name: queue_etag(specs.get(name, Queue(name=name))) for name in edits},
+        etags={name: queue_etag(specs[name]) for name in edits},
         queues=altered,
         objects=objects,
         warnings=[gitops_warning(queue) for queue in altered if queue.managed_by] + warnings,
@@ -72,9 +73,7 @@ def as_yaml(queues: Collection[Queue]) -> str:
     """Whole manifests in the form that Volcano accepts, for a Git repository or `kubectl apply`."""
     documents = []
     for queue in queues:
-        written = queue_patch(Queue(name=queue.name), queue, {})
-        spec = {"weight": 1, "reclaimable": True} | written.get("spec", {})
-        manifest = QUEUES.manifest({"name": queue.name} | written.get("metadata", {}), spec=spec)
+        manifest = queue_manifest(queue)
         if queue.state != "Open":
             manifest["status"] = {"state": "Closed"}
         documents.append(msgspec.json.decode(msgspec.json.encode(manifest)))  # YAML has no tuples.

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from http import HTTPStatus
 
@@ -13,7 +13,7 @@ from clusters import mirror, queries
 from clusters.backends.base import Editor
 from clusters.backends.kubernetes.client import ApiError, Client, Json
 from clusters.backends.kubernetes.outside_edits import announcing
-from clusters.backends.kubernetes.queue_patch import queue_patch
+from clusters.backends.kubernetes.queue_patch import queue_manifest, queue_patch
 from clusters.backends.kubernetes.reading import key_of, read
 from clusters.backends.kubernetes.resources import COMMANDS, GROUPS, JOBS, MIRRORED, QUEUES, Resource
 from clusters.errors import Conflict, Unreachable
@@ -23,6 +23,7 @@ from clusters.results import edits, rows
 from scheduler_core.jobs import Workload, workloads
 from scheduler_core.manifests.groups import SUSPENDED
 from scheduler_core.objects import ROOT, JobMemo, Object, Queue
+from scheduler_core.reasons import say_names
 from scheduler_core.sandbox import Action, phase, revised
 from scheduler_core.sandbox.lifecycle import JOB_ACTIONS
 from scheduler_core.snapshot import Snapshot
@@ -31,6 +32,7 @@ COMMAND_PATIENCE = 5.0
 MIRROR_PATIENCE = 2.0
 _POLL = 0.05
 _TRIES = 5
+_VOLCANO_WEBHOOK = "validatequeue.volcano.sh"
 
 _client = lru_cache(maxsize=64)(Client)
 
@@ -78,6 +80,9 @@ class _Editor:
     def _write_all(self, wanted: dict[str, Queue]) -> None:
         before, done = self.snapshot[Queue], list[tuple[Queue | None, Queue]]()
         parents = {name: queue.parent for name, queue in {**before, **wanted}.items() if name != ROOT}
+        if len(wanted) > 1:
+            for name, queue in wanted.items():
+                self._rehearse(before.get(name), queue)
         try:
             # Parents first, as Volcano's webhook wants.
             for name in sorted(wanted, key=lambda name: len(queries.lineage(parents, name))):
@@ -85,9 +90,24 @@ class _Editor:
             for _, queue in done:
                 if (wanted[queue.name].state == "Open") != (queue.state == "Open"):
                     self._set_state(queue, wanted[queue.name].state)
-        except (ApiError, Conflict):
-            self._undo(done)
+        except (ApiError, Conflict) as error:
+            if left := self._undo(done):
+                raise Unreachable(
+                    f"{error} The changes to {say_names(left)} could not be undone, and remain."
+                ) from None
             raise
+
+    def _rehearse(self, old: Queue | None, new: Queue) -> None:
+        """A dry run, so that most refusals come before anything is written."""
+        try:
+            if old is None:
+                self._client.call("POST", f"{QUEUES.collection()}?dryRun=All", queue_manifest(new))
+            elif patch := queue_patch(old, new, self._live[old.name]["metadata"].get("annotations", {})):
+                self._client.call("PATCH", f"{QUEUES.path(old.name)}?dryRun=All", patch)
+        except ApiError as error:
+            # Volcano's webhook judges by the other queues as they are, and those may be about to change.
+            if _VOLCANO_WEBHOOK not in str(error):
+                raise
 
     def delete_queue(self, name: str) -> None:
         with announcing(self._cluster, {name: (self.snapshot[Queue][name], None)}):
@@ -128,10 +148,7 @@ class _Editor:
     def _write(self, old: Queue | None, new: Queue) -> Queue:
         """Gives the queue as the cluster then has it."""
         if old is None:
-            patch = queue_patch(Queue(name=new.name), new, {})
-            spec = {"weight": 1, "reclaimable": True} | patch.get("spec", {})
-            manifest = QUEUES.manifest({"name": new.name} | patch.get("metadata", {}), spec=spec)
-            self._live[new.name] = self._client.call("POST", QUEUES.collection(), manifest)
+            self._live[new.name] = self._client.call("POST", QUEUES.collection(), queue_manifest(new))
         else:
             self._patch(old, new)
         return _queue(self._live[new.name]) or new
@@ -153,10 +170,18 @@ class _Editor:
                 break
         raise Conflict(f"Queue {old.name} has changed since you read it. Read it again, then repeat your change.")
 
-    def _undo(self, done: list[tuple[Queue | None, Queue]]) -> None:
-        for old, new in reversed(done):
-            with suppress(ApiError, Conflict):
-                self._patch(new, old) if old else self._delete(new)
+    def _undo(self, done: list[tuple[Queue | None, Queue]]) -> list[str]:
+        """Gives the queues that it could not put back."""
+        left = []
+        for old, written in reversed(done):
+            current = _queue(self._live[written.name]) or written
+            try:
+                self._patch(current, old) if old else self._delete(current)
+                if old and (old.state == "Open") != (current.state == "Open"):
+                    self._set_state(_queue(self._live[old.name]) or current, old.state)
+            except (ApiError, Conflict):
+                left.append(written.name)
+        return left
 
     def _set_state(self, queue: Queue, state: str) -> None:
         path = QUEUES.path(queue.name)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from clusters.backends.kubernetes.client import Json
+from clusters.backends.kubernetes.resources import QUEUES
 from scheduler_core.amounts import Amounts
 from scheduler_core.manifests import fields, format_quantity, queues, wire
 from scheduler_core.objects import ROOT, Queue
@@ -11,16 +12,27 @@ from scheduler_core.objects import ROOT, Queue
 def queue_patch(old: Queue, new: Queue, annotations: Mapping[str, str]) -> Json:
     """`annotations` are those of the live object. A queue's state is not part of its spec."""
     before, after = (_written(queue, annotations) for queue in (old, new))
-    floor = new.floor
-    if floor == old.floor:
-        # A floor that equals the guarantee is there only for the webhook, and moves with it.
-        floor = {resource: amount for resource, amount in floor.items() if amount != old.guarantee.get(resource)}
-    if (new.floor, new.guarantee) != (old.floor, old.guarantee):
-        raised = {resource: max(amount, floor.get(resource, 0)) for resource, amount in new.guarantee.items()}
-        after["spec"]["deserved"] = _quantities(floor | raised)
+    after["spec"]["deserved"] = _quantities(written_floor(old, new))
     if not new.weight:
         after["spec"]["weight"] = before["spec"]["weight"]
     return _difference(before, after)
+
+
+def queue_manifest(queue: Queue) -> Json:
+    written = queue_patch(Queue(name=queue.name), queue, {})
+    spec = {"weight": 1, "reclaimable": True} | written.get("spec", {})
+    return QUEUES.manifest({"name": queue.name} | written.get("metadata", {}), spec=spec)
+
+
+def written_floor(old: Queue, new: Queue) -> Amounts:
+    """Volcano's webhook wants a floor of at least the guarantee."""
+    floor = new.floor
+    if (floor, new.guarantee) == (old.floor, old.guarantee):
+        return floor
+    if floor == old.floor:
+        # A floor that equals the guarantee is there only for the webhook, and moves with it.
+        floor = {resource: amount for resource, amount in floor.items() if amount != old.guarantee.get(resource)}
+    return floor | {resource: max(amount, floor.get(resource, 0)) for resource, amount in new.guarantee.items()}
 
 
 def _written(queue: Queue, annotations: Mapping[str, str]) -> Json:
