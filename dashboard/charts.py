@@ -88,7 +88,7 @@ def share_waterfall(page: Page, levels: Sequence[Level]) -> str:
     y_axis |= {"tickvals": list(range(len(rows))), "ticktext": ticks}
     x_axis = {"visible": False, "fixedrange": True, "range": [0, rows[0].amount or 1]}
     return plotting.chart(
-        [trace], 24 * len(rows) + 4, xaxis=x_axis, yaxis=y_axis, margin={"l": 0, "r": 84, "t": 0, "b": 0}
+        [trace], 24 * len(rows) + 4, xaxis=x_axis, yaxis=y_axis, margin={"l": 0, "r": 96, "t": 0, "b": 0}
     )
 
 

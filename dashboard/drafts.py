@@ -49,7 +49,7 @@ class DraftsForm(ServiceForm):
         branches = list(queries.queue_tree(page.cluster).walk())
         tree = [(branch.queue.name, "\N{EM SPACE}" * branch.depth + branch.queue.name) for branch in branches]
         rows = {row.name: row for row in (*(b.queue for b in branches), *queries.invalid_queues(page.cluster))}
-        names = [name for name in dict.fromkeys([*data.getlist("queue"), *added]) if name != data.get("remove")]
+        names = [name for name in dict.fromkeys([*data.getlist("queue"), *added]) if name != data.get("dropped")]
         self.problems = [f"There is no queue {name}." for name in names if name not in rows]
         if len(names) > MOST_DRAFTS:
             self.problems.append(f"This page edits at most {MOST_DRAFTS} queues together, so the rest are left out.")

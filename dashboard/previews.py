@@ -10,14 +10,17 @@ from django.core.exceptions import ValidationError
 from django.http import HttpResponse
 
 from clusters import whatif
+from clusters.audit import audited
 from clusters.errors import TooManyQuestions, require_current
-from clusters.models import Question
+from clusters.models import AuditEntry, Question
 from clusters.questions.kinds import PREVIEW, Proposal
 from dashboard.bars import meter
+from dashboard.changes import Line, difference
 from dashboard.pages import Page, ServiceForm
 from scheduler_core.amounts import display_order, resource_label
 from scheduler_core.plan import Eviction
 from scheduler_core.whatif.preview import JobShift, Shift
+from scheduler_core.whatif.remedies import Remedy
 
 ROWS_SHOWN = 12
 _UNSEEN = "unseen"  # Confirms an edit for which no preview could be had.
@@ -58,6 +61,15 @@ class Panel:
             return cls(page, whatif.preview(page.cluster, proposal, actor=page.user, subject=subject))
         except TooManyQuestions as error:
             return cls(page, problems=[str(error)])
+
+    @property
+    def changes(self) -> list[tuple[str, list[Line]]]:
+        """Each queue's edit, as the audit log would show it."""
+        edited = self.proposal.queues if self.proposal else []
+        rows = self._page.cluster.queues.filter(name__in=[queue.name for queue in edited])
+        before = {row.name: audited(row.spec) for row in rows}
+        entries = (AuditEntry(kind="Queue", target=q.name, before=before.get(q.name), after=audited(q)) for q in edited)
+        return [(entry.target, difference(entry).lines) for entry in entries]
 
     @cached_property
     def figure(self) -> str:
@@ -116,6 +128,23 @@ class Panel:
         return what_if_url(self._page, self.proposal.edits if self.proposal else {})
 
 
+class Offer(NamedTuple):
+    remedy: Remedy
+    url: str
+    within_rights: bool
+
+
+def offers(page: Page, remedies: Iterable[Remedy], job: str) -> list[Offer]:
+    """Those that the user may apply come first."""
+    found = [
+        Offer(remedy, what_if_url(page, remedy.edits, job=job), all(map(page.access.can_edit, remedy.edits)))
+        if remedy.edits
+        else Offer(remedy, "", within_rights=True)
+        for remedy in remedies
+    ]
+    return sorted(found, key=lambda offer: not offer.within_rights)
+
+
 def what_if_url(page: Page, edits: whatif.Edits, **more: str) -> str:
     """Its `set` parameters are written as the command line's --set."""
     settings = [
@@ -160,7 +189,7 @@ def handle(
 
 
 def show(page: Page, form: ServiceForm, propose: Callable[[], Proposal], **context: Any) -> HttpResponse:
-    return page.render("previews/panel.html", panel=panel_of(page, form, propose), **context)
+    return page.render("previews/panel.html", panel=panel_of(page, form, propose), **context | {"at_once": False})
 
 
 def panel_of(page: Page, form: ServiceForm, propose: Callable[[], Proposal]) -> Panel:

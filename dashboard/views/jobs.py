@@ -45,7 +45,7 @@ def detail(page: Page, key: str) -> HttpResponse:
         outlook=outlook,
         start=outlook.starts.get(key),
         advice=standing.advice,
-        remedies=[(item, item.edits and previews.what_if_url(page, item.edits, job=key)) for item in remedies],
+        remedies=previews.offers(page, remedies, key),
         job=job,
         lineage=queries.lineage(queries.queue_parents(page.cluster), job.queue)[::-1],
         queue_exists=page.cluster.queues.filter(name=job.queue).exists(),

@@ -7,9 +7,9 @@ from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 
 from clusters import services, whatif
+from clusters.audit import audited
 from clusters.questions import asking
 from clusters.questions.kinds import PREVIEW, Proposal
-from clusters.services.queues import audited
 from dashboard import previews
 from dashboard.drafts import DraftsForm, Typed
 from dashboard.forms import ManifestForm

@@ -39,6 +39,8 @@ def _holders(plan: Plan, jobs: dict[str, Workload], waiting: Waiting, wanted: Am
     reason = waiting.reason
     if isinstance(reason, reasons.Reserved | reasons.NodesReserved):
         yield from (Obstacle(key, jobs[key].queue, "The room is kept for it.") for key in reason.jobs[:_HOLDERS_SHOWN])
+    if isinstance(reason, reasons.BehindReservation):
+        yield Obstacle(reason.holder, jobs[reason.holder].queue, "It has waited long, and has reserved the room.")
     if reason.code not in ("AtCapability", "NoRoom") or not wanted:
         return
     root, queues = plan.queues[0], {queue.name: queue for queue in plan.queues}

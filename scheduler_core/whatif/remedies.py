@@ -57,6 +57,8 @@ def advise(baseline: Baseline, job: str, checkpoint: Checkpoint = carry_on) -> A
     waiting, workload = next((item for item in sandbox.plan.pending if item.job == job), None), sandbox.workload(job)
     if waiting is None or workload is None:
         return Advice()
+    if isinstance(waiting.reason, reasons.Reserving):
+        waiting = waiting._replace(reason=waiting.reason.reason)
     workload.priority = Priorities(sandbox.snapshot).of_job(workload)
     search = _Search(baseline, workload, waiting, checkpoint)
     remedies: list[Remedy] = []

@@ -48,6 +48,9 @@
   }
 
   document.addEventListener("htmx:beforeSwap", ({ detail }) => (detail.shouldSwap &&= !obsolete.has(detail.target)));
-  document.addEventListener("htmx:afterSwap", ({ target }) => target.matches("[data-preview]") && show(target));
+  document.addEventListener("htmx:afterSwap", ({ target }) => {
+    if (target.matches("[data-preview]")) show(target);
+    if (target.matches("[data-preview=on-request]")) target.closest("form").lastElementChild.scrollIntoView({ block: "nearest" });
+  });
   document.addEventListener("htmx:afterRequest", ({ target }) => timers.has(target) || target.classList.remove("behind"));
 }

@@ -94,7 +94,7 @@ def test_adding_and_removing_queues_keeps_what_was_typed(client, cluster):
     added = submit(client, "what-if/?set=prod", {"prod-weight": "x", "add": "sci", "rearrange": "yes"})
     assert (form_data(added)["prod-weight"], form_data(added)["sci-weight"]) == ("x", "1")
     posted = form_data(added) | {"queue": ["prod", "sci"]}
-    assert "prod-weight" not in form_data(client.post(HOME + "what-if/", posted | {"remove": "prod", "rearrange": "y"}))
+    assert "prod-weight" not in form_data(client.post(HOME + "what-if/", posted | {"dropped": "prod", "rearrange": "y"}))
     refused = client.post(HOME + "what-if/", posted)
     assert list(refused.context["form"].drafts[0].errors) == ["weight"]
 
@@ -110,7 +110,7 @@ def test_a_viewer_previews_but_cannot_apply(client, cluster, viewer):
     path = "what-if/?set=sci:weight=3"
     assert "Send them the link." in text(client.get(HOME + path))
     shown = submit(client, path, LIVE)
-    assert "3 pods evicted" in text(shown)
+    assert "3 pods evicted sci weight 1 → 3" in text(shown)
     assert "confirmed" not in shown.text
     assert f'href="{HOME}{path}"' in unescape(shown.text)
     assert "team/try starts, 2 pods" in text(submit(client, "would-it-start/", {"manifest": job("try", "prod", 2)}))
