@@ -20,11 +20,12 @@ from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.queue_statuses import QueueReporter
 from clusters.backends.kubernetes.statuses import Reporter
 from clusters.backends.kubernetes.timeline import Timeline
+from clusters.backends.kubernetes.tracker import JobTracker
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
 from clusters.results.rows import Rows
 from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.jobs import Workload, workloads
+from scheduler_core.jobs import Workload
 from scheduler_core.objects import JobMemo, Pod, Queue
 from scheduler_core.plan import Eviction, Plan, Waiting
 from scheduler_core.reasons import say_names
@@ -60,9 +61,10 @@ class Agent:
         self._outbox = Outbox(cluster.name, client, permit)
         self._dispatcher = Dispatcher(cluster, self._outbox)
         self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
-        self._timeline = Timeline()
+        self._tracker, self._timeline = JobTracker(), Timeline()
         self._engine, self._bolder_engine = Scheduler(), Scheduler(explains=False)
         self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
+        self._unreported: set[str] = set()  # Jobs whose statuses may differ from what they should be.
         self._foreseen: list[Eviction] = []
         self._foreseen_at = 0.0
         self._last: tuple[tuple[int, bool], Step] | None = None
@@ -89,7 +91,7 @@ class Agent:
             dispatcher.resume(cluster, snapshot)
         now = int(time.time())
         view = self._nominated(dispatcher.view(snapshot, now))
-        plan, jobs = self._plan(self._engine, view, now, policy), workloads(view, policy)
+        plan, jobs = self._plan(self._engine, view, now, policy), self._tracker.follow(view, policy)
         memos = list(_memo_changes(snapshot[JobMemo], plan.memos))
         deciding = acting and cluster.schedules and not cluster.paused
         deciding = deciding and self._carry_out(cluster, snapshot, plan, jobs, memos)
@@ -99,15 +101,17 @@ class Agent:
 
         shown = intents.laid_over(snapshot, dispatcher.intents, now, accepted_only=True)
         mirror.apply(shown, memos if deciding else ())
-        jobs = workloads(shown, policy)
+        jobs, changed = self._tracker.follow(shown, policy), self._tracker.take_changed()
+        self._unreported |= changed
         foresee_at = self._foresee(view, now, policy, plan, deciding)
         plan = self._as_it_stands(cluster, plan, jobs, deciding)
         times = [plan.wake_at, foresee_at, now + 1 if dispatcher.intents else None, dispatcher.wake_at]
         if acting and cluster.schedules:
             self._report(cluster, shown, plan, jobs)
             times += [self._reporter.wake_at, self._queues.wake_at]
+        self._unreported &= jobs.keys()
         wake_at = min((int(at) if at <= time.time() else math.ceil(at) for at in times if at is not None), default=None)
-        events = self._timeline.events(rows, jobs, now)
+        events = self._timeline.events(rows, jobs, changed, now)
         return Step(plan, now, wake_at, events=events, snapshot=self._nominated(shown), foreseen=self._foreseen)
 
     def _plan(self, engine: Scheduler, view: Snapshot, now: int, policy: Policy) -> Plan:
@@ -180,9 +184,10 @@ class Agent:
             admitted.update(job.group.key for job in lacking if job.group)
         # A gang that is half way through its binds is not broken, and a write would outdate the versions they quote.
         busy = {item.job for item in self._dispatcher.intents if item.action == "bind" and item.failing_since}
-        settled = [job for key, job in jobs.items() if key not in busy]
-        self._reporter.report(settled, reasons, admitted, self._nominations or {})
-        self._queues.report(shown[Queue], plan.queues, jobs.values())
+        due = [jobs[key] for key in sorted(self._unreported.union(reasons) - busy) if key in jobs]
+        unfinished = self._reporter.report(due, reasons, admitted, self._nominations)
+        self._unreported = unfinished | busy | reasons.keys()
+        self._queues.report(shown[Queue], plan.queues, jobs)
 
 
 def _memo_changes(stored: Mapping[str, JobMemo], memos: list[JobMemo]) -> Iterator[mirror.Change]:

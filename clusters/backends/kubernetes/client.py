@@ -1,27 +1,31 @@
 """Calls to one API server, as plain JSON over kept-alive connections. The official client's models are too slow."""
 
+import http.client
+import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from http import HTTPStatus
 from typing import Any, NamedTuple
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import msgspec
-import urllib3
 
-from clusters.backends.kubernetes import credentials
+from clusters.backends.kubernetes.connection import Connection, Pool, has_input
+from clusters.backends.kubernetes.credentials import BadCredentials
 
-CONNECTIONS = 32
+IN_FLIGHT = 32
 TIMEOUT = 15
 PAGE = 2000
-PERMIT_LASTS = 5  # Seconds, and less than either lease has left once it is renewed.
+PERMIT_LASTS = 1  # Seconds: far less than either lease has left once it is renewed.
+GATHER_FOR = 0.1
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 _TRIES = 3
 _LONGEST_WAIT = 30
+_FAILURES = (OSError, http.client.HTTPException, BadCredentials)
 
 Json = dict[str, Any]
 
@@ -36,6 +40,7 @@ class Call(NamedTuple):
 class Reply(NamedTuple):
     status: int  # 0 where no answer came, so the call may or may not have been carried out.
     body: bytes
+    retry_after: int = 1
 
     @property
     def ok(self) -> bool:
@@ -68,29 +73,10 @@ class Reply(NamedTuple):
 class ApiError(Exception):
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply.message)
-        self.status = reply.status
+        self.status, self.retry_after = reply.status, reply.retry_after if reply.throttled else 0
 
 
-class _Session:
-    """The connections that one reading of the credentials opens."""
-
-    def __init__(self, kubeconfig: str, context: str) -> None:
-        settings, tls = credentials.load(kubeconfig, context)
-        self._settings, self._refreshing = settings, threading.Lock()
-        self.server: str = settings.host
-        options = {"maxsize": CONNECTIONS, "ssl_context": tls, "server_hostname": settings.tls_server_name}
-        manager = urllib3.ProxyManager(settings.proxy, **options) if settings.proxy else urllib3.PoolManager(**options)
-        self._pool, self._prefix = manager.connection_from_url(self.server), urlsplit(self.server).path
-
-    def open(self, call: Call, timeout: float) -> urllib3.BaseHTTPResponse:
-        headers = {"Accept": "application/json", "Content-Type": call.content_type, "User-Agent": "apportion"}
-        with self._refreshing:
-            if token := self._settings.get_api_key_with_prefix("BearerToken"):
-                headers["Authorization"] = token.strip()
-        body = None if call.body is None else msgspec.json.encode(call.body)
-        return self._pool.urlopen(
-            call.method, self._prefix + call.path, body, headers, retries=False, timeout=timeout, preload_content=False
-        )
+_NOT_SENT = Reply(0, b"It was not sent, because this worker's lease was in doubt.")
 
 
 class Client:
@@ -98,54 +84,58 @@ class Client:
 
     def __init__(self, kubeconfig: str, context: str) -> None:
         self._source = kubeconfig, context
-        self._session: _Session | None = None
+        self._pool: Pool | None = None
         self._connecting = threading.Lock()
 
     def check(self) -> None:
         """Raises BadCredentials or ApiError unless the server accepts the credentials, whatever their rights."""
-        self._connect(rejected=None)
-        reply = self.send(Call("GET", "/version"))
+        self._connect()
+        (reply,) = self.send_all([Call("GET", "/version")])
         if not reply.ok and reply.status != HTTPStatus.FORBIDDEN:
             raise ApiError(reply)
 
-    def send(self, call: Call, allowed: Callable[[], bool] = lambda: True) -> Reply:
-        try:
-            with self._answer(call, TIMEOUT, allowed) as response:
-                return Reply(response.status, response.read())
-        except _Failed as failure:
-            return failure.reply
-
     def call(self, method: str, path: str, body: object = None) -> Json:
-        reply = self.send(Call(method, path, body, MERGE if method == "PATCH" else "application/json"))
+        (reply,) = self.send_all([Call(method, path, body, MERGE if method == "PATCH" else "application/json")])
         if not reply.ok:
             raise ApiError(reply)
         return reply.json
 
-    def send_all(self, calls: Sequence[Call], permit: Callable[[], bool]) -> list[Reply]:
-        """Sends side by side, in order. `permit` is asked first and then every second; without it nothing more goes."""
-        replies, waiting = [_NOT_SENT] * len(calls), iter(range(len(calls)))
-        until = 0.0
+    def send_all(self, calls: Sequence[Call], permit: Callable[[], bool] = lambda: True) -> list[Reply]:
+        """Sends in order, with many in flight. `permit` is asked every second, and without it nothing more goes.
 
-        def renew() -> None:
-            nonlocal until
-            asked = time.monotonic()
-            until = asked + PERMIT_LASTS if permit() else 0
-
-        def work() -> None:
-            for index in waiting:
-                replies[index] = self.send(calls[index], lambda: time.monotonic() < until)
-
-        if calls:
-            renew()
-            with ThreadPoolExecutor(CONNECTIONS) as pool:
-                workers = [pool.submit(work) for _ in calls[:CONNECTIONS]]
-                try:
-                    while wait(workers, timeout=1).not_done:
-                        renew()
-                finally:
-                    until = 0
-            for worker in workers:
-                worker.result()
+        One thread takes the connections in turn, since a thread for each costs several times the processor time.
+        """
+        replies, waiting = [_NOT_SENT] * len(calls), deque((index, 1) for index in range(len(calls)))
+        flying: deque[tuple[int, int, Pool, Connection]] = deque()
+        permitted_until = not_before = 0.0
+        try:
+            while waiting or flying:
+                if flying and (len(flying) == IN_FLIGHT or not waiting or time.monotonic() < not_before):
+                    index, tries, pool, connection = flying[0]
+                    replies[index] = reply = self._receive(pool, connection)
+                    flying.popleft()
+                    if tries < _TRIES and (reply.throttled or (reply.status == HTTPStatus.UNAUTHORIZED and tries == 1)):
+                        waiting.appendleft((index, tries + 1))
+                        not_before = time.monotonic() + reply.retry_after * reply.throttled
+                elif (now := time.monotonic()) < not_before:
+                    time.sleep(not_before - now)
+                elif now >= permitted_until and not permit():
+                    waiting.clear()
+                else:
+                    permitted_until = permitted_until if now < permitted_until else time.monotonic() + PERMIT_LASTS
+                    (index, tries), pool = waiting[0], self._connect()
+                    method, path, body, content_type = calls[index]
+                    encoded = None if body is None else msgspec.json.encode(body)
+                    flying.append((index, tries, pool, pool.ask(method, path, encoded, content_type, TIMEOUT)))
+                    waiting.popleft()
+        except _FAILURES as error:
+            # The others would meet the same, each after a timeout of its own.
+            failure = self._explain(error)
+            for index, *_ in (*flying, *waiting):
+                replies[index] = failure
+        finally:
+            for *_, connection in flying:
+                connection.close()
         return replies
 
     def pages(self, path: str) -> Iterator[Json]:
@@ -158,67 +148,46 @@ class Client:
             query["continue"] = token
 
     def stream(self, path: str, silence: float) -> Iterator[list[bytes]]:
-        """The lines of a watch, as many at a time as have arrived. The first batch is empty, and says it is open."""
+        """The lines of a watch, a few at a time. The first batch is empty, and says that the watch is open."""
         try:
-            with self._answer(Call("GET", path), silence, lambda: True) as response:
+            pool = self._connect()
+            with closing(pool.ask("GET", path, None, "application/json", silence)) as connection:
+                sock, response = connection.sock, connection.getresponse()
                 if response.status != HTTPStatus.OK:
-                    raise ApiError(Reply(response.status, response.read()))
+                    raise ApiError(self._read(pool, response))
                 yield []
-                rest = b""
-                for chunk in response.stream(None):
+                rest, asked = b"", time.monotonic()
+                while chunk := response.read1(2**20):
+                    caught_up = time.monotonic() - asked > 0.001 and not has_input(sock)
                     *lines, rest = (rest + chunk).split(b"\n")
                     yield lines
-        except _Failed as failure:
-            raise ApiError(failure.reply) from None
+                    if caught_up and not rest:
+                        time.sleep(GATHER_FOR)  # In a burst, waking for each line costs more than reading it.
+                    asked = time.monotonic()
+        except _FAILURES as error:
+            raise ApiError(self._explain(error)) from None
 
-    @contextmanager
-    def _answer(self, call: Call, timeout: float, allowed: Callable[[], bool]) -> Iterator[urllib3.BaseHTTPResponse]:
-        session = None
-        try:
-            for tries_left in reversed(range(_TRIES)):
-                if not allowed():
-                    raise _Failed(_NOT_SENT)
-                session = self._connect(rejected=session)
-                response = session.open(call, timeout)
-                wait_for = response.headers.get("Retry-After", "")
-                if response.status == HTTPStatus.TOO_MANY_REQUESTS:
-                    reply, session = Reply(response.status, response.read()), None
-                    if reply.throttled:
-                        time.sleep(min(int(wait_for) if wait_for.isdecimal() else 1, _LONGEST_WAIT))
-                    if not (reply.throttled and tries_left):
-                        raise _Failed(reply)
-                elif response.status == HTTPStatus.UNAUTHORIZED and tries_left == _TRIES - 1:
-                    response.drain_conn()
-                else:
-                    break
-            try:
-                yield response
-            finally:
-                response.close()
-        except credentials.BadCredentials as error:
-            raise _Failed(Reply(0, str(error).encode())) from None
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            if isinstance(error, urllib3.exceptions.SSLError):
-                self._session = None  # The certificates may have been replaced.
-            where = f" at {session.server}" if session else ""
-            raise _Failed(Reply(0, f"The API server{where} cannot be reached: {_cause(error)}.".encode())) from None
-
-    def _connect(self, rejected: _Session | None) -> _Session:
+    def _connect(self) -> Pool:
         with self._connecting:
-            if self._session is None or self._session is rejected:
-                self._session = _Session(*self._source)
-            return self._session
+            self._pool = self._pool or Pool(*self._source)
+            return self._pool
 
+    def _receive(self, pool: Pool, connection: Connection) -> Reply:
+        reply = self._read(pool, connection.getresponse())
+        pool.give_back(connection)
+        return reply
 
-class _Failed(Exception):
-    def __init__(self, reply: Reply) -> None:
-        self.reply = reply
+    def _read(self, pool: Pool, response: http.client.HTTPResponse) -> Reply:
+        if response.status == HTTPStatus.UNAUTHORIZED and self._pool is pool:
+            self._pool = None
+        wait = response.getheader("Retry-After", "")
+        return Reply(response.status, response.read(), min(int(wait), _LONGEST_WAIT) if wait.isdecimal() else 1)
 
-
-_NOT_SENT = Reply(0, b"It was not sent, because this worker's lease was in doubt.")
-
-
-def _cause(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
-    return (getattr(error, "strerror", None) or str(error)).rstrip(".")
+    def _explain(self, error: Exception) -> Reply:
+        if isinstance(error, BadCredentials):
+            return Reply(0, str(error).encode())
+        where = f" at {pool.server}" if (pool := self._pool) else ""
+        if isinstance(error, ssl.SSLError):
+            self._pool = None  # The certificates may have been replaced.
+        cause = (getattr(error, "strerror", None) or str(error)).rstrip(".")
+        return Reply(0, f"The API server{where} cannot be reached: {cause}.".encode())

@@ -1,10 +1,14 @@
 """A cluster's credentials: one named context of one named kubeconfig, or the pod's service account. Nothing ambient."""
 
 import ssl
+import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
 import yaml
+
+_loading = threading.Lock()
 
 
 class BadCredentials(Exception):
@@ -16,15 +20,17 @@ def load(kubeconfig: str, context: str) -> tuple[Any, ssl.SSLContext]:
     # Here, so that a process with no real cluster never pays for this import.
     from kubernetes import client, config
 
-    settings = client.Configuration(proxy="")
+    settings = client.Configuration(proxy="", no_proxy="")
     try:
-        if kubeconfig:
-            config.load_kube_config(kubeconfig, context, settings, persist_config=False)  # type: ignore[no-untyped-call]
-        else:
-            config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
-        tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-        if settings.cert_file:
-            tls.load_cert_chain(settings.cert_file, settings.key_file)
+        # The loader puts inline keys into files, which it shares between calls and would leave behind at a kill.
+        with _loading, tempfile.TemporaryDirectory(prefix="apportion-") as folder:
+            if kubeconfig:
+                config.load_kube_config(kubeconfig, context, settings, persist_config=False, temp_file_path=folder)
+            else:
+                config.load_incluster_config(settings)
+            tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+            if settings.cert_file:
+                tls.load_cert_chain(settings.cert_file, settings.key_file)
     except Exception as error:  # A malformed file fails in the loader in any number of ways.
         raise _explain(kubeconfig, error) from None
     if not settings.verify_ssl:

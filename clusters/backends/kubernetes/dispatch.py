@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 
 from msgspec.structs import replace
 
@@ -85,15 +86,19 @@ class Dispatcher:
                 intent.accepted.clear()
         hopeless = [item for item in due if item.action == "bind" and item.is_hopeless(now)]
         doomed = {target: item for item in hopeless for target in item.unsent(pods)}
-        doomed |= {target: item for item, target in without_room(self.intents, snapshot)}
+        unsafe = {target: item for item, target in without_room(self.intents, snapshot)}
+        for item in {item.id: item for item in unsafe.values()}.values():
+            if len(unsent := item.unsent(pods)) == len(item.targets):  # None of it is bound, so none need be.
+                unsafe |= dict.fromkeys(unsent, item)
+        doomed |= unsafe
         given_up = self._binder.give_up([(item, target) for target, item in doomed.items()])
         for intent, target in given_up:
             intent.targets.remove(target)
             intent.broken_at = intent.broken_at or int(now)
             if intent.failure:
-                self._refused[target.pod] = now + LEFT_ALONE_FOR, intent
+                self._refused[target.pod] = now + LEFT_ALONE_FOR, copy(intent)
         self._save(cluster, {intent.id: intent for intent, _ in given_up}.values())
-        held = {item.id for target, item in doomed.items() if target in item.targets and not item.is_hopeless(now)}
+        held = {item.id for target, item in unsafe.items() if target in item.targets}
         self.send(cluster, [item for item in due if item.id not in held], snapshot)
 
     def commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> bool:

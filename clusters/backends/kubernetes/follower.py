@@ -23,8 +23,8 @@ from scheduler_core.objects import Object, Pod, Queue
 
 HEARTBEAT = 2.0
 ROWS_IN_A_TRANSACTION = 5000
-# A write is followed by a rest this many times as long, so that a burst is stored in few, large batches.
-REST, LONGEST_REST = 10, 0.5
+# The rest after a write doubles while changes keep coming, so that a burst is stored in few, large batches.
+FIRST_REST, LONGEST_REST = 0.1, 0.5
 RIVAL_REMEMBERED_FOR = 15 * 60
 MOST_WARNINGS = 100
 
@@ -52,13 +52,16 @@ class Follower(threading.Thread):
             for watch in self._watches.values():
                 threading.Thread(target=watch.run, daemon=True).start()
             self._reader.catch_up(self._cluster)
-            while not self._ended.is_set():
+            rest = FIRST_REST
+            while True:
+                rest = min(2 * rest, LONGEST_REST) if self._arrived.is_set() else FIRST_REST
                 self._arrived.wait(HEARTBEAT)
                 self._arrived.clear()
-                began = time.thread_time()
                 self._flush({kind: watch.take() for kind, watch in self._watches.items()})
                 if self._cluster.mirror_ready:
-                    self._ended.wait(min(REST * (time.thread_time() - began), LONGEST_REST))
+                    time.sleep(rest)
+                else:
+                    rest = FIRST_REST / 2
         except (lease.LeaseLost, Cluster.DoesNotExist):
             pass
         except DatabaseError as error:

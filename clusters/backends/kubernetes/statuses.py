@@ -43,20 +43,23 @@ class Reporter:
         jobs: Collection[Workload],
         reasons: Mapping[str, Reason],
         admitted: Collection[str],
-        nominations: Mapping[str, str],
-    ) -> None:
-        """Writes what differs from the mirror, the most urgent first."""
+        nominations: Mapping[str, str] | None,
+    ) -> set[str]:
+        """Writes what differs from the mirror, the most urgent first. Gives the jobs whose groups differed.
+
+        With no `nominations`, those that there are stay.
+        """
         now, self.wake_at = time.time(), None
         self._written = {uid: last for uid, last in self._written.items() if now - last[0] < REWORD_AFTER}
         self._announced = {job: code for job, code in self._announced.items() if job in reasons}
         waiting = [(job, reasons[job.key]) for job in jobs if job.key in reasons]
         for job, reason in waiting:
             self._announce_wait(job, reason)
-        groups = (write for job in jobs for write in _group_write(job, reasons.get(job.key), admitted))
+        groups = {job.key: write for job in jobs for write in _group_write(job, reasons.get(job.key), admitted)}
         nominated_first = sorted(waiting, key=lambda entry: entry[1].code != "AwaitingEvictions")
         pods = (write for job, reason in nominated_first for write in _pod_writes(job, reason, nominations))
         room = WRITES_IN_A_CYCLE
-        for doing, writes in (("write a PodGroup's status", groups), ("write a pod's status", pods)):
+        for doing, writes in (("write a PodGroup's status", iter(groups.values())), ("write a pod's status", pods)):
             due = self._due(writes, room, now)
             room -= len(due)
             for write, reply in zip(due, self._outbox.send(doing, [write.call for write in due]), strict=True):
@@ -66,6 +69,7 @@ class Reporter:
         self._outbox.send("record an Event", [self._events.popleft() for _ in range(min(room, len(self._events)))])
         if self._events or not room:
             self._wake(now)
+        return set(groups)
 
     def announce(self, job: Workload, kind: str, reason: str, message: str) -> None:
         """One Event for the job, on its PodGroup or else on a pod."""
@@ -161,11 +165,13 @@ def _group_condition(verdict: Verdict) -> Json:
     }
 
 
-def _pod_writes(job: Workload, reason: Reason, nominations: Mapping[str, str]) -> Iterator[_Write]:
+def _pod_writes(job: Workload, reason: Reason, nominations: Mapping[str, str] | None) -> Iterator[_Write]:
     verdict = Verdict("Unschedulable" if reason.code in NODES_ARE_SHORT else reason.code, _message(reason))
     for pod in job.pods:
         if not pod.node and pod.live and not pod.shape.gates:
-            yield from _pod_write(pod, verdict, nominations.get(pod.key, ""))
+            yield from _pod_write(
+                pod, verdict, pod.nominated_node if nominations is None else nominations.get(pod.key, "")
+            )
 
 
 def _pod_write(pod: Pod, verdict: Verdict, node: str) -> Iterator[_Write]:

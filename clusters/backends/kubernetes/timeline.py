@@ -1,6 +1,6 @@
 """A real job's events, found by comparing what the mirror shows with the job's stored row. So none repeats."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
 from clusters.models import JobRow
 from clusters.results import activity
@@ -19,11 +19,11 @@ class Timeline:
     def __init__(self) -> None:
         self._unadmitted: set[str] = set()  # Rows do not hold the phase of a Job's PodGroup.
 
-    def events(self, rows: Rows, jobs: Mapping[str, Workload], now: int) -> list[Event]:
+    def events(self, rows: Rows, jobs: Mapping[str, Workload], changed: Set[str], now: int) -> list[Event]:
         found = [_deleted(key, rows[key], now) for key in sorted(rows.keys() - jobs.keys())]
         unadmitted = {job.group.uid for job in jobs.values() if job.group and job.group.phase == "Pending"}
-        for key, job in jobs.items():
-            row = rows.get(key)
+        for key in sorted(changed & jobs.keys()):
+            job, row = jobs[key], rows.get(key)
             if row and _is_of_a_namesake(row, job):
                 found.append(_deleted(key, row, now))
                 row = None

@@ -58,6 +58,7 @@ class Watch:
                 continue
             except ApiError as error:
                 self._fail(error)
+                pause = max(pause, error.retry_after)
             except Exception:
                 logger.exception("Reading %s failed.", self._resource)
                 self._version = ""

@@ -1,0 +1,30 @@
+from collections.abc import Mapping
+
+from scheduler_core.jobs import Workload
+from scheduler_core.roster import Roster
+from scheduler_core.snapshot import Policy, Snapshot
+
+
+class JobTracker:
+    """Follows jobs from snapshot to snapshot, so that statuses and timelines look only at those that differ."""
+
+    def __init__(self) -> None:
+        self._seen, self._changed = Snapshot(), set[str]()
+        self._basis: tuple[Policy, Roster] | None = None
+
+    def follow(self, snapshot: Snapshot, policy: Policy) -> Mapping[str, Workload]:
+        """The jobs, until the next call."""
+        if self._basis and self._basis[0] == policy:
+            outdated, fresh = self._basis[1].update(self._seen.follow(snapshot))
+            self._changed.update(job.key for job in (*outdated, *fresh))
+        else:
+            self._changed.update(self._basis[1].jobs if self._basis else ())
+            self._seen = snapshot.copy()
+            self._basis = policy, Roster(self._seen, policy)
+            self._changed.update(self._basis[1].jobs)
+        return self._basis[1].jobs
+
+    def take_changed(self) -> set[str]:
+        """The keys of the jobs that have come, changed or gone since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
