@@ -33,7 +33,7 @@ def audit(
         "before": before,
         "after": after,
     }
-    clock = cluster and (int(time.time()) if cluster.real else cluster.now)
+    clock = None if cluster is None else int(time.time()) if cluster.real else cluster.now
     AuditEntry.objects.create(cluster=cluster, clock=clock, **facts)
     logged = facts | {"cluster": cluster and cluster.name}
     transaction.on_commit(lambda: logger.info("%s %s %s", action, kind, target, extra=logged))

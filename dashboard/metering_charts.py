@@ -115,9 +115,11 @@ def _gaps(history: History) -> list[Part]:
     for observed, run in groupby(history.points, key=lambda point: bool(point.observed)):
         points = list(run)
         if not observed:
-            ends = map(plotting.moment, (points[0].at, min(points[-1].at + history.step, history.end)))
+            start, end = map(plotting.moment, (points[0].at, min(points[-1].at + history.step, history.end)))
             label = {"text": "No record" if len(points) * 6 > len(history.points) else ""}
-            shapes.append(_upright(*ends, "rect", fillcolor=plotting.colour("sunken"), line={"width": 0}, label=label))
+            shapes.append(
+                _upright(start, end, "rect", fillcolor=plotting.colour("sunken"), line={"width": 0}, label=label)
+            )
     return shapes
 
 

@@ -56,7 +56,7 @@ class QueueHistory(ClusterViewSet):
 
 class Usage(ClusterViewSet):
     serializer_class = UsageSerializer
-    content_negotiation_class = _ErrorsAsJSON  # type: ignore[assignment]
+    content_negotiation_class = _ErrorsAsJSON
 
     @extend_schema(
         parameters=_documented(_Parameters()),

@@ -18,10 +18,11 @@ GROUPINGS = {"queue": "Queues", "child": "Children", "namespace": "Namespaces"}
 @live_page
 def report(page: Page) -> HttpResponse:
     cluster = page.cluster
-    parameters = UsageParameters(page.request.GET.copy(), cluster)
-    if parameters.data.get("from"):
-        parameters.data.pop("span", None)  # A date that is picked takes over from the period that was chosen.
-    given = {name: value for name in parameters.fields if (value := parameters.data.get(name))}
+    query = page.request.GET.dict()
+    if query.get("from"):
+        query.pop("span", None)  # A date that is picked takes over from the period that was chosen.
+    parameters = UsageParameters(query, cluster)
+    given = {name: value for name in parameters.fields if (value := query.get(name))}
     parents = queries.queue_parents(cluster)
     context = {
         "given": given,
@@ -40,7 +41,7 @@ def report(page: Page) -> HttpResponse:
         "usage.html",
         usage=usage,
         total=Row.of(usage.total, page.resource),
-        rows=paged(page, ordered(rows, page.request.GET.get("ordering", ""))),
+        rows=paged(page, ordered(rows, query.get("ordering", ""))),
         inner=set(parents.values()),
         unit=unit_of(page.resource),
         chart=metering_charts.usage_bars(rows, unit_of(page.resource)),

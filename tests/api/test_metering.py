@@ -18,8 +18,14 @@ def test_history_gives_means_for_each_step_and_the_edits(api, cluster, cycle):
     found = api.get("queues/sci/history/").json()
     assert (found["from"], found["to"], found["step_s"]) == ("2026-01-01T12:00:00Z", "2026-01-01T12:01:00Z", 30)
     assert found["points"][1] == {
-        **{"at": "2026-01-01T12:00:30Z", "observed_s": 30, "jobs_in_line": 1, "starts": 0, "mean_wait_s": None},
-        **{"demand": {"cpu": 12}, "deserved": {"cpu": 7.5}, "allocated": {"cpu": 7.5}},
+        "at": "2026-01-01T12:00:30Z",
+        "observed_s": 30,
+        "jobs_in_line": 1,
+        "starts": 0,
+        "mean_wait_s": None,
+        "demand": {"cpu": 12},
+        "deserved": {"cpu": 7.5},
+        "allocated": {"cpu": 7.5},
     }
     assert [(edit["at"], edit["after"]["weight"]) for edit in found["edits"]] == [("2026-01-01T12:00:45Z", 3)]
     assert api.get("queues/nowhere/history/").status_code == 404
@@ -90,7 +96,9 @@ def test_a_waiting_job_has_a_forecast_that_follows_edits(api_as, admin, line, cy
 
     assert api.get("jobs/team/c/").json()["forecast"] is None
     assert forecast("c") == {
-        **{"start": "2026-01-01T12:20:00Z", "unknown": None, "made_at": "2026-01-01T12:00:00Z"},
+        "start": "2026-01-01T12:20:00Z",
+        "unknown": None,
+        "made_at": "2026-01-01T12:00:00Z",
         "run_times": {"declared": 2},
         "message": "Pods of team/b end just then. It rests on: the declared run time of 2 jobs; no new arrivals.",
     }
