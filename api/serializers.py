@@ -7,7 +7,15 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from clusters.models import AuditEntry, Cluster, Event, EvictionRecord, JobRow, NodeRow, PodRow, QueueRow
-from clusters.queries import Branch, job_pods, job_timeline, node_pods
+from clusters.queries import (
+    Branch,
+    Reservation,
+    job_pods,
+    job_reservation,
+    job_timeline,
+    node_pods,
+    reservations_by_node,
+)
 from scheduler_core.amounts import Amounts, to_json
 
 _QUANTITIES = {"type": "object", "additionalProperties": {"oneOf": [{"type": "number"}, {"type": "string"}]}}
@@ -176,13 +184,24 @@ class JobSerializer(serializers.ModelSerializer[JobRow]):
         ]
 
 
+class ReservationSerializer(serializers.Serializer[Reservation]):
+    job = serializers.CharField()
+    nodes = serializers.ListField(child=serializers.CharField())
+    at = ClockField(allow_null=True, help_text="When the room should be free, where that is known.")
+
+
 class JobDetailSerializer(JobSerializer):
+    reservation = serializers.SerializerMethodField()
     commands = serializers.DictField(child=serializers.CharField(), help_text="Those it takes now, with their cost.")
     pod_list = serializers.SerializerMethodField()
     timeline = serializers.SerializerMethodField()
 
     class Meta(JobSerializer.Meta):
-        fields = [*JobSerializer.Meta.fields, "commands", "pod_list", "timeline"]
+        fields = [*JobSerializer.Meta.fields, "commands", "reservation", "pod_list", "timeline"]
+
+    @extend_schema_field(ReservationSerializer(allow_null=True))
+    def get_reservation(self, job: JobRow) -> Any:
+        return (found := job_reservation(job)) and ReservationSerializer(found).data
 
     @extend_schema_field(PodSerializer(many=True))
     def get_pod_list(self, job: JobRow) -> Any:
@@ -206,10 +225,15 @@ class NodeSerializer(serializers.ModelSerializer[NodeRow]):
 
 
 class NodeDetailSerializer(NodeSerializer):
+    reservation = serializers.SerializerMethodField()
     pods = serializers.SerializerMethodField()
 
     class Meta(NodeSerializer.Meta):
-        fields = [*NodeSerializer.Meta.fields, "pods"]
+        fields = [*NodeSerializer.Meta.fields, "reservation", "pods"]
+
+    @extend_schema_field(ReservationSerializer(allow_null=True))
+    def get_reservation(self, node: NodeRow) -> Any:
+        return (found := reservations_by_node(node.cluster).get(node.name)) and ReservationSerializer(found).data
 
     @extend_schema_field(PodSerializer(many=True))
     def get_pods(self, node: NodeRow) -> Any:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from django.db.models import F, QuerySet
 
+from clusters import mirror
 from clusters.models import Cluster, Event, JobRow, PodRow, QueueRow
-from scheduler_core.objects import ROOT, PodPhase
+from scheduler_core.objects import ROOT, JobMemo, PodPhase
 
 
 @dataclass(slots=True)
@@ -72,6 +74,25 @@ def job_timeline(job: JobRow) -> QuerySet[Event]:
     events = Event.objects.filter(cluster=job.cluster_id, job=job.key, at__gte=job.submitted or 0)
     deleted = events.filter(type="Deleted").values_list("id", flat=True).first()
     return events.filter(id__gt=deleted or 0).order_by("at", "id")
+
+
+class Reservation(NamedTuple):
+    job: str
+    nodes: list[str]
+    at: int | None
+
+
+def reservations(cluster: Cluster) -> list[Reservation]:
+    memos = mirror.read_kind(cluster, JobMemo)[JobMemo].values()
+    return [Reservation(memo.key, sorted(set(memo.booking.nodes)), memo.booking.at) for memo in memos if memo.booking]
+
+
+def job_reservation(job: JobRow) -> Reservation | None:
+    return next((item for item in reservations(job.cluster) if item.job == job.key), None) if job.reason else None
+
+
+def reservations_by_node(cluster: Cluster) -> dict[str, Reservation]:
+    return {node: item for item in reservations(cluster) for node in item.nodes}
 
 
 def node_pods(cluster: Cluster, node: str) -> QuerySet[PodRow]:

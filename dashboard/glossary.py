@@ -59,12 +59,18 @@ TERMS = {
     "paused": Term("Paused", "It or an ancestor has weight 0. It accepts jobs but starts none; running jobs go on."),
     "closed": Term("Closed", "It or an ancestor is closed. No new job starts; running jobs go on."),
     "invalid": Term("Invalid", "Its parent is missing, or its parents form a loop. It has no share and starts no job."),
-    "preempted": Term("Preempted", "Evicted for a job of higher priority in the same queue."),
+    "preempted": Term(
+        "Preempted", "Evicted for a higher priority in the same queue, or for a reservation that it overran."
+    ),
     "reclaimed": Term("Reclaimed", "Evicted because its queue was borrowing room that another queue deserved."),
     "pods_not_ready": Term("Not ready", "Evicted because the job's pods did not get ready within their timeout."),
     "hours_lost": Term(
         "Hours lost",
         "What each evicted pod requested, times how long it had run. A job that saves checkpoints loses less.",
+    ),
+    "reservation": Term(
+        "Reservation",
+        "Room that is kept, as it comes free, for a job that has waited long. Jobs that end in time may still use it.",
     ),
     "requeues": Term(
         "Requeues",

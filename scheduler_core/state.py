@@ -109,7 +109,7 @@ class CycleState:
         return found is not None
 
     def _around_reservations(self, step: Step, nodes: list[int], stance: Stance) -> list[int]:
-        """A pod that can backfill does, leaving open room to longer jobs. Others take reserved room only if they must."""
+        """A pod that can backfill does, to leave open room to longer jobs. Others avoid reserved room."""
         (profile, count), *others = step.runs
         if count == 1 and not others and (gaps := self.book.gaps_for(step)):
             costs = self.room.costs(profile, stance)

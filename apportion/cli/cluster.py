@@ -12,7 +12,7 @@ from rich.text import Text
 from apportion.cli.inputs import BadInput, Command, printable
 from apportion.cli.installation import data_dir_option, set_up
 from clusters.errors import Unreachable
-from scheduler_core.manifests.values import parse_name, parse_short_name
+from scheduler_core.manifests.values import parse_duration, parse_name, parse_short_name
 
 if TYPE_CHECKING:
     from clusters.models import Cluster
@@ -66,6 +66,12 @@ def _settings_options(command: Command) -> Command:
             "--node-selector", type=_labels, metavar="KEY=VALUE,...", help="Use only these nodes; '' for all."
         ),
         click.option("--node-choice", type=click.Choice(["tightest", "emptiest"]), help="At first, tightest."),
+        click.option(
+            "--reserve-after",
+            type=parse_duration,
+            metavar="DURATION",
+            help="How long a job waits before it reserves room; at first, 5m. A long one, such as 365d, for never.",
+        ),
         click.option("--autoscaled/--no-autoscaled", default=None, help="Admit groups that lack nodes for now."),
         data_dir_option,
         click.argument("name", type=parse_short_name),

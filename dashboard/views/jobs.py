@@ -47,6 +47,7 @@ def detail(page: Page, key: str) -> HttpResponse:
         advice=standing.advice,
         remedies=previews.offers(page, remedies, key),
         job=job,
+        reservation=queries.job_reservation(job),
         lineage=queries.lineage(queries.queue_parents(page.cluster), job.queue)[::-1],
         queue_exists=page.cluster.queues.filter(name=job.queue).exists(),
         commands=sorted(job.commands, reverse=True) if page.access.operates(job.queue) else [],

@@ -33,11 +33,15 @@ def table(page: Page) -> HttpResponse:
         if allocatable.get(resource)
     ]
     columns = display_order([*page.resources[:_COLUMNS], resource])
+    reserved = queries.reservations_by_node(page.cluster)
     return page.render(
         "nodes/table.html",
         listing=listing,
         columns=columns,
-        rows=[(node, [_use(node, column) for column in columns], _holders(node, resource)) for node in listing.rows],
+        rows=[
+            (node, [_use(node, column) for column in columns], _holders(node, resource), reserved.get(node.name))
+            for node in listing.rows
+        ],
         cells=cells,
         chart=charts.node_heat_map(page, cells) if len(cells) > _NAMED_CELLS else None,
     )
@@ -49,6 +53,7 @@ def detail(page: Page, name: str) -> HttpResponse:
     return page.render(
         "nodes/detail.html",
         node=node,
+        reservation=queries.reservations_by_node(page.cluster).get(name),
         uses=[_use(node, resource) for resource in display_order(node.allocatable) if node.allocatable[resource]],
         holders=sorted(node.held_by.items()),
         labels=sorted(node.labels.items()),
