@@ -84,7 +84,7 @@ def reversal(entry: AuditEntry) -> dict[str, Any]:
     """The changes that would undo an audited edit of a queue, and leave its other fields alone. Else empty."""
     if (entry.kind, entry.action) != ("Queue", "edit") or not entry.before or not entry.after:
         return {}
-    changes = {}
+    changes: dict[str, Any] = {}
     for field in queue_edits.FIELDS:
         before, after = entry.before.get(field), entry.after.get(field)
         if field in queue_edits.AMOUNT_FIELDS:

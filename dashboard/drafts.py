@@ -31,7 +31,7 @@ class Draft(QueueForm):
             states = [(state, state) for state in dict.fromkeys(["Open", "Closed", queue.spec.state])]
             self.fields["parent"] = forms.ChoiceField(choices=list(parents.items()), show_hidden_initial=True)
             self.fields["state"] = forms.ChoiceField(choices=states, show_hidden_initial=True)
-            self.initial |= {"parent": queue.parent, "state": queue.spec.state}
+            self.initial.update(parent=queue.parent, state=queue.spec.state)
 
     def filled_in(self, changes: Mapping[str, object]) -> dict[str, str]:
         """What a browser would send from this draft, once the changes were typed in."""

@@ -23,7 +23,7 @@ _ANSWERS = {200: shapes.PreviewSerializer, 202: shapes.PendingPreviewSerializer}
 
 class Previews(ClusterViewSet):
     serializer_class = shapes.PreviewSerializer
-    pagination_class = None
+    pagination_class = None  # type: ignore[assignment]
     filter_backends = []
 
     @extend_schema(request=shapes.EditSerializer, responses=_ANSWERS)

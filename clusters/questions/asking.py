@@ -3,7 +3,9 @@
 import time
 from contextlib import suppress
 from datetime import timedelta
+from typing import cast
 
+from django.contrib.auth.models import User
 from django.db.models import Count, Q
 from django.utils import timezone
 
@@ -37,7 +39,7 @@ def ask(cluster: Cluster, kind: Kind[Body, Answer], body: Body, *, actor: Actor,
             f"You may ask for {MOST_IN_A_MINUTE} previews a minute, and {MOST_PENDING} at a time. Try again shortly."
         )
     question = cluster.questions.create(
-        asker_id=actor.pk, kind=kind.name, subject=subject, body=kind.encode(body), deadline=now + kind.time_limit
+        asker=cast(User, actor), kind=kind.name, subject=subject, body=kind.encode(body), deadline=now + kind.time_limit
     )
     tasks.send(tasks.answer_question, str(question.pk))
     return question

@@ -1,4 +1,5 @@
 from collections import defaultdict
+from typing import Any
 from uuid import UUID
 
 from django.http import Http404, HttpResponse
@@ -74,7 +75,7 @@ def download(page: Page, id: UUID) -> HttpResponse:
     return HttpResponse(whatif.as_yaml(queues), "application/yaml", headers=headers)
 
 
-def _edit_together(page: Page, typed: Typed, back: str, **context: object) -> HttpResponse:
+def _edit_together(page: Page, typed: Typed, back: str, **context: Any) -> HttpResponse:
     posted, template = page.posted, "previews/what_if.html"
     added = typed if posted is None else {name: {} for name in posted.getlist("add") if name}
     form = DraftsForm(page, posted, added)

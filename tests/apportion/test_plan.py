@@ -172,6 +172,15 @@ def test_set_edits_queues_first(settings, shares):
     assert deserved(planned(*(f"--set={setting}" for setting in settings))).items() >= shares.items()
 
 
+def test_set_compares_before_and_after():
+    shown = run("--set=eng:weight=3").stdout.partition("Before and after")[2]
+    assert ["sci", "CPU", "6", "3", "-3"] in [line.split() for line in shown.splitlines()]
+    assert "It evicts: 3 pods\n  default/train in sci" in shown
+    effect = planned("--set=eng:weight=3")["preview"]
+    assert {item["name"]: item["after"]["cpu"] for item in effect["queues"]}.items() >= {"dev": 9, "sci": 3}.items()
+    assert "preview" not in planned()
+
+
 def test_folders_files_and_standard_input_make_one_input(tmp_path):
     (tmp_path / "a.yaml").write_text(CLUSTER + "  - kind: Service")
     (tmp_path / "b.JSON").write_text('{"kind": "Queue", "metadata": {"name": "eng"}, "spec": {"weight": 5}}')

@@ -78,6 +78,7 @@ def test_a_saved_weight_changes_the_shares_without_a_reload(page, installation):
     page.get_by_role("textbox", name="Weight").fill("3")
     page.get_by_role("checkbox", name="Evict 3 pods").check()
     page.get_by_role("button", name="Save").click()
+    page.mouse.move(0, 0)  # A chart under the pointer is not drawn again.
 
     expect(deserved(page, "queue-sci")).to_have_text("9 CPUs")
     expect(deserved(page, "queue-eng")).to_have_text("3 CPUs")
