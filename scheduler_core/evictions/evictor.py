@@ -9,7 +9,7 @@ from scheduler_core.evictions.rights import Overrun, Preemption, Reclaim, Right,
 from scheduler_core.evictions.search import Search
 from scheduler_core.evictions.victims import Targets, Victim, run_time
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
-from scheduler_core.ledger import UNLIMITED, Limit, Obstacle, levels_within_deserved, obstacles
+from scheduler_core.ledger import UNLIMITED, Account, Limit, Obstacle, levels_within_deserved, obstacles
 from scheduler_core.nodes.room import LATER
 from scheduler_core.plan import Eviction
 from scheduler_core.reservations.book import last_end
@@ -27,6 +27,7 @@ class Evictor:
         self._victims: dict[Victim, None] = {}  # In the order taken.
         self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
         self._of_gang: defaultdict[Gang, list[Victim]] = defaultdict(list)
+        self._reclaimed_by: defaultdict[Account, dict[int, list[Victim]]] = defaultdict(dict)
         self._rivals = Rivals(state)
         self.deadlines: set[int] = set()  # When a job that backfilled will have overrun.
         self._lowest = cache(lambda leaf: min(gang.priority for gang in state.census.by_leaf[leaf]))
@@ -105,6 +106,7 @@ class Evictor:
         return late
 
     def _settle(self, step: Step, victims: Sequence[Victim]) -> None:
+        self._note_reclaims(step, victims)
         self._state.place_on_free_room(step)
         earlier = {
             other: None for victim in victims for _, _, node in victim.places for other in self._on_node.get(node, ())
@@ -123,6 +125,12 @@ class Evictor:
         # Before another step takes the room that is left over.
         for victim in reversed(earlier):
             self._put_back(victim, may_move_step=False)
+
+    def _note_reclaims(self, step: Step, victims: Sequence[Victim]) -> None:
+        for victim in (victim for victim in victims if victim.cause == "reclaimed"):
+            for account in set(step.gang.account.path) - set(victim.gang.account.path):
+                for resource, _ in step.ask.touches:
+                    self._reclaimed_by[account].setdefault(resource, []).append(victim)
 
     def _record(self, victim: Victim) -> None:
         self._victims[victim] = None
@@ -171,10 +179,19 @@ class Evictor:
                 if member.node != NO_NODE and not self._has_its_place(member):
                     return False
                 state.move(gang, [(member, BOUND, member.node)])
-            if any(self._is_raised_by_plan(obstacle) for obstacle in exceeded):
+            if any(map(self._is_raised_by_plan, exceeded)) or self._undermines_a_reclaim(gang):
                 return False
             transaction.commit()
         return True
+
+    def _undermines_a_reclaim(self, gang: Gang) -> bool:
+        """A queue that reclaims from others must give up what it has borrowed itself."""
+        return any(
+            account.is_above_deserved(resource)
+            for account in gang.account.path
+            for resource, victims in self._reclaimed_by.get(account, {}).items()
+            if any(victim in self._victims for victim in victims)
+        )
 
     def _is_raised_by_plan(self, obstacle: Obstacle) -> bool:
         """A limit may stay exceeded, as long as the plan's own placements add nothing to it."""

@@ -355,7 +355,16 @@ class Review(Model):
         )
         drivers = any(self.pods[key].is_spark_driver for key in self.placed)
         reserved = any(memo.booking for memo in self.plan.memos)
-        assert drivers or reserved or not harmless, f"{eviction.pod} need not go"
+        assert drivers or reserved or not harmless or self._earns_a_reclaim(job, world), f"{eviction.pod} need not go"
+
+    def _earns_a_reclaim(self, job, world):
+        """Whether keeping this job would leave a queue that reclaims from others above deserved."""
+        for item in self.victims:
+            winner, loser = self.jobs[item.for_job], self.leaf_of[self.job_of[item.pod].key]
+            path = set(self.path_apart(self.leaf_of[winner.key], loser)) & set(self.path(self.leaf_of[job.key]))
+            if not self.is_within(path, self.claim(winner, world), world):
+                return True
+        return False
 
     def reasons(self):
         assert len(self.waits) == len(self.plan.pending), "a job has two reasons"

@@ -29,6 +29,8 @@ REGRESSIONS = [
     ("trees", 433),
     ("trees", 837),
     *(("pod rules", n) for n in (216, 1138, 1563, 1686, 1886)),
+    ("reservations", 746),
+    ("reservations", 2360),
 ]
 
 
