@@ -22,13 +22,12 @@ class Bank:
     def __init__(self, cluster_id: int) -> None:
         self._cluster_id = cluster_id
         self._dials: dict[Subject, Dial] = {}
-        self._began: dict[Subject, int] = {}
+        self._labels: dict[Subject, tuple[object, ...]] = {}  # The columns that never change.
         rows = Meter.objects.filter(cluster=cluster_id).values_list("path", "namespace", "leaf", "began", "dial")
         for path, namespace, leaf, began, dial in rows:
-            subject = Subject(tuple(path), namespace, leaf)
-            self._dials[subject], self._began[subject] = dials.decode(dial), began
-        self._changed: dict[Subject, int] = {}  # With the time of the first change.
-        self._ended: list[tuple[Subject, int, Dial, int]] = []
+            self._open(Subject(tuple(path), namespace, leaf), began, dials.decode(dial))
+        self._changed: set[Subject] = set()
+        self._readings: list[tuple[object, ...]] = []
 
     def running(self) -> list[Subject]:
         return [subject for subject, dial in self._dials.items() if dial.rates]
@@ -50,25 +49,26 @@ class Bank:
         self._dials[subject] = Dial(at, plus(dial.at(at), amounts), dial.rates)
 
     def store(self) -> None:
-        ids = {subject: self._id(subject) for subject in self._changed}
-        meters = []
-        for subject, at in self._changed.items():
-            dial, began = self._dials[subject], self._began.setdefault(subject, at)
-            fixed = self._cluster_id, subject.path[-1], json.dumps(subject.path), subject.namespace, subject.leaf, began
-            meters.append((ids[subject], *fixed, None if dial.rates else dial.since, dials.encode(dial)))
+        changed = ((self._labels[subject], self._dials[subject]) for subject in self._changed)
+        meters = [(*label, None if dial.rates else dial.since, dials.encode(dial)) for label, dial in changed]
         columns = ("cluster_id", "queue", "path", "namespace", "leaf", "began", "stopped", "dial")
         upsert(Meter, ("id",), columns, meters)
-        readings = [(ids[subject], until, expires, dials.encode(dial)) for subject, until, dial, expires in self._ended]
-        upsert(Reading, ("meter_id", "until"), ("expires", "dial"), readings)
-        self._changed, self._ended = {}, []
+        upsert(Reading, ("meter_id", "until"), ("expires", "dial"), self._readings)
+        self._changed, self._readings = set(), []
 
     def _end(self, subject: Subject, at: int) -> Dial:
-        self._changed.setdefault(subject, at)
-        dial = self._dials.get(subject) or Dial(at)
+        if subject not in self._dials:
+            self._open(subject, at, Dial(at))
+        self._changed.add(subject)
+        dial = self._dials[subject]
         if reading := dial.as_reading(at):
-            self._ended.append((subject, at, *reading))
+            kept, expires = reading
+            self._readings.append((self._labels[subject][0], at, expires, dials.encode(kept)))
         return dial
 
-    def _id(self, subject: Subject) -> int:
+    def _open(self, subject: Subject, began: int, dial: Dial) -> None:
         digest = hashlib.sha256(dials.encode((self._cluster_id, *subject))).digest()
-        return int.from_bytes(digest[:8], signed=True)
+        path, namespace, leaf = subject
+        identity = int.from_bytes(digest[:8], signed=True), self._cluster_id
+        self._labels[subject] = (*identity, path[-1], json.dumps(path), namespace, leaf, began)
+        self._dials[subject] = dial

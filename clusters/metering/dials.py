@@ -1,5 +1,6 @@
 """The arithmetic of meters. It is all in integers, so a total is exact however often it is stored and read."""
 
+from operator import add
 from typing import NamedTuple
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 HOUR = 3600
 DAY = 24 * HOUR
 
-# A row of figures for each resource. They are stored by position, so a new figure goes last.
+# A row of figures for each resource. They are stored by position, so a new figure needs a migration.
 Figures = dict[str, tuple[int, ...]]
 JOBS = ""  # The key of the row that is not a resource's.
 
@@ -48,10 +49,12 @@ def step_at(moment: int, now: int) -> int:
 
 
 def plus(figures: Figures, more: Figures, times: int = 1) -> Figures:
+    if not times:
+        return figures
     result = dict(figures)
     for name, row in more.items():
-        old = result.pop(name, None) or (0,) * len(row)
-        new = tuple([had + amount * times for had, amount in zip(old, row, strict=True)])
+        grown = map(times.__mul__, row)
+        new = tuple(map(add, result.pop(name), grown) if name in result else grown)
         if any(new):
             result[name] = new
     return result
@@ -73,11 +76,11 @@ class Dial(msgspec.Struct, frozen=True, array_like=True):
 
     def as_reading(self, until: int) -> "tuple[Dial, int] | None":
         """What to keep of a dial that has ended, and when it expires. Nothing, if no tier has a step in its time."""
-        tier = next((tier for tier in reversed(TIERS) if self.since // tier.step < until // tier.step), None)
-        if tier is None:
-            return None
         finest = TIERS[0].step
         last = until - until % finest
+        if last <= self.since:
+            return None
+        tier = next(tier for tier in reversed(TIERS) if self.since // tier.step < until // tier.step)
         # A busy meter's dial is read at one moment only, and so needs no rates.
         kept = Dial(last - 1, self.at(last)) if last - self.since <= finest else self
         return kept, until + tier.reach + 2 * tier.step

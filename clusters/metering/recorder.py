@@ -170,6 +170,8 @@ def _losses(cluster: Cluster) -> Iterator[_Lump]:
 def _waits(cluster: Cluster, events: Iterable[Event]) -> Iterator[_Lump]:
     """From a job's submission to its first start."""
     starts = {(event.job, event.at) for event in events if event.type == "Started"}
+    if not starts:
+        return iter(())
     lives = cluster.events.filter(job__in={job for job, _ in starts}, type__in=["Submitted", "Started"])
     submitted: dict[str, int] = {}
     waits: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
