@@ -3,6 +3,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponseBase
 from django.middleware import common
 from django.middleware.gzip import GZipMiddleware
@@ -47,7 +48,9 @@ def redirects_keep_the_method(get_response: Handler) -> Handler:
 
 class CommonMiddleware(common.CommonMiddleware):
     def process_request(self, request: HttpRequest) -> Any:
-        """Leaves out the check of Host where the caller knows only a pod's address."""
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            raise BadRequest("No name holds a NUL, and PostgreSQL fails when asked for one.")
+        # No check of Host where the caller knows only a pod's address.
         direct = any(re.search(pattern, request.path.lstrip("/")) for pattern in settings.SECURE_REDIRECT_EXEMPT)
         return None if direct else super().process_request(request)
 

@@ -1,5 +1,6 @@
 """A cluster's objects in the database. Each change takes a revision, so a reader can ask only for what is new."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from scheduler_core.snapshot import Snapshot
 KINDS: dict[str, type[Object]] = {kind.__name__: kind for kind in get_args(AnyObject)}
 BATCH = 500
 
+_NUL = re.compile(rb"(?<!\\)((?:\\\\)*)\\u0000")
 _decode = msgspec.json.Decoder(AnyObject).decode
 
 
@@ -63,10 +65,20 @@ def write(cluster: Cluster, changes: Iterable[Change] = ()) -> None:
     cluster.revision += 1
     cluster.save(update_fields=["revision"])
     rows = [
-        (cluster.pk, kind.__name__, key, key.rpartition("/")[0], cluster.revision, item and msgspec.json.encode(item))
+        (cluster.pk, kind.__name__, key, key.rpartition("/")[0], cluster.revision, item and _encode(item))
         for kind, key, item in changes
     ]
     upsert(MirroredObject, ("cluster_id", "kind", "key"), ("namespace", "revision", "body"), rows)
+
+
+def has_nul(item: Object) -> bool:
+    return _encode(item) != msgspec.json.encode(item)
+
+
+def _encode(item: Object) -> bytes:
+    """PostgreSQL takes no NUL in text, so one in a tenant's object would stop every cycle from storing its results."""
+    body = msgspec.json.encode(item)
+    return _NUL.sub(rb"\1\\ufffd", body) if b"\\u0000" in body else body
 
 
 def prune_tombstones(cluster: Cluster) -> None:

@@ -11,6 +11,7 @@ from scheduler_core.queue_edits import AMOUNT_FIELDS, FIELDS
 
 MOST_LINES = 12
 _NAMING = ("kind", "namespace", "name", "uid", "created")
+_USUAL = (("priority", 0), ("reclaimable", True), ("state", "Open"))
 
 
 class Line(NamedTuple):
@@ -35,7 +36,11 @@ def difference(entry: AuditEntry) -> Difference:
             lines += _amounts(field, old or {}, new or {}, "no limit" if field == "capability" else "none")
         elif before and after:
             lines += _differences(field, old, new)
-        elif field not in _NAMING and _is_brief(value := (before or after).get(field), always=field in FIELDS):
+        elif (
+            field not in _NAMING
+            and (field, value := old if before else new) not in _USUAL
+            and _is_brief(value, always=field in FIELDS)
+        ):
             lines.append(Line(field, _say(value), _say(value)))
     if not (before and after):
         lines = [line._replace(**{"before" if after else "after": ""}) for line in lines]

@@ -102,7 +102,7 @@ def _local(user: User) -> User:
 
 
 def _audited(token: Token) -> dict[str, str | None]:
-    return {"token": str(token), "expires": token.expiry and token.expiry.isoformat(timespec="seconds")}
+    return {"token": str(token), "expires": token.expiry and f"{token.expiry:%F %R} UTC"}
 
 
 def _digest(secret: str) -> str:

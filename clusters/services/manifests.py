@@ -5,7 +5,7 @@ import msgspec
 from django.core.exceptions import ValidationError
 from msgspec.structs import replace
 
-from clusters import queries
+from clusters import mirror, queries
 from clusters.access import Access, Actor
 from clusters.audit import audit, audited
 from clusters.models import Cluster
@@ -51,6 +51,8 @@ def read_manifest(manifest: bytes | str) -> manifests.Loaded:
         # As on an API server, a new object is created now, whatever it says.
         objects = [item if item.uid else replace(item, created=None) for item in Snapshot(loaded.objects)]
         _check_size(objects, loaded.warnings)
+        for item in filter(mirror.has_nul, objects):
+            raise Refused(f"{type(item).__name__} {item.key} holds a NUL character, which cannot be stored.")
     except (manifests.ManifestError, Refused) as error:
         raise ValidationError({"manifest": str(error).removeprefix("manifest: ")}) from None
     return manifests.Loaded(objects, [warning.removeprefix("manifest: ") for warning in loaded.warnings])

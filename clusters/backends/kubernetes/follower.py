@@ -101,7 +101,7 @@ class Follower(threading.Thread):
             if kind is Queue:
                 self._witness.see(key, old, reading)
             if warnings:
-                self._warnings[kind, key] = warnings
+                self._warnings[kind, key] = tuple(warning.replace("\0", "\ufffd") for warning in warnings)
             else:
                 self._warnings.pop((kind, key), None)
             # What was bound before a list may date from before the cluster was ours to schedule.
