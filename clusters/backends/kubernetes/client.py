@@ -131,7 +131,7 @@ class Client:
         except _FAILURES as error:
             # The others would meet the same, each after a timeout of its own.
             failure = self._explain(error)
-            for index, *_ in (*flying, *waiting):
+            for index in (*(entry[0] for entry in flying), *(entry[0] for entry in waiting)):
                 replies[index] = failure
         finally:
             for *_, connection in flying:
