@@ -15,6 +15,7 @@ from clusters.models import Cluster
 from clusters.quarantine import Quarantine
 from clusters.results import activity, edits
 from clusters.results.writer import Writer
+from scheduler_core.memory import collector_paused
 from scheduler_core.objects import Queue
 from scheduler_core.plan import Plan
 
@@ -67,6 +68,7 @@ class Runner:
         finally:
             self._running.release()
 
+    @collector_paused()
     def run(self, cluster: Cluster) -> None:
         """`cluster` is as `lease.acquire` gave it."""
         fence = cluster.fence

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 from django.core.exceptions import ValidationError
-from django.db.models import Max
 
 from clusters import mirror
 from clusters.access import Actor
@@ -103,7 +102,8 @@ class Standing(NamedTuple):
 
 def rules_mark(cluster: Cluster) -> str:
     """Changes with any queue, and with the policy."""
-    queues_at = cluster.mirror.filter(kind="Queue").aggregate(at=Max("revision"))["at"]
+    # Asked for the maximum, a database walks back through the revisions of every pod.
+    queues_at = max(cluster.mirror.filter(kind="Queue").values_list("revision", flat=True), default=None)
     return etag_of((queues_at, cluster.stored_policy))
 
 
@@ -119,7 +119,7 @@ def advice_for(job: JobRow, *, actor: Actor) -> Standing:
 
 def explanation(queue: QueueRow, resources: Collection[str]) -> dict[str, list[Level]]:
     """By resource. It repeats the division on the stored demands, which schedules nothing. Empty outside the tree."""
-    rows = list(queue.cluster.queues.exclude(state=QueueRow.INVALID))
+    rows = list(queue.cluster.queues.exclude(state=QueueRow.INVALID).only("cluster", "name", "stored_spec", "demand"))
     specs, pool = {row.name: row.spec for row in rows}, queue.cluster.pool
     found = {}
     for resource in resources:

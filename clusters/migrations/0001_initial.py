@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db import migrations, models
 
 import clusters.models.cluster
+import clusters.models.results
 
 
 class Migration(migrations.Migration):
@@ -233,13 +234,18 @@ class Migration(migrations.Migration):
                         choices=[("Ready", "Ready"), ("Cordoned", "Cordoned"), ("NotReady", "Not Ready")], max_length=16
                     ),
                 ),
-                ("labels", models.JSONField(default=dict)),
-                ("taints", models.JSONField(default=list, help_text="Each as key=value:effect.")),
-                ("allocatable", models.JSONField(default=dict)),
-                ("allocated", models.JSONField(default=dict, help_text="To all pods, whoever scheduled them.")),
+                ("labels", clusters.models.results.QuickJSONField(default=dict)),
+                ("taints", clusters.models.results.QuickJSONField(default=list, help_text="Each as key=value:effect.")),
+                ("allocatable", clusters.models.results.QuickJSONField(default=dict)),
+                (
+                    "allocated",
+                    clusters.models.results.QuickJSONField(
+                        default=dict, help_text="To all pods, whoever scheduled them."
+                    ),
+                ),
                 (
                     "held_by",
-                    models.JSONField(
+                    clusters.models.results.QuickJSONField(
                         default=dict, help_text="Amounts by queue; other schedulers' pods under the empty name."
                     ),
                 ),
@@ -272,7 +278,7 @@ class Migration(migrations.Migration):
                 ("ready", models.BooleanField(default=False)),
                 ("node", models.TextField(blank=True)),
                 ("nominated_node", models.TextField(blank=True)),
-                ("requests", models.JSONField(default=dict)),
+                ("requests", clusters.models.results.QuickJSONField(default=dict)),
                 ("started", models.BigIntegerField(null=True)),
                 ("finished", models.BigIntegerField(null=True)),
                 ("exit_code", models.BigIntegerField(null=True)),
@@ -359,7 +365,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.TextField()),
-                ("stored_spec", models.JSONField()),
+                ("stored_spec", clusters.models.results.QuickJSONField()),
                 ("parent", models.TextField(blank=True, help_text="Empty for the root.")),
                 ("leaf", models.BooleanField(default=True)),
                 ("weight", models.BigIntegerField(default=1)),
@@ -372,15 +378,15 @@ class Migration(migrations.Migration):
                 ),
                 ("cause", models.TextField(blank=True, help_text="Why it is invalid.")),
                 ("paused", models.BooleanField(default=False)),
-                ("demand", models.JSONField(default=dict)),
-                ("entitlement", models.JSONField(default=dict)),
-                ("deserved", models.JSONField(default=dict)),
-                ("guaranteed", models.JSONField(default=dict)),
-                ("allocated", models.JSONField(default=dict)),
-                ("reserved", models.JSONField(default=dict)),
-                ("available", models.JSONField(default=dict)),
+                ("demand", clusters.models.results.QuickJSONField(default=dict)),
+                ("entitlement", clusters.models.results.QuickJSONField(default=dict)),
+                ("deserved", clusters.models.results.QuickJSONField(default=dict)),
+                ("guaranteed", clusters.models.results.QuickJSONField(default=dict)),
+                ("allocated", clusters.models.results.QuickJSONField(default=dict)),
+                ("reserved", clusters.models.results.QuickJSONField(default=dict)),
+                ("available", clusters.models.results.QuickJSONField(default=dict)),
                 ("share", models.FloatField(default=0.0, null=True)),
-                ("decided_by", models.JSONField(default=dict)),
+                ("decided_by", clusters.models.results.QuickJSONField(default=dict)),
                 ("running_jobs", models.IntegerField(default=0)),
                 ("waiting_jobs", models.IntegerField(default=0)),
                 (
@@ -535,7 +541,7 @@ class Migration(migrations.Migration):
                 ("min_member", models.BigIntegerField(default=1)),
                 (
                     "commands",
-                    models.JSONField(
+                    clusters.models.results.QuickJSONField(
                         default=dict, help_text="Those it takes now, delete included, with what each costs."
                     ),
                 ),
@@ -547,14 +553,14 @@ class Migration(migrations.Migration):
                     models.TextField(blank=True, help_text="What the scheduler of an observed cluster says."),
                 ),
                 ("blocked", models.BooleanField(default=False)),
-                ("pods", models.JSONField(default=dict, help_text="Counts by phase.")),
+                ("pods", clusters.models.results.QuickJSONField(default=dict, help_text="Counts by phase.")),
                 (
                     "requests",
-                    models.JSONField(
+                    clusters.models.results.QuickJSONField(
                         default=dict, help_text="What its live pods ask for, and at least its minResources."
                     ),
                 ),
-                ("allocated", models.JSONField(default=dict)),
+                ("allocated", clusters.models.results.QuickJSONField(default=dict)),
                 ("submitted", models.BigIntegerField(null=True)),
                 ("started", models.BigIntegerField(help_text="Its first start.", null=True)),
                 ("finished", models.BigIntegerField(null=True)),

@@ -1,9 +1,11 @@
 """What the last cycle found, as pages and the API read it. Amounts are the engine's integers."""
 
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from django.db import models
+from django.db.models.fields.json import KeyTransform
 
 from clusters.models.cluster import Cluster, etag_of
 from scheduler_core.amounts import Amounts
@@ -14,6 +16,15 @@ def queue_etag(queue: Queue) -> str:
     return etag_of(msgspec.structs.replace(queue, uid="", resource_version="", created=None))
 
 
+class QuickJSONField(models.JSONField):  # type: ignore[type-arg]
+    """The tree of 1,000 queues has 10,000 such values, which `json` takes longer to read than all the rest."""
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        if isinstance(expression, KeyTransform) or not isinstance(value, str):
+            return super().from_db_value(value, expression, connection)
+        return msgspec.json.decode(value)
+
+
 class QueueRow(models.Model):
     """The fields of `QueueFigures`. Figures and job counts cover the queue's whole subtree."""
 
@@ -21,7 +32,7 @@ class QueueRow(models.Model):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="queues", db_index=False)
     name = models.TextField()
-    stored_spec = models.JSONField()
+    stored_spec = QuickJSONField()
     parent = models.TextField(blank=True, help_text="Empty for the root.")
     leaf = models.BooleanField(default=True)
     weight = models.BigIntegerField(default=1)
@@ -30,15 +41,15 @@ class QueueRow(models.Model):
     cause = models.TextField(blank=True, help_text="Why it is invalid.")
     paused = models.BooleanField(default=False)
 
-    demand = models.JSONField(default=dict)
-    entitlement = models.JSONField(default=dict)
-    deserved = models.JSONField(default=dict)
-    guaranteed = models.JSONField(default=dict)
-    allocated = models.JSONField(default=dict)
-    reserved = models.JSONField(default=dict)
-    available = models.JSONField(default=dict)
+    demand = QuickJSONField(default=dict)
+    entitlement = QuickJSONField(default=dict)
+    deserved = QuickJSONField(default=dict)
+    guaranteed = QuickJSONField(default=dict)
+    allocated = QuickJSONField(default=dict)
+    reserved = QuickJSONField(default=dict)
+    available = QuickJSONField(default=dict)
     share = models.FloatField(null=True, default=0.0)
-    decided_by = models.JSONField(default=dict)
+    decided_by = QuickJSONField(default=dict)
     running_jobs = models.IntegerField(default=0)
     waiting_jobs = models.IntegerField(default=0)
 
@@ -78,7 +89,7 @@ class JobRow(models.Model):
     phase = models.TextField()
     priority = models.BigIntegerField(default=0)
     min_member = models.BigIntegerField(default=1)
-    commands = models.JSONField(default=dict, help_text="Those it takes now, delete included, with what each costs.")
+    commands = QuickJSONField(default=dict, help_text="Those it takes now, delete included, with what each costs.")
 
     position = models.IntegerField(null=True, help_text="From 1, among its queue's waiting jobs.")
     reason = models.TextField(blank=True)
@@ -86,9 +97,9 @@ class JobRow(models.Model):
     scheduler_message = models.TextField(blank=True, help_text="What the scheduler of an observed cluster says.")
     blocked = models.BooleanField(default=False)
 
-    pods = models.JSONField(default=dict, help_text="Counts by phase.")
-    requests = models.JSONField(default=dict, help_text="What its live pods ask for, and at least its minResources.")
-    allocated = models.JSONField(default=dict)
+    pods = QuickJSONField(default=dict, help_text="Counts by phase.")
+    requests = QuickJSONField(default=dict, help_text="What its live pods ask for, and at least its minResources.")
+    allocated = QuickJSONField(default=dict)
 
     submitted = models.BigIntegerField(null=True)
     started = models.BigIntegerField(null=True, help_text="Its first start.")
@@ -123,7 +134,7 @@ class PodRow(models.Model):
     ready = models.BooleanField(default=False)
     node = models.TextField(blank=True)
     nominated_node = models.TextField(blank=True)
-    requests = models.JSONField(default=dict)
+    requests = QuickJSONField(default=dict)
     started = models.BigIntegerField(null=True)
     finished = models.BigIntegerField(null=True)
     exit_code = models.BigIntegerField(null=True)
@@ -154,11 +165,11 @@ class NodeRow(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", db_index=False)
     name = models.TextField()
     state = models.CharField(max_length=16, choices=State)
-    labels = models.JSONField(default=dict)
-    taints = models.JSONField(default=list, help_text="Each as key=value:effect.")
-    allocatable = models.JSONField(default=dict)
-    allocated = models.JSONField(default=dict, help_text="To all pods, whoever scheduled them.")
-    held_by = models.JSONField(default=dict, help_text="Amounts by queue; other schedulers' pods under the empty name.")
+    labels = QuickJSONField(default=dict)
+    taints = QuickJSONField(default=list, help_text="Each as key=value:effect.")
+    allocatable = QuickJSONField(default=dict)
+    allocated = QuickJSONField(default=dict, help_text="To all pods, whoever scheduled them.")
+    held_by = QuickJSONField(default=dict, help_text="Amounts by queue; other schedulers' pods under the empty name.")
     pod_count = models.IntegerField(default=0)
     max_pods = models.BigIntegerField(null=True)
 

@@ -6,7 +6,6 @@ from clusters.models import Cluster, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results import rows
 from clusters.results.table import Table
 from scheduler_core.jobs import Workload
-from scheduler_core.memory import collector_paused
 from scheduler_core.objects import Job, Node, Object, Pod, PodGroup
 from scheduler_core.plan import Plan
 from scheduler_core.roster import Roster
@@ -40,7 +39,6 @@ class Writer:
         if self._basis:
             self._edited.update((KINDS[kind], key) for kind in changed.keys() & KINDS for key in changed[kind])
 
-    @collector_paused()
     def prepare(self, cluster: Cluster, snapshot: Snapshot, plan: Plan, events: Iterable[Event]) -> None:
         """The slow half, which needs no lock."""
         if self._basis == (cluster.policy, cluster.observed):
