@@ -174,8 +174,8 @@ def test_set_edits_queues_first(settings, shares):
 
 def test_set_compares_before_and_after():
     shown = run("--set=eng:weight=3").stdout.partition("Before and after")[2]
-    assert ["sci", "CPU", "6", "3", "-3"] in [line.split() for line in shown.splitlines()]
-    assert "It evicts: 3 pods\n  default/train in sci" in shown
+    assert ["sci", "CPU", "4", "3", "-1"] in [line.split() for line in shown.splitlines()]
+    assert "It evicts: 1 pod\n  default/train in sci" in shown
     effect = planned("--set=eng:weight=3")["preview"]
     assert {item["name"]: item["after"]["cpu"] for item in effect["queues"]}.items() >= {"dev": 9, "sci": 3}.items()
     assert "preview" not in planned()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -188,7 +189,7 @@ def test_a_team_lead_goes_from_a_waiting_job_to_its_remedy_and_back(browser, ins
     page.set_default_timeout(PATIENCE * 1000)
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(str(error)))
-    page.goto(link.strip())
+    page.goto(urlsplit(link.strip()).path)
     page.goto("./")
     page.get_by_role("link", name="team/llm").click()
     expect(page.locator("#in-the-way")).to_contain_text("team/build")

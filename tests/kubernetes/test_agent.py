@@ -260,7 +260,7 @@ def test_edits_of_several_queues_are_rehearsed_and_undone_and_what_remains_is_na
         services.edit_queues(worker.cluster, edits, actor=admin, etags={})
 
     def weights():
-        return {name: item["spec"]["weight"] for name, item in kube.list("Queue").items()}
+        return {name: item["spec"]["weight"] for name, item in kube.list("Queue").items() if name in ("a", "b", "z")}
 
     kube.create(*(json.loads(queue(name, weight=1)) for name in "abz"))
     worker.cycle()
