@@ -49,7 +49,7 @@ def queue_history(history: History, resource: str) -> str | None:
     traces = [_area(allocated), allocated, line("demand", "muted", "dot"), line("deserved", "text")]
     waits, wait_suffix = _waits(history)
     fixed = {"rangemode": "tozero", "fixedrange": True}
-    small = fixed | {"domain": [0, 0.22], "nticks": 3}
+    small = fixed | {"domain": [0, 0.22], "nticks": 3, "tickmode": "auto"}
     marks, gaps = _marks(history), _gaps(history)
     return plotting.chart(
         [*traces, waits, in_line],

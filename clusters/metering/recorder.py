@@ -41,6 +41,7 @@ class Recorder:
     def __init__(self, cluster: Cluster, since: int | None = None) -> None:
         self._bank, self._stints = Bank(cluster.pk), Stints(cluster.policy.scheduler_names)
         self._began = self._now = cluster.now if since is None else since
+        self._snapshot = Snapshot()
         self._noticed: dict[tuple[type, str], Change] = {}
         self._plan: Plan | None = None
         self._paths: dict[str, tuple[str, ...]] = {}
@@ -57,13 +58,16 @@ class Recorder:
 
     def notice(self, snapshot: Snapshot, changed: Mapping[str, set[str]]) -> None:
         """Takes what the mirror's reader has read, all of it the first time. It counts at the next moment."""
+        self._snapshot = snapshot
         for kind in (Pod, PodGroup):
             keys, objects = changed.get(kind.__name__, ()), snapshot[kind]
             self._noticed |= {(kind, key): Change(kind, key, objects.get(key)) for key in keys}
 
     def record(self, cluster: Cluster, moments: Iterable[Moment], events: Iterable[Event]) -> None:
         """Call it once the events and evictions of these moments are stored, and save `cluster` afterwards."""
-        self._stints.scheduler_names = cluster.policy.scheduler_names
+        if (names := cluster.policy.scheduler_names) != self._stints.scheduler_names:
+            self._stints.scheduler_names, self._began = names, self._now
+            self.notice(self._snapshot, {Pod.__name__: set(self._snapshot[Pod])})
         lumps = sorted([*_losses(cluster), *_waits(cluster, events)], key=lambda lump: -lump.at)
         for moment in moments:
             self._observe(moment, cluster.real)

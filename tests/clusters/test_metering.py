@@ -188,6 +188,10 @@ def test_a_real_pod_counts_by_its_own_timestamps_and_only_once(db):
     real.cycle(50)
     real.cycle(60)
     assert cpu_seconds(real.cluster) == {"q": 40 + 9 + 2, "r": 20}
+    real.cluster.stored_policy = {"scheduler_names": ["other"]}
+    real.cycle(70)
+    real.cycle(80)
+    assert cpu_seconds(real.cluster) == {"q": 51, "r": 30, "default": 20}  # `foreign` is now ours, and `old` is not.
 
 
 def test_time_that_apportion_was_down_is_a_gap_and_its_pods_still_count(db):

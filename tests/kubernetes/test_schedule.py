@@ -188,6 +188,9 @@ def test_e4_one_pod_is_reclaimed_however_long_it_takes_to_end(ours, kube):
     kube.delete("Pod", victim)
     wait_for(lambda: "claimant" in bound(kube))
     assert not evicted(kube)
+    wait_for(lambda: ours.get("usage/?queue=b")["total"]["used"])
+    lost = sum(row["cpu_hours_lost"] for row in ours.get("evictions/?queue=a")["results"])
+    assert ours.get("usage/?queue=a")["total"]["lost"].get("cpu", 0) == pytest.approx(lost, abs=1e-6)
 
 
 def test_e7_siblings_settle_their_own_split(ours, kube):
