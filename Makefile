@@ -15,8 +15,8 @@ lint: .venv/.dev  ## Check style, types and the import contract.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.runtime  ## Time the engine.
-	$(BIN)/python -m benchmarks.engine $(ARGS)
+bench: .venv/.runtime  ## Measure the goals for speed. Choose parts as ARGS="engine service".
+	$(BIN)/python -m benchmarks $(ARGS)
 
 tools: .tools/.installed  ## Install the servers that some tests run against. Needs micromamba.
 

@@ -1,105 +1,96 @@
-"""Times one cycle of the engine on seeded workloads: `make bench`, or `make bench ARGS=gangs`."""
+"""`apportion plan` on the large snapshot, against `json.load` of the same file; and a cycle that only places gangs."""
 
-import random
+import json
 import statistics
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-import click
-from rich.console import Console
-from rich.table import Table
-
+from benchmarks.large import NOW
+from benchmarks.measuring import APPORTION, MIB, Figure, large, run
 from scheduler_core.cycle import schedule
-from scheduler_core.objects import Node, Object, Pod, PodGroup, PodPhase, PriorityClass, Queue
-from scheduler_core.shapes import PodTerm, Requirement, Shape
+from scheduler_core.objects import Node, Object, Pod, PodGroup, Queue
+from scheduler_core.shapes import Shape
 from scheduler_core.snapshot import Snapshot
 
-GIB = 2**30
-NOW = 1_800_000_000
-HOSTNAME = "kubernetes.io/hostname"
-
-
-def _shape(cores: int, **rules: tuple[PodTerm, ...]) -> Shape:
-    return Shape(requests=(("cpu", cores * 1000), ("memory", cores * 2 * GIB)), **rules)
-
-
-def _cluster(nodes: int, leaves: int) -> Iterator[Object]:
-    for number in range(nodes):
-        name = f"node-{number:04}"
-        yield Node(name=name, labels={HOSTNAME: name}, allocatable={"cpu": 32_000, "memory": 128 * GIB}, max_pods=110)
-    yield from (Queue(name=f"team-{team}", weight=team + 1) for team in range(2))
-    yield from (Queue(name=f"leaf-{leaf}", parent=f"team-{leaf % 2}") for leaf in range(leaves))
-    yield PriorityClass(name="high", value=100)
-
-
-def _gang(name: str, size: int, queue: str, shape: Shape, nodes: Iterator[str] | None = None) -> Iterator[Object]:
-    yield PodGroup(name=name, namespace="bench", queue=queue, min_member=size, phase="Inqueue")
-    for index in range(size):
-        yield Pod(
-            name=f"{name}-{index}",
-            namespace="bench",
-            scheduler_name="volcano",
-            group=name,
-            labels={"job": name},
-            shape=shape,
-            node=next(nodes) if nodes else "",
-            phase=PodPhase.RUNNING if nodes else PodPhase.PENDING,
-        )
-
-
-def gangs() -> Iterator[Object]:
-    """100 gangs of 100 pods on 5,000 nodes"""
-    yield from _cluster(5000, 10)
-    for number in range(100):
-        yield from _gang(f"gang-{number}", 100, f"leaf-{number % 10}", _shape(1))
-
-
-def singles() -> Iterator[Object]:
-    """10,000 jobs of one pod, in 8 shapes, on 5,000 nodes"""
-    yield from _cluster(5000, 10)
-    rng, shapes = random.Random(1), [_shape(cores) for cores in range(1, 9)]
-    for number in range(10_000):
-        yield from _gang(f"job-{number}", 1, f"leaf-{number % 10}", rng.choice(shapes))
-
-
-def apart() -> Iterator[Object]:
-    """100 gangs of 100 pods that each need a node of their own, on 5,000 nodes"""
-    yield from _cluster(5000, 10)
-    for number in range(100):
-        term = PodTerm(HOSTNAME, (Requirement("job", "In", (f"gang-{number}",)),))
-        yield from _gang(f"gang-{number}", 100, f"leaf-{number % 10}", _shape(1, anti_affinity=(term,)))
-
-
-def reclaim() -> Iterator[Object]:
-    """125 gangs of 8 pods reclaim their share of 1,000 full nodes"""
-    yield from _cluster(1000, 10)
-    slots = (f"node-{number // 8:04}" for number in range(8000))
-    for number in range(1000):
-        yield from _gang(f"old-{number}", 8, f"leaf-{number % 5 * 2}", _shape(4), slots)
-    for number in range(125):
-        yield from _gang(f"new-{number}", 8, f"leaf-{number % 5 * 2 + 1}", _shape(4))
-
-
-WORKLOADS: dict[str, Callable[[], Iterator[Object]]] = {
-    item.__name__: item for item in (gangs, singles, apart, reclaim)
+RUNS = 3
+WORST_CASES = {
+    "full": "a full cluster where nothing fits",
+    "apart": "half the pending pods have anti-affinity",
+    "reclaim": "a weight change reclaims pods",
 }
+_JSON_LOAD = """
+import json, os, sys, time
+with open(sys.argv[1]) as file:
+    began = time.perf_counter()
+    content = json.load(file)
+print(time.perf_counter() - began, flush=True)
+os._exit(0)
+"""
 
 
-@click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
-@click.option("--runs", default=5, show_default=True)
-def main(names: tuple[str, ...], runs: int) -> None:
-    table = Table("Workload", "Bound", "Evicted", "Median", "Slowest", box=None)
-    for name in names or WORKLOADS:
-        snapshot, seconds = Snapshot(WORKLOADS[name]()), []
-        for _ in range(runs):
-            start = time.perf_counter()
-            plan = schedule(snapshot, NOW)
-            seconds.append(time.perf_counter() - start)
-        counts = f"{len(plan.bindings):,}", f"{len(plan.evictions):,}"
-        table.add_row(WORKLOADS[name].__doc__, *counts, f"{statistics.median(seconds):.2f} s", f"{max(seconds):.2f} s")
-    Console(width=120).print(table)
+class _Timing(NamedTuple):
+    json_load: float
+    whole: float
+    cycle: float
+    peak_bytes: float
+    bound: float
+    evicted: float
 
 
-if __name__ == "__main__":
-    main()
+def large_snapshot(scale: float) -> Iterator[Figure]:
+    tenth, whole = _median(large(scale / 10), RUNS), _median(large(scale), RUNS)
+    yield Figure("json.load of the large snapshot", whole.json_load, "s")
+    yield Figure("All of apportion plan", whole.whole, "s")
+    yield Figure("  against json.load", whole.whole / whole.json_load, "x", 1.5)
+    yield Figure("  its peak memory", whole.peak_bytes / MIB, "MiB")
+    yield Figure("  growth in time from a tenth of the size", whole.whole / tenth.whole, "x", 15)
+    yield Figure("  growth in memory", whole.peak_bytes / tenth.peak_bytes, "x", 10)
+    yield from _cycle("the large snapshot", whole)
+    yield Figure("  growth in time from a tenth of the size", whole.cycle / tenth.cycle, "x", 15)
+    for case, description in WORST_CASES.items():
+        yield from _cycle(description, _median(large(scale, case), runs=1))
+
+
+def _cycle(description: str, timing: _Timing) -> Iterator[Figure]:
+    yield Figure(f"cycle_s: {description}", timing.cycle, "s")
+    outcome = f"{timing.bound:,.0f} pods bound, {timing.evicted:,.0f} evicted"
+    yield Figure(f"  against json.load ({outcome})", timing.cycle / timing.json_load, "x", 0.5)
+
+
+def _median(path: Path, runs: int) -> _Timing:
+    return _Timing(*map(statistics.median, zip(*(_time(path) for _ in range(runs)), strict=True)))
+
+
+def _time(path: Path) -> _Timing:
+    json_load = float(run(sys.executable, "-c", _JSON_LOAD, path).output)
+    seconds, peak_bytes, output = run(APPORTION, "plan", "-o", "json", "-f", path)
+    plan = json.loads(output)
+    cycle = plan["timing"]["cycle_s"]
+    return _Timing(json_load, seconds, cycle, peak_bytes, len(plan["bindings"]), len(plan["evictions"]))
+
+
+def gangs(scale: float) -> Iterator[Figure]:
+    count, nodes = max(int(100 * scale), 1), int(5000 * scale)
+    snapshot, seconds = Snapshot(_gangs_on_empty_nodes(count, nodes)), []
+    for _ in range(5):
+        began = time.perf_counter()
+        plan = schedule(snapshot, NOW)
+        seconds.append(time.perf_counter() - began)
+    name = f"{count} gangs of 100 pods on {nodes:,} nodes ({len(plan.bindings):,} pods bound)"
+    yield Figure(name, statistics.median(seconds), "s")
+
+
+def _gangs_on_empty_nodes(count: int, nodes: int) -> Iterator[Object]:
+    for number in range(nodes):
+        yield Node(name=f"node-{number:04}", allocatable={"cpu": 32_000, "memory": 128 << 30}, max_pods=110)
+    yield from (Queue(name=f"team-{team}", weight=team + 1) for team in range(2))
+    yield from (Queue(name=f"leaf-{leaf}", parent=f"team-{leaf % 2}") for leaf in range(10))
+    shape = Shape(requests=(("cpu", 1000), ("memory", 2 << 30)))
+    for number in range(count):
+        name = f"gang-{number}"
+        yield PodGroup(name=name, namespace="bench", queue=f"leaf-{number % 10}", min_member=100, phase="Inqueue")
+        for index in range(100):
+            yield Pod(name=f"{name}-{index}", namespace="bench", scheduler_name="volcano", group=name, shape=shape)

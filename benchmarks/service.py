@@ -1,0 +1,71 @@
+"""The service with the large snapshot, on SQLite: first its parts in this process, then a real `apportion up`."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from apportion.cli.installation import set_up
+from benchmarks.measuring import MIB, Figure, scratch
+from tests.installation import Installation, wait_for
+
+IDLE_FOR = 10
+
+
+def steady_state(scale: float) -> Iterator[Figure]:
+    folder = Path(scratch().name, "data")
+    for name in ("DATABASE_URL", "REDIS_URL"):
+        os.environ.pop(name, None)
+    set_up(folder)
+    from benchmarks import service_parts  # It needs Django.
+
+    yield from service_parts.measure(scale)
+    installation = Installation(folder)
+    try:
+        yield from _running(installation)
+    finally:
+        installation.stop()
+
+
+def _running(installation: Installation) -> Iterator[Figure]:
+    began = time.perf_counter()
+    installation.wait_until_up()
+    before = installation.get("large/")["as_of"]
+    wait_for(lambda: installation.get("large/")["as_of"] != before)
+    yield Figure("From the start of apportion up to its first stored cycle", time.perf_counter() - began, "s")
+
+    processes = list(_family(installation.process.pid))
+    spent = sum(map(_cpu_seconds, processes))
+    time.sleep(IDLE_FOR)
+    spent = sum(map(_cpu_seconds, processes)) - spent
+    yield Figure("Idle, all of its processes: the part of a core", 100 * spent / IDLE_FOR, "%", 5)
+
+    yield Figure("A preview of a weight: the first, which loads the cluster", _preview(installation, 9), "s")
+    yield Figure("  the next", _preview(installation, 8), "s", 5)
+    worker = next(pid for pid in processes if b"\0worker\0" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    peak = Path(f"/proc/{worker}/status").read_text().partition("VmHWM:")[2].split()[0]
+    yield Figure("The worker's peak memory", int(peak) * 1024 / MIB, "MiB", 1024)
+
+
+def _preview(installation: Installation, weight: int) -> float:
+    began, path = time.perf_counter(), "/api/v1/clusters/large/previews/"
+    status, text = installation.request("POST", path, {"queues": {"leaf-0": {"weight": weight}}})
+    while status == 202:
+        time.sleep(0.05)
+        status, text = installation.request("GET", f"{path}{json.loads(text)['id']}/")
+    if status >= 300:
+        raise RuntimeError(f"The preview failed: {text}")
+    return time.perf_counter() - began
+
+
+def _family(pid: int) -> Iterator[int]:
+    yield pid
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in children.read_text().split():
+            yield from _family(int(child))
+
+
+def _cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -1,0 +1,110 @@
+"""Cycles and requests on a stored cluster, run in this process so that each can be timed and its queries counted."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from msgspec.structs import replace
+
+from benchmarks.large import NOW
+from benchmarks.measuring import Figure, large
+from clusters import lease, mirror, services
+from clusters.cycle import Runner
+from clusters.models import Cluster
+from scheduler_core import manifests
+from scheduler_core.objects import Pod, PodPhase
+
+RUNS = 5
+CHANGED_PODS = 100
+PAGE, API = "/clusters/{}/", "/api/v1/clusters/{}/"
+TREES = {"The tree page": PAGE, "queue-tree/": API + "queue-tree/"}
+_SHARED_LISTS = (
+    *("jobs/?", "jobs/?ordering=-submitted&", "jobs/?queue=root&state=running&", "jobs/?search=7&"),
+    *("nodes/?", "nodes/?ordering=-pod_count&", "events/?", "events/?queue=org-0&ordering=job&"),
+    *("evictions/?", "audit/?"),
+)
+LISTS = [
+    *(f"{PAGE}{path}page=3" for path in (*_SHARED_LISTS, "queues/root/?", "queues/org-0/?")),
+    *(f"{API}{path}offset=100" for path in (*_SHARED_LISTS, "queues/?ordering=-share&")),
+]
+
+
+def measure(scale: float) -> Iterator[Figure]:
+    _cycle(Runner(_sandbox("small", scale / 5).name))
+    cluster, runner = _sandbox("large", scale), Runner("large")
+    yield Figure("A sandbox's first cycle, which stores every result", _timed(lambda: _cycle(runner)), "s")
+    yield Figure(f"A cycle after {CHANGED_PODS} pods have ended, in a sandbox", _steady(cluster, runner), "s", 0.5)
+    del runner
+    yield from _requests()
+
+    # From here on it stands for a real cluster that is observed. This plays sync's part, so no server is called.
+    Cluster.objects.filter(name="large").update(mode=Cluster.Mode.OBSERVE, mirror_ready=True)
+    runner = Runner("large")
+    _cycle(runner)
+    yield Figure("  on an observed cluster", _steady(cluster, runner), "s", 0.5)
+    Cluster.objects.filter(name="large").update(mode=Cluster.Mode.SANDBOX, clock=NOW, paused=False)
+    Cluster.objects.filter(name="small").delete()
+
+
+def _sandbox(name: str, scale: float) -> Cluster:
+    cluster = services.create_sandbox(name, manifests.read(large(scale).read_bytes(), name).objects, NOW)
+    Cluster.objects.filter(name=name).update(paused=True)
+    return cluster
+
+
+def _cycle(runner: Runner) -> None:
+    if not lease.acquire(runner.name, runner.holder):
+        lease.release_all()
+        Cluster.objects.update(mirror_ready=True)
+    if cluster := lease.acquire(runner.name, runner.holder):
+        runner.run(cluster)
+
+
+def _steady(cluster: Cluster, runner: Runner) -> float:
+    pods = mirror.read_kind(cluster, Pod)[Pod]
+    running = sorted(key for key, pod in pods.items() if pod.node and pod.live)
+    ending = [pods[key] for key in random.Random(1).sample(running, RUNS * CHANGED_PODS)]
+    del pods
+    seconds = []
+    for start in range(RUNS):
+        ended = (replace(pod, phase=PodPhase.SUCCEEDED, finished_at=NOW) for pod in ending[start::RUNS])
+        with mirror.locked(cluster):
+            mirror.write(cluster, [mirror.Change(Pod, pod.key, pod) for pod in ended])
+        seconds.append(_timed(lambda: _cycle(runner)))
+    return statistics.median(seconds)
+
+
+def _requests() -> Iterator[Figure]:
+    client = Client(headers={"host": "localhost"})
+    client.force_login(User.objects.get(is_superuser=True), "django.contrib.auth.backends.ModelBackend")
+
+    def get(path: str, cluster: str = "large") -> None:
+        if (status := client.get(path.format(cluster)).status_code) != 200:
+            raise RuntimeError(f"{path.format(cluster)} gave {status}.")
+
+    def milliseconds(path: str) -> float:
+        return 1000 * statistics.median(_timed(lambda: get(path)) for _ in range(RUNS))
+
+    def queries(path: str, cluster: str) -> int:
+        with CaptureQueriesContext(connection) as captured:
+            get(path, cluster)
+        return len(captured)
+
+    for name, path in TREES.items():
+        yield Figure(name, milliseconds(path), "ms", 300)
+    slowest, path = max((milliseconds(path), path) for path in LISTS)
+    yield Figure(f"The slowest of {len(LISTS)} lists", slowest, "ms", 200)
+    yield Figure(f"  {path.format('large')}: its queries", queries(path, "large"), "")
+    growing = sum(queries(path, "large") > queries(path, "small") for path in (*TREES.values(), *LISTS))
+    yield Figure("Of all these, those with more queries than at a fifth of the size", growing, "", 0)
+
+
+def _timed(action: Callable[[], None]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
