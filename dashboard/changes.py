@@ -29,7 +29,7 @@ def difference(entry: AuditEntry) -> Difference:
     before, after = entry.before or {}, entry.after or {}
     # PostgreSQL does not keep the order of keys.
     fields = [field for field in FIELDS if field in before | after] + sorted((before | after).keys() - set(FIELDS))
-    lines = []
+    lines: list[Line] = []
     for field in fields:
         old, new = before.get(field), after.get(field)
         if entry.kind == "Queue" and field in AMOUNT_FIELDS:

@@ -101,7 +101,8 @@ class Page(BasePage):
         """Changes whenever the page could."""
         cluster = self.cluster
         marks = (cluster.revision, cluster.planned_revision, cluster.wake_at, cluster.stale, cluster.now // _CHART_STEP)
-        return hashlib.sha256(repr((marks, cluster.alerts, cluster.foreseen_count, self.user.pk)).encode()).hexdigest()[:16]
+        standing = (cluster.alerts, cluster.foreseen_count, self.user.pk)
+        return hashlib.sha256(repr((marks, standing)).encode()).hexdigest()[:16]
 
     @cached_property
     def resources(self) -> list[str]:

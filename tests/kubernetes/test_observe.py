@@ -63,7 +63,7 @@ def test_edits_go_to_the_queue_object_and_come_from_it(ours, kube):
 def test_edits_in_the_cluster_are_audited_and_our_own_only_once(ours, kube):
     def log():
         entries = ours.get("audit/?target=gitops&ordering=at")["results"]
-        return [(entry["source"], entry["actor"], entry["action"], (entry["after"] or {}).get("weight")) for entry in entries]
+        return [(row["source"], row["actor"], row["action"], (row["after"] or {}).get("weight")) for row in entries]
 
     def patch(manager, spec):
         kube.kubectl("patch", "queue", "gitops", "--type=merge", f"--field-manager={manager}", "-p", spec)
