@@ -134,9 +134,11 @@ def _search(draft: _Draft, runs: list[tuple[Profile, int]]) -> bool:
             return True
         draft.take_back()
     pods = [profile for profile, count in runs for _ in range(count)]
-    return (
-        len(runs) > 1 and len(pods) <= _BACKTRACKING_PODS and _backtrack(draft, pods, iter(range(_BACKTRACKING_TRIES)))
-    )
+    if len(runs) == 1 or len(pods) > _BACKTRACKING_PODS:
+        return False
+    # Under pod rules, whether a pod passes can depend on which of the others came before it.
+    orders = (pods, pods[::-1]) if any(profile.peers for profile, _ in runs) else (pods,)
+    return any(_backtrack(draft, order, iter(range(_BACKTRACKING_TRIES))) for order in orders)
 
 
 def _starting_places(draft: _Draft, runs: list[tuple[Profile, int]]) -> Iterator[Mask | None]:
@@ -181,7 +183,7 @@ def _backtrack(draft: _Draft, pods: list[Profile], tries: Iterator[int]) -> bool
         nodes = nodes[nodes >= draft.placed[-1][1]]
     for node in nodes[np.argsort(costs[nodes], kind="stable")].tolist():
         if next(tries, None) is None:
-            return False
+            break
         draft.put(profile, node)
         if _backtrack(draft, pods, tries):
             return True

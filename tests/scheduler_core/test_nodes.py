@@ -186,6 +186,12 @@ def test_mixed_pods_are_packed_where_the_greedy_way_fails():
     assert len(run(nodes(2, 7), group("g", min_member=6), members).bound) == 6
 
 
+def test_a_pod_with_a_spread_goes_before_the_member_that_would_rule_it_out():
+    lead = pod("a", 2, group="g", labels=WEB)
+    worker = pod("b", 1, group="g", labels=WEB, spread=(Spread(HOSTNAME, selector=matching(**WEB)),))
+    assert len(run(nodes(2, 4), pod("old", 4, on="n0"), group("g", min_member=2), lead, worker).bound) == 2
+
+
 CHOICES = {
     "tightest fit": ({}, {}, "c-tight"),
     "emptiest, by setting": ({}, {"node_choice": "emptiest"}, "b-wide"),
