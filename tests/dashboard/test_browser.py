@@ -157,11 +157,27 @@ def test_every_page_fits_a_phone_without_errors(page):
         "new-queue/",
         "submit/",
         "what-if/?set=sci:weight=3",
+        "/settings/users/",
+        "/settings/audit/",
         "/sign-in/",
     ]:
         assert page.goto(path).ok
         expect(page.locator(".chart:not(:has(svg))")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_a_new_token_is_copied_and_then_leaves_the_page(page, context):
+    context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto("/settings/")
+    page.get_by_role("link", name="New token").click()
+    page.get_by_label("What is it for?").fill("Grafana")
+    page.get_by_role("button", name="Create token").click()
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == page.locator("#secret").inner_text()
+    page.get_by_role("button", name="Done").click()
+    expect(page.locator("#secret")).to_have_count(0)
+    expect(page.get_by_role("link", name="Revoke Grafana")).to_be_visible()
 
 
 def test_a_lost_connection_and_an_ended_session_are_shown(page, context, errors):
