@@ -211,3 +211,14 @@ def test_time_that_apportion_was_down_is_a_gap_and_its_pods_still_count(db):
     assert cpu_seconds(real.cluster) == {"q": 180 + 100 + 60 + 50}
     assert cpu_seconds(real.cluster, start=NOON + 90, end=NOON + 150) == {"q": 60 + 10 + 20}
     assert usage(real.cluster, "q", "queue", 0).unobserved == 90
+
+
+def test_in_the_demo_what_pods_used_is_what_queues_were_allocated(cycle, admin):
+    cluster = services.create_demo("demo")
+    services.set_clock(cluster, actor=admin, paused=True)
+    cycle(cluster, 120)
+    found = usage(cluster, "root", "queue", 0)
+    assert found.end - found.start == 17 * 60
+    assert [line.amounts("used") for line in found.lines] == [line.amounts("allocated") for line in found.lines]
+    lost = sum(row.cpu_hours_lost for row in cluster.evictions.all())
+    assert found.total.amounts("lost")["cpu"] / 1000 / HOUR == pytest.approx(lost)
