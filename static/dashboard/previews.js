@@ -52,5 +52,6 @@
     if (target.matches("[data-preview]")) show(target);
     if (target.matches("[data-preview=on-request]")) target.closest("form").lastElementChild.scrollIntoView({ block: "nearest" });
   });
+  document.addEventListener("htmx:beforeRequest", ({ target }) => target.matches("[data-preview]") && target.classList.add("behind"));
   document.addEventListener("htmx:afterRequest", ({ target }) => timers.has(target) || target.classList.remove("behind"));
 }
