@@ -19,7 +19,7 @@ from scheduler_core.objects import DEFAULT_QUEUE, DisruptionBudget, Job, JobMemo
 from scheduler_core.occupancy import Occupancy
 from scheduler_core.roster import Roster
 from scheduler_core.screening import Screen, wants_pods_placed
-from scheduler_core.shares import Share, divide
+from scheduler_core.shares import Division
 from scheduler_core.snapshot import Difference, Policy, Snapshot
 from scheduler_core.stance import BOUND, LEAVING, WAITING, Stance
 from scheduler_core.tree import Branch, Tree
@@ -42,7 +42,8 @@ class Census:
         self.room = Room(NodeRules(snapshot, policy), self.resources, tightest=policy.node_choice == "tightest")
         self.screen = Screen(self.tree, self.room, self.resources)
         self.pool = [0] * len(self.resources)
-        self.shares: list[dict[Branch, Share]] = [{} for _ in self.resources]
+        self._divisions = [Division(self.tree, resource) for resource in self.resources]
+        self.shares = [division.shares for division in self._divisions]
 
         self.gangs: dict[str, Gang] = {}
         self.by_leaf: defaultdict[Account, dict[Gang, None]] = defaultdict(dict)
@@ -66,12 +67,9 @@ class Census:
         """Takes in changes to its snapshot. If it says False, it is of no further use."""
         if self.occupancy.shapes_met > self._most_shapes or not all(map(self._can_follow, differences)):
             return False
-        pods = self._changed_pods(differences, now)
-        outdated, fresh = self._roster.update([*differences, *((pod, pod) for pod in pods.values() if pod)])
-        before = self._queues_in_use()
-        self._uses.subtract(map(_use, outdated))
-        self._uses.update(map(_use, fresh))
-        if self._reshapes_tree(before):
+        pods, turned = self._changed_pods(differences, now)
+        outdated, fresh = self._roster.update([*differences, *((pods[key], pods[key]) for key in turned)])
+        if self._reshapes_tree(list(map(_use, outdated)), list(map(_use, fresh))):
             return False
 
         gone = {self.gangs[job.key] for job in outdated}
@@ -92,14 +90,17 @@ class Census:
             demand = {branch: account.demand[resource] for branch, account in self.accounts.items()}
             if self._divided[resource] != (pool, demand):
                 self._divided[resource] = (pool, demand)
-                self.shares[resource] = divide(self.tree, self.resources[resource], pool, demand)
-                set_shares(self.accounts, resource, pool, self.shares[resource])
+                set_shares(self.accounts, resource, pool, self._divisions[resource].update(pool, demand))
 
     def _can_follow(self, difference: Difference) -> bool:
         old, new = difference
         if not isinstance(old or new, _FOLLOWED):
             return False
-        if not all(name in self.resources for name in _resources_of(new)):
+        if isinstance(new, Pod) and isinstance(old, Pod) and new.shape is old.shape:
+            # By far the commonest change: the status of a bound pod.
+            if new.node and old.node and not new.shape.anti_affinity:
+                return True
+        elif not all(name in self.resources for name in _resources_of(new)):
             return False
         # Which tallies are kept depends on the rules of waiting pods, and on every pod's anti-affinity.
         pods = [pod for pod in difference if isinstance(pod, Pod) and not pod.finished]
@@ -108,7 +109,8 @@ class Census:
         repelling = [(pod.shape, pod.labels) for pod in pods if pod.shape.anti_affinity]
         return not repelling or (len(repelling) == 2 and repelling[0] == repelling[1])
 
-    def _changed_pods(self, differences: Sequence[Difference], now: int) -> dict[str, Pod | None]:
+    def _changed_pods(self, differences: Sequence[Difference], now: int) -> tuple[dict[str, Pod | None], set[str]]:
+        """Also gives the keys of those that only time has changed."""
         keys = {item.key for old, new in differences if isinstance(item := new or old, Pod)}
         pods = self.snapshot[Pod]
         for key in keys:
@@ -116,7 +118,8 @@ class Census:
             if key in pods and pods[key].gone_by is not None:
                 self.ending[key] = pods[key]
         was_stuck, self._stuck = self._stuck, self._stuck_at(now)
-        return {key: pods.get(key) for key in keys | (was_stuck ^ self._stuck)}
+        turned = (was_stuck ^ self._stuck) - keys
+        return {key: pods.get(key) for key in keys | turned}, turned
 
     def _stuck_at(self, now: int) -> set[str]:
         """Pods that should have ended long ago. They count as foreign, so no job is nominated to their room."""
@@ -127,7 +130,16 @@ class Census:
         uses = self._uses = +self._uses
         return {queue for queue, _ in uses}, {queue for queue, running in uses if running}
 
-    def _reshapes_tree(self, before: tuple[set[str], set[str]]) -> bool:
+    def _reshapes_tree(self, ended: list[tuple[str, bool]], begun: list[tuple[str, bool]]) -> bool:
+        """Takes in a change in the uses of queues. Only a first or a last use can matter."""
+        uses, before = self._uses, None
+        if any(uses[use] <= len(ended) for use in ended) or not all(uses[use] for use in begun):
+            before = self._queues_in_use()
+        for sign, changed in ((-1, ended), (1, begun)):
+            for use in changed:
+                self._uses[use] += sign
+        if before is None:
+            return False
         named, running = (old ^ new for old, new in zip(before, self._queues_in_use(), strict=True))
         branches = (self.tree.named[queue] for queue in running if queue in self.tree.named)
         implied = DEFAULT_QUEUE in named and DEFAULT_QUEUE not in self.snapshot[Queue]

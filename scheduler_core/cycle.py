@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from scheduler_core import admission
+from scheduler_core.amounts import Amounts
 from scheduler_core.census import Census
 from scheduler_core.diagnosis import waiting_jobs
 from scheduler_core.evictions import nominations
@@ -58,9 +59,19 @@ class Scheduler:
             census, figures = self._follow((census, figures), differences, now)
 
         census.divide()
-        plan = self._plan(CycleState(census, now), figures, protection, timeouts)
+        if self._explains or _may_need_decisions(census):
+            plan = self._plan(CycleState(census, now), figures, protection, timeouts)
+        else:
+            invalid = list(census.tree.invalid.values())
+            plan = Plan(figures.named(census.pool), [], [], invalid, [], [], [], [], [], [], None, [])
         self._warm = census, figures
         return plan
+
+    def news(self) -> tuple[list[tuple[str, Amounts, Amounts]], list[str]]:
+        """As the last plan leaves them, explained or not: `Figures.changed_holdings`, and the warnings."""
+        if self._warm is None:
+            return [], []
+        return list(self._warm[1].changed_holdings()), _warnings(*self._warm)
 
     def _start_cold(self, policy: Policy, now: int) -> tuple[Census, Figures]:
         census = Census(self._snapshot, policy, now)
@@ -98,8 +109,16 @@ class Scheduler:
             pending=waiting_jobs(state, held_back, before) if explains else [],
             memos=memos,
             wake_at=min((time for time in times if time > state.now), default=None),
-            warnings=[*census.tree.warnings, *figures.shortfalls(), *_missing_references(census)] if explains else [],
+            warnings=_warnings(census, figures) if explains else [],
         )
+
+
+def _may_need_decisions(census: Census) -> bool:
+    return bool(census.waiting or census.unadmitted or census.timed or census.ending or census.snapshot[JobMemo])
+
+
+def _warnings(census: Census, figures: Figures) -> list[str]:
+    return [*census.tree.warnings, *figures.shortfalls(), *_missing_references(census)]
 
 
 def _enforce_timeouts(census: Census, now: int, protection: Protection) -> Timeouts:

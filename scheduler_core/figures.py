@@ -1,6 +1,6 @@
 """Each queue's figures, for people and tools."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from operator import sub
 
@@ -27,6 +27,8 @@ class Figures:
         }
         self._entitlements = lru_cache(len(census.resources))(self._entitled)
         self._last: dict[Account, tuple[object, QueueFigures]] = {}
+        self._held: dict[Account, list[int]] = {}
+        self._has_floors = any(branch.spec.guarantee or branch.spec.floor for branch in census.tree.branches)
 
     def of_queues(self) -> list[QueueFigures]:
         """As the accounts stand now."""
@@ -51,10 +53,19 @@ class Figures:
             found.append(self._last[account][1])
         return found
 
+    def changed_holdings(self) -> Iterator[tuple[str, Amounts, Amounts]]:
+        """The name, allocated and deserved of each queue where those differ from the last call."""
+        for account in self._accounts:
+            if (numbers := account.allocated + account.deserved) != self._held.get(account):
+                self._held[account] = numbers
+                yield account.name, self.named(account.allocated), self.named(account.deserved)
+
     def named(self, amounts: Iterable[int]) -> Amounts:
         return {name: amount for name, amount in zip(self._census.resources, amounts, strict=True) if amount}
 
     def shortfalls(self) -> list[str]:
+        if not self._has_floors:
+            return []
         return [
             f"The guarantees and floors below queue {branch.name} exceed the "
             f"{say_named(name, shares[branch].deserved)} that it deserves, "

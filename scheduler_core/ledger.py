@@ -73,8 +73,9 @@ def open_accounts(tree: Tree, resources: Sequence[str]) -> dict[Branch, Account]
 
 
 def set_shares(accounts: Mapping[Branch, Account], resource: int, pool: int, shares: Mapping[Branch, Share]) -> None:
-    for branch, account in accounts.items():
-        account.deserved[resource], guarantee, _ = shares[branch]
+    for branch, share in shares.items():
+        account = accounts[branch]
+        account.deserved[resource], guarantee, _ = share
         if guarantee != account.guarantee[resource]:
             held, account.guarantee[resource] = account.holds(resource), guarantee
             _carry(account.path[1:], resource, account.holds(resource) - held)

@@ -35,7 +35,8 @@ class Occupancy:
         room = self._room
         ours = room.allocatable[:-1] - room.free[LATER, :-1] - self._foreign
         offered = np.maximum(ours, room.allocatable[:-1] * room.nodes.pooled - self._foreign)
-        pool = list(map(sum, offered.tolist()))
+        sums_fit = int(offered.max(initial=0)) * offered.shape[1] < 2**63
+        pool: list[int] = offered.sum(axis=1).tolist() if sums_fit else list(map(sum, offered.tolist()))
         for member in self.stranded:
             if member.stance is BOUND and member.pod.key not in self.outsiders:
                 for resource, amount in member.request:

@@ -21,19 +21,50 @@ class Share(NamedTuple):
     decided_by: Decider
 
 
+class Division:
+    """One resource's shares, which are worked out again only along the paths that a change reaches."""
+
+    def __init__(self, tree: Tree, resource: str) -> None:
+        self._tree, self._resource = tree, resource
+        self._demand: Mapping[Branch, int] = {}
+        self._bounds: dict[Branch, Bounds] = {}
+        self.shares: dict[Branch, Share] = {}
+
+    def update(self, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
+        """Gives the shares that have changed, and the root's. `demand` is read for leaves only."""
+        bounds, shares, root = self._bounds, self.shares, self._tree.root
+        unsettled = self._update_bounds(demand)
+        top = bounds[root]
+        deserved, decider = (top.ceiling, top.ceiling_from) if top.ceiling < pool else (pool, Decider.POOL)
+        changed = {root: Share(deserved, min(top.guarantee, deserved), decider)}
+        if changed[root] != shares.get(root):
+            unsettled.add(root)
+        shares.update(changed)
+        for branch in self._tree.branches:
+            if branch in unsettled and branch.children:
+                below = _split(shares[branch].deserved, [bounds[child] for child in branch.children])
+                for child, (deserved, decider) in zip(branch.children, below, strict=True):
+                    if (share := (deserved, min(bounds[child].guarantee, deserved), decider)) != shares.get(child):
+                        shares[child] = changed[child] = Share(*share)
+                        unsettled.add(child)
+        return changed
+
+    def _update_bounds(self, demand: Mapping[Branch, int]) -> set[Branch | None]:
+        """Gives the parents of the queues whose bounds have changed."""
+        bounds, before, self._demand = self._bounds, self._demand, demand
+        parents: set[Branch | None] = set()
+        for branch in reversed(self._tree.branches):
+            if branch in parents or branch not in bounds or demand.get(branch) != before.get(branch):
+                fresh = _bounds(branch, self._resource, demand.get(branch, 0), [bounds[c] for c in branch.children])
+                if fresh != bounds.get(branch):
+                    bounds[branch] = fresh
+                    parents.add(branch.parent)
+        return parents
+
+
 def divide(tree: Tree, resource: str, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
     """`demand` is read for leaves only."""
-    bounds = bounds_of(tree, resource, demand)
-    top = bounds[tree.root]
-    portions = {tree.root: (top.ceiling, top.ceiling_from) if top.ceiling < pool else (pool, Decider.POOL)}
-    for branch in tree.branches:
-        if branch.children:
-            below = _split(portions[branch][0], [bounds[child] for child in branch.children])
-            portions.update(zip(branch.children, below, strict=True))
-    return {
-        branch: Share(deserved, min(bounds[branch].guarantee, deserved), decider)
-        for branch, (deserved, decider) in portions.items()
-    }
+    return Division(tree, resource).update(pool, demand)
 
 
 def bounds_of(tree: Tree, resource: str, demand: Mapping[Branch, int]) -> dict[Branch, Bounds]:

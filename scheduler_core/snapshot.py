@@ -1,8 +1,9 @@
 """The engine's input: a cluster's objects, and how that cluster is to be scheduled."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import compress, filterfalse
+from itertools import compress, filterfalse, repeat
 from operator import is_not
 from typing import Any, Literal, TypeVar
 
@@ -13,6 +14,9 @@ from scheduler_core.objects import DEFAULT_SCHEDULER, AnyObject, Object
 Kind = TypeVar("Kind", bound=Object)
 # An object before and after. None before it is made, and after it is deleted.
 Difference = tuple[Object | None, Object | None]
+Ref = tuple[type[Object], str]
+
+_LONGEST_LOG = 4096
 
 
 class Snapshot:
@@ -20,8 +24,10 @@ class Snapshot:
 
     def __init__(self, objects: Iterable[Object] = ()) -> None:
         self._by_kind: defaultdict[type[Object], dict[str, Any]] = defaultdict(dict)
+        # The latest writes. Snapshots that hold the very same entry were equal when it was made.
+        self._log: list[Ref] = []
         for item in objects:
-            self.put(item)
+            self._by_kind[type(item)][item.key] = item
 
     def __getitem__(self, kind: type[Kind]) -> Mapping[str, Kind]:
         return self._by_kind[kind]
@@ -30,28 +36,57 @@ class Snapshot:
         return iter([item for objects in self._by_kind.values() for item in objects.values()])
 
     def put(self, item: Object) -> None:
-        self._by_kind[type(item)][item.key] = item
+        kind, key = ref = type(item), item.key
+        self._by_kind[kind][key] = item
+        self._note(ref)
 
     def discard(self, kind: type[Object], key: str) -> None:
         self._by_kind[kind].pop(key, None)
+        self._note((kind, key))
 
     def copy(self) -> "Snapshot":
         twin = Snapshot()
         twin._by_kind.update({kind: dict(objects) for kind, objects in self._by_kind.items()})
+        twin._log = self._shared_log()
         return twin
 
     def follow(self, other: "Snapshot") -> list[Difference]:
-        """Becomes equal to another, and says what that changed. It is quick where the two share their objects."""
+        """Becomes equal to another, and says what that changed.
+
+        It is quick where the two share their objects, and quicker still where they were equal a few writes ago.
+        """
         differences: list[Difference] = []
-        for kind in {**self._by_kind, **other._by_kind}:
-            mine, theirs = self._by_kind[kind], other._by_kind.get(kind, {})
-            for key in list(compress(theirs, map(is_not, theirs.values(), map(mine.get, theirs)))):
-                if (old := mine.get(key)) != theirs[key]:
-                    differences.append((old, theirs[key]))
-                mine[key] = theirs[key]
-            if len(mine) > len(theirs):
-                differences += [(mine.pop(key), None) for key in list(filterfalse(theirs.__contains__, mine))]
+        log = other._shared_log()
+        shared = bisect_left(range(min(len(log), len(self._log))), True, key=lambda at: log[at] is not self._log[at])
+        for kind, key in dict.fromkeys(log[shared:] + self._log[shared:]) if shared else list(self._unshared(other)):
+            mine = self._by_kind[kind]
+            old, new = mine.get(key), other._by_kind[kind].get(key)
+            if old != new:
+                differences.append((old, new))
+            if new:
+                mine[key] = new
+            elif old:
+                del mine[key]
+        self._log = log
         return differences
+
+    def _unshared(self, other: "Snapshot") -> Iterator[Ref]:
+        for kind in {**self._by_kind, **other._by_kind}:
+            mine, theirs = self._by_kind[kind], other._by_kind[kind]
+            keys = list(compress(theirs, map(is_not, theirs.values(), map(mine.get, theirs))))
+            if len(mine) + sum(key not in mine for key in keys) > len(theirs):
+                keys += filterfalse(theirs.__contains__, mine)
+            yield from zip(repeat(kind), keys)
+
+    def _note(self, ref: Ref) -> None:
+        if len(self._log) >= _LONGEST_LOG:
+            self._log = []
+        self._log.append(ref)
+
+    def _shared_log(self) -> list[Ref]:
+        if not self._log:
+            self._log.append((Object, str(id(self))))
+        return self._log.copy()
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -80,6 +80,10 @@ class Sandbox:
         at = min((at for at in times if at is not None), default=None)
         return None if at is None else max(at, self.now, self._not_before)
 
+    def explain(self) -> Plan:
+        """A plan with figures and reasons, for a sandbox whose own scheduler leaves those out."""
+        return cycle.schedule(self._store.active, self.now, self.policy)
+
     def workload(self, job: str) -> Workload | None:
         """One job by its key, without a scan. Its `priority` and `created` are not filled in."""
         family = self._store.family_named(job)

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from scheduler_core.amounts import Amounts, display_order, resource_label, say_duration
+from scheduler_core.cycle import Scheduler
 from scheduler_core.objects import ROOT
 from scheduler_core.plan import Eviction, Reason
 from scheduler_core.sandbox.cluster import Sandbox
@@ -107,10 +108,11 @@ def _integral(steps: list[tuple[int, Amounts]], end: int) -> Counter[str]:
 
 
 class Recorder:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, engine: Scheduler) -> None:
+        """`engine` is the sandbox's own."""
         self.record = Record(sandbox.now, sandbox.now)
         self.ended = 0
-        self._sandbox = sandbox
+        self._sandbox, self._engine = sandbox, engine
 
     def observe(self) -> list[Event]:
         """Takes in the instant at which the sandbox has just settled, and gives its events."""
@@ -118,11 +120,12 @@ class Recorder:
         record.end = sandbox.now
         if not record.pools or record.pools[-1][1] != plan.pool:
             record.pools.append((sandbox.now, plan.pool))
-        for queue in plan.queues:
-            samples = record.samples.setdefault(queue.name, [])
-            if not samples or samples[-1][1:] != (queue.allocated, queue.deserved):
-                samples.append(Sample(sandbox.now, queue.allocated, queue.deserved))
-        record.warnings += [warning for warning in plan.warnings if warning not in record.warnings]
+        holdings, warnings = self._engine.news()
+        for queue, allocated, deserved in holdings:
+            samples = record.samples.setdefault(queue, [])
+            if not samples or samples[-1][1:] != (allocated, deserved):
+                samples.append(Sample(sandbox.now, allocated, deserved))
+        record.warnings += [warning for warning in warnings if warning not in record.warnings]
 
         changes = sandbox.drain()
         record.events += changes.events
@@ -138,7 +141,7 @@ class Recorder:
         for job in self.record.jobs.values():
             if job.finished is None:
                 self._update(job)
-        for waiting in self._sandbox.plan.pending:
+        for waiting in self._sandbox.explain().pending:
             if waiting.job in self.record.jobs:
                 self.record.jobs[waiting.job].waits_because = waiting.reason
         return self.record

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from scheduler_core.amounts import say_duration
+from scheduler_core.cycle import Scheduler
 from scheduler_core.objects import Job, Object, Queue
-from scheduler_core.sandbox.cluster import Sandbox, Scheduler
+from scheduler_core.sandbox.cluster import Sandbox
 from scheduler_core.sandbox.events import Event
 from scheduler_core.sandbox.record import ENDS, Record, Recorder
 from scheduler_core.sandbox.store import family_of
@@ -30,8 +31,9 @@ def simulate(
     start = min(arrivals, default=0)
     to_come = sorted(arrivals, reverse=True)
     families = {family_of(item) for batch in arrivals.values() for item in batch} - {None}
+    scheduler = scheduler or Scheduler(explains=False)
     sandbox = Sandbox(Snapshot(), start, scheduler=scheduler)
-    recorder, loops = Recorder(sandbox), _Loops()
+    recorder, loops = Recorder(sandbox, scheduler), _Loops()
 
     while times := [at for at in (sandbox.next_at, *to_come[-1:]) if at is not None]:
         at = min(times)

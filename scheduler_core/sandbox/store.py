@@ -6,9 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import DEFAULT_QUEUE, Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.snapshot import Ref, Snapshot
 
-Ref = tuple[type[Object], str]
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 

@@ -4,9 +4,11 @@
 an end that is not that of a run. A last word such as `NoRoom` is why the job, or part of it, waits at the end.
 """
 
+from dataclasses import replace
+
 import pytest
 
-from scheduler_core.cycle import schedule
+from scheduler_core.cycle import Scheduler, schedule
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.sandbox.simulation import simulate
 from scheduler_core.snapshot import Snapshot
@@ -20,8 +22,17 @@ def checked_schedule(snapshot, now, policy):
     return plan
 
 
+class CheckedScheduler(Scheduler):
+    """The simulator's own quick engine, which must decide as a cold one that explains itself does."""
+
+    def __call__(self, *given):
+        full, quick = checked_schedule(*given), super().__call__(*given)
+        assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[])
+        return quick
+
+
 def play(*manifests, until=None):
-    return simulate(read(CLASSES, *manifests), until, scheduler=checked_schedule)
+    return simulate(read(CLASSES, *manifests), until, scheduler=CheckedScheduler(explains=False))
 
 
 def at_time(seconds, *manifests):
