@@ -226,6 +226,8 @@ def test_a_team_lead_goes_from_a_waiting_job_to_its_remedy_and_back(browser, ins
     page.get_by_role("link", name="Audit log").click()
     page.get_by_role("row").filter(has_text="lead").get_by_role("link", name="Revert").click()
     expect(preview.locator(".shifts:visible").get_by_role("row", name="prod")).to_contain_text("3 CPUs")
+    expect(preview).to_contain_text("team/llm loses 4 pods")
+    page.get_by_role("checkbox", name="Evict 4 pods").check()
     page.get_by_role("button", name="Revert").click()
     expect(page.get_by_role("status")).to_have_text("Saved prod.")
     assert installation.get("default/queues/prod/")["weight"] == 1
