@@ -124,6 +124,7 @@ def race(nodes: int, pods: int, runs: int) -> None:
         for name, runner in runners.items():
             with _cluster(nodes) as kube:
                 kube.create(*(world.group(gang, "default", minMember=GANG) for gang in gangs), *members)
+                Client(str(kube.kubeconfig), "test").check()  # Or the raw rate would include the client's import.
                 began = time.monotonic()
                 with runner(kube):
                     _wait_until_bound(kube, every=0.1)
