@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from apportion.cli.installation import set_up
@@ -23,12 +23,12 @@ def steady_state(scale: float) -> Iterator[Figure]:
     yield from service_parts.measure(scale)
     installation = Installation(folder)
     try:
-        yield from _running(installation)
+        yield from _running(installation, service_parts.worker_pid)
     finally:
         installation.stop()
 
 
-def _running(installation: Installation) -> Iterator[Figure]:
+def _running(installation: Installation, worker_pid: Callable[[], int]) -> Iterator[Figure]:
     began = time.perf_counter()
     installation.wait_until_up()
     before = installation.get("large/")["as_of"]
@@ -43,8 +43,7 @@ def _running(installation: Installation) -> Iterator[Figure]:
 
     yield Figure("A preview of a weight: the first, which loads the cluster", _preview(installation, 9), "s")
     yield Figure("  the next", _preview(installation, 8), "s", 5)
-    worker = next(pid for pid in processes if b"\0worker\0" in Path(f"/proc/{pid}/cmdline").read_bytes())
-    peak = Path(f"/proc/{worker}/status").read_text().partition("VmHWM:")[2].split()[0]
+    peak = Path(f"/proc/{worker_pid()}/status").read_text().partition("VmHWM:")[2].split()[0]
     yield Figure("The worker's peak memory", int(peak) * 1024 / MIB, "MiB", 1024)
 
 

@@ -15,7 +15,7 @@ from benchmarks.large import NOW
 from benchmarks.measuring import Figure, large
 from clusters import lease, mirror, services
 from clusters.cycle import Runner
-from clusters.models import Cluster
+from clusters.models import Cluster, Question
 from scheduler_core import manifests
 from scheduler_core.objects import Pod, PodPhase
 
@@ -30,7 +30,7 @@ _SHARED_LISTS = (
 )
 LISTS = [
     *(f"{PAGE}{path}page=3" for path in (*_SHARED_LISTS, "queues/root/?", "queues/org-0/?")),
-    *(f"{API}{path}offset=100" for path in (*_SHARED_LISTS, "queues/?ordering=-share&")),
+    *(f"{API}{path}offset=10" for path in (*_SHARED_LISTS, "queues/?ordering=-share&")),
 ]
 
 
@@ -46,9 +46,16 @@ def measure(scale: float) -> Iterator[Figure]:
     Cluster.objects.filter(name="large").update(mode=Cluster.Mode.OBSERVE, mirror_ready=True)
     runner = Runner("large")
     _cycle(runner)
-    yield Figure("  on an observed cluster", _steady(cluster, runner), "s", 0.5)
+    yield Figure(
+        f"A cycle after {CHANGED_PODS} pods have ended, on an observed cluster", _steady(cluster, runner), "s", 0.5
+    )
     Cluster.objects.filter(name="large").update(mode=Cluster.Mode.SANDBOX, clock=NOW, paused=False)
     Cluster.objects.filter(name="small").delete()
+    Question.objects.all().delete()  # Or working them out would count as idling.
+
+
+def worker_pid() -> int:
+    return int(Cluster.objects.get(name="large").lease_holder.split(":")[-2])
 
 
 def _sandbox(name: str, scale: float) -> Cluster:
@@ -91,6 +98,7 @@ def _requests() -> Iterator[Figure]:
         return 1000 * statistics.median(_timed(lambda: get(path)) for _ in range(RUNS))
 
     def queries(path: str, cluster: str) -> int:
+        get(path, cluster)  # A first look may ask for a forecast.
         with CaptureQueriesContext(connection) as captured:
             get(path, cluster)
         return len(captured)

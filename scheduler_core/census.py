@@ -131,10 +131,10 @@ class Census:
         return {queue for queue, _ in uses}, {queue for queue, running in uses if running}
 
     def _reshapes_tree(self, ended: list[tuple[str, bool]], begun: list[tuple[str, bool]]) -> bool:
-        """Takes in a change in the uses of queues. Only a first or a last use can matter."""
-        uses, before = self._uses, None
-        if any(uses[use] <= len(ended) for use in ended) or not all(uses[use] for use in begun):
-            before = self._queues_in_use()
+        """Takes in a change in the uses of queues."""
+        queues = {queue for queue, _ in ended + begun}
+        leaves = (queue in self.tree.named and self.tree.is_leaf(self.tree.named[queue]) for queue in queues)
+        before = None if DEFAULT_QUEUE not in queues and all(leaves) else self._queues_in_use()
         for sign, changed in ((-1, ended), (1, begun)):
             for use in changed:
                 self._uses[use] += sign

@@ -16,7 +16,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def keep_until_exit(*objects: object) -> None:
-    """For a process that is about to end: the system takes its memory back far sooner than Python can free it."""
+    """For a command: the collector never walks what exists now, and the system frees these far sooner than Python."""
     ring: list[object] = [objects]
     ring.append(ring)
     gc.freeze()

@@ -13,6 +13,7 @@ from rich.text import Text
 from apportion.cli import inputs
 from scheduler_core.amounts import display_order, say_duration
 from scheduler_core.manifests import parse_duration
+from scheduler_core.memory import keep_until_exit
 from scheduler_core.objects import AnyObject
 from scheduler_core.sandbox import Refused, simulation
 from scheduler_core.sandbox.record import Record
@@ -56,7 +57,9 @@ def simulate(
     """
     loaded = inputs.load(files, settings)
     inputs.warn(loaded.warnings)
+    keep_until_exit(loaded)
     record = _run(loaded.objects, until)
+    keep_until_exit(record)
     inputs.warn(record.warnings)
     if output == "json":
         inputs.print_json(_as_json(record) | {"warnings": loaded.warnings + record.warnings})

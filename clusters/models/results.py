@@ -16,7 +16,7 @@ def queue_etag(queue: Queue) -> str:
     return etag_of(msgspec.structs.replace(queue, uid="", resource_version="", created=None))
 
 
-class QuickJSONField(models.JSONField):  # type: ignore[type-arg]
+class QuickJSONField(models.JSONField):
     """The tree of 1,000 queues has 10,000 such values, which `json` takes longer to read than all the rest."""
 
     def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:

@@ -113,7 +113,7 @@ class Writer:
 
         names = {item.name for old, new in differences if isinstance(item := new or old, Node)}
         for old, _ in differences:
-            if isinstance(old, Pod) and old.node and tenants[old.node].pop(old.key, None):
+            if isinstance(old, Pod) and old.node and tenants[old.node].pop(old.key, None) is not None:
                 names.add(old.node)
         for key, row in shown.items():
             pod = pods[key]

@@ -118,7 +118,8 @@ class Agent:
         while True:
             sound = self._quarantine.without_culprits(view)
             # A pod that is set aside still takes its room.
-            for pod in (view[Pod][key] for key in view[Pod].keys() - sound[Pod].keys()):
+            aside = view[Pod].keys() - sound[Pod].keys() if len(sound[Pod]) < len(view[Pod]) else ()
+            for pod in (view[Pod][key] for key in aside):
                 if pod.node and not pod.finished:
                     shape = Shape(requests=pod.shape.requests, host_ports=pod.shape.host_ports)
                     sound.put(Pod(name=pod.name, namespace=pod.namespace, node=pod.node, shape=shape))
@@ -199,7 +200,7 @@ def _undone(cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload]) -> Itera
     nodes, admitted = dict(plan.bindings), set(plan.admitted)
     code, lead = ("SchedulingPaused", "Scheduling is paused. Otherwise ") if cluster.paused else ("WouldStart", "")
     for key, job in jobs.items():
-        if chosen := [nodes[pod.key] for pod in job.pods if pod.key in nodes]:
+        if chosen := [nodes[pod.key] for pod in job.pods if not pod.node and pod.key in nodes]:
             deed = f"bind {len(chosen):,} of its pods now, on {say_names(sorted(set(chosen)))}"
         elif job.group and job.group.key in admitted and not job.pods:
             deed = "admit it now, so that its pods are made"
