@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.kubernetes.apiserver import ApiServer
+from tests.kubernetes.deployment import DEPLOY, Deployment
+from tests.servers import Postgres, Redis
 from tests.tools import require_tools
 
 
@@ -27,3 +29,18 @@ def kube(api_server):
     """The server, with no nodes, queues or jobs."""
     api_server.clear()
     return api_server
+
+
+@pytest.fixture
+def servers():
+    require_tools("initdb", "postgres", "redis-server")
+    with Postgres() as postgres, Redis() as redis:
+        yield postgres, redis
+
+
+@pytest.fixture
+def deployment(kube, servers, tmp_path):
+    deployment = Deployment(kube, *servers, tmp_path)
+    yield deployment
+    deployment.stop()
+    kube.kubectl("delete", "--ignore-not-found", "-f", DEPLOY / "rbac")

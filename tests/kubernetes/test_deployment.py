@@ -4,30 +4,13 @@ import json
 import shutil
 import subprocess
 
-import pytest
 import yaml
 
 from tests import sandboxes
 from tests.installation import wait_for
 from tests.kubernetes import world
-from tests.kubernetes.deployment import DEPLOY, NAMESPACE, REPOSITORY, Deployment
-from tests.servers import Postgres, Redis
+from tests.kubernetes.deployment import DEPLOY, NAMESPACE, REPOSITORY
 from tests.tools import TOOLS, require_tools
-
-
-@pytest.fixture
-def servers():
-    require_tools("initdb", "postgres", "redis-server")
-    with Postgres() as postgres, Redis() as redis:
-        yield postgres, redis
-
-
-@pytest.fixture
-def deployment(kube, servers, tmp_path):
-    deployment = Deployment(kube, *servers, tmp_path)
-    yield deployment
-    deployment.stop()
-    kube.kubectl("delete", "--ignore-not-found", "-f", DEPLOY / "rbac")
 
 
 def grant(kube, file, account, *deed):
