@@ -82,6 +82,6 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
         case Unreachable():
             return Response({"detail": str(error)}, status.HTTP_503_SERVICE_UNAVAILABLE)
         case django_errors.RequestDataTooBig():
-            detail = f"The body is larger than {settings.DATA_UPLOAD_MAX_MEMORY_SIZE // 2**20} MiB."
+            detail = f"The body is larger than the size limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE // 2**20} MiB."
             return Response({"detail": detail}, status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
     return views.exception_handler(error, context)

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.middleware import common
 from django.middleware.gzip import GZipMiddleware
 
@@ -50,6 +50,10 @@ class CommonMiddleware(common.CommonMiddleware):
     def process_request(self, request: HttpRequest) -> Any:
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
             raise BadRequest("No name holds a NUL, and PostgreSQL fails when asked for one.")
+        # Django would write an upload of any size to disk, even a stranger's. The API has its own refusal, in JSON.
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if int(request.META.get("CONTENT_LENGTH") or 0) > limit and not request.path.startswith("/api/"):
+            return HttpResponse(f"That is larger than the size limit of {limit // 2**20} MiB.", "text/plain", 413)
         # No check of Host where the caller knows only a pod's address.
         direct = any(re.search(pattern, request.path.lstrip("/")) for pattern in settings.SECURE_REDIRECT_EXEMPT)
         return None if direct else super().process_request(request)

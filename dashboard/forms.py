@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.shortcuts import get_object_or_404
-from django.template.defaultfilters import filesizeformat
 
 from clusters import queries, services
 from clusters.models import QueueRow
@@ -149,19 +147,18 @@ class ManifestForm(ServiceForm):
 
     def clean(self) -> dict[str, Any]:
         text, file = self.cleaned_data.get("manifest", ""), self.cleaned_data.get("file")
-        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         if self.errors:
             return {}
         if file and text.strip():
             raise ValidationError({"file": "Paste a manifest or choose a file, not both."})
-        if file and file.size > limit:
-            raise ValidationError({"file": f"The file is larger than {filesizeformat(limit)}."})
         if not file and not text.strip():
             raise ValidationError({"manifest": "Paste a manifest, or choose a file."})
         return {"content": file.read() if file else text}
 
     def add_refusal(self, field: str, cause: str) -> None:
-        super().add_refusal("file" if self.files else field, cause)
+        if file := self.files.get("file"):
+            field, cause = "file", f"{file.name}: {cause}"
+        super().add_refusal(field, cause)
 
 
 class ClockForm(ServiceForm):

@@ -10,6 +10,7 @@ import msgspec
 
 from scheduler_core.jobs import workloads
 from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
+from scheduler_core.manifests.documents import TOO_LARGE
 from scheduler_core.manifests.jobs import FINAL_PHASES
 from scheduler_core.objects import AnyObject, Job, Pod, Queue
 from scheduler_core.queue_edits import QueueEditError, change_queue
@@ -102,10 +103,23 @@ def printable(text: str) -> str:
 def _contents(name: str) -> Iterator[tuple[bytes, str]]:
     try:
         for path in _manifests_in(Path(name)) if name not in ("", "-") and Path(name).is_dir() else [name]:
-            with click.open_file(path, "rb") as file:
-                yield file.read(MAX_BYTES + 1), "standard input" if path == "-" else click.format_filename(path)
+            source = "standard input" if path == "-" else click.format_filename(path)
+            yield _bytes_of(path, source), source
     except OSError as error:
         raise BadInput(f"{error.filename or repr(name)}: {error.strerror}.") from None
+
+
+def _bytes_of(path: str, source: str) -> bytes:
+    """In pieces, since a pipe has no size and `read` reserves all the memory that it is allowed."""
+    pieces, received = [], 0
+    with click.open_file(path, "rb") as file:
+        size = 0 if path == "-" else Path(path).stat().st_size
+        while max(size, received) <= MAX_BYTES:
+            if not (piece := file.read(max(size - received, 2**20))):
+                return b"".join(pieces)
+            pieces.append(piece)
+            received += len(piece)
+    raise BadInput(f"{source}: {TOO_LARGE}")
 
 
 def _manifests_in(folder: Path) -> list[str]:

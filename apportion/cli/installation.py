@@ -58,6 +58,9 @@ def set_up(folder: Path) -> None:
             with _alone_in_the_database():
                 # Even with nothing to do, `migrate` is slow, and the others wait their turn.
                 executor = MigrationExecutor(connection)
+                unknown = executor.loader.applied_migrations.keys() - executor.loader.disk_migrations.keys()
+                if any(app == "clusters" for app, _ in unknown):
+                    raise DatabaseError("a later version of Apportion has migrated it. Upgrade, or restore a back-up.")
                 if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                     call_command("migrate", verbosity=0)
                 services.ensure_first_admin()

@@ -1,4 +1,5 @@
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ from scheduler_core.tree import Tree, queue_specs
 # An edit holds the cluster's lock while it makes them. Larger inputs go through `apportion up -f`.
 MOST_PODS = 20_000
 MOST_QUEUES = 2_000
+MOST_STORED_BYTES = 128 * 2**20
 
 
 class Outcome(NamedTuple):
@@ -83,6 +85,15 @@ def _check_size(objects: Sequence[Object], warnings: list[str]) -> None:
         raise Refused(f"One manifest may make at most {MOST_PODS:,} pods.")
     if sum(isinstance(item, Queue) for item in objects) > MOST_QUEUES:
         raise Refused(f"One manifest may have at most {MOST_QUEUES:,} queues.")
+    if any(total > MOST_STORED_BYTES for total in accumulate(map(_stored_size, objects))):
+        limit = f"the size limit of {MOST_STORED_BYTES // 2**20} MiB"
+        raise Refused(f"With its replicas and aliases written out, this manifest is larger than {limit}.")
+
+
+def _stored_size(item: Object) -> int:
+    tasks = item.tasks if isinstance(item, Job) else ()
+    copies = sum(task.replicas * len(msgspec.json.encode(task.template)) for task in tasks)
+    return len(msgspec.json.encode(item)) + copies
 
 
 def _require_kind(access: Access, item: Object) -> None:

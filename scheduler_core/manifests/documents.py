@@ -18,8 +18,11 @@ MAX_BYTES = 1024 * 2**20
 MAX_YAML_BYTES = 128 * 2**20
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 2_000_000
+ALIASED_FOR_EACH_WRITTEN = 10  # On top of that, so that every pod of a large file may share its spec.
+_CHARACTERS_IN_A_VALUE = 64  # A long text counts as several, since each copy of it is stored.
 
-TOO_DEEP = f"the input is nested more than {MAX_DEPTH} levels deep."
+TOO_LARGE = f"the input is larger than the size limit of {MAX_BYTES // 2**20} MiB."
+TOO_DEEP = f"the nesting is deeper than the limit of {MAX_DEPTH} levels."
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _SPACE = re.compile(r"\s*")
@@ -39,7 +42,7 @@ Document = tuple[int, Any]
 def documents(data: bytes | str) -> list[Document]:
     """Errors give a line number but never the line, which may hold a secret."""
     if len(data) > MAX_BYTES:
-        raise ManifestError(f"the input is larger than {MAX_BYTES // 2**20} MiB.")
+        raise ManifestError(TOO_LARGE)
     try:
         raw = data.encode() if isinstance(data, str) else data
         text = raw.decode(json.detect_encoding(raw))
@@ -91,7 +94,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _yaml(text: str) -> list[Document]:
     if len(text) > MAX_YAML_BYTES:
-        raise ManifestError(f"the input is more than {MAX_YAML_BYTES // 2**20} MiB of YAML. Use JSON.")
+        raise ManifestError(f"the input is larger than YAML's size limit of {MAX_YAML_BYTES // 2**20} MiB. Use JSON.")
     builder = _Builder()
     try:
         for event in yaml.parse(text, Loader=yaml.CSafeLoader):
@@ -143,9 +146,10 @@ class _Builder:
         if not self._open:
             self._first_line = event.start_mark.line + 1
         if kind is yaml.ScalarEvent:
-            self._values += 1
+            size = 1 + len(event.value) // _CHARACTERS_IN_A_VALUE
+            self._values += size
             value = None if event.implicit[0] and event.value in _NULLS else event.value
-            self._add(event, value, event.anchor, 1)
+            self._add(event, value, event.anchor, size)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(self._open) == MAX_DEPTH:
                 raise _error(event, TOO_DEEP)
@@ -153,8 +157,8 @@ class _Builder:
             self._values += 1
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             done = self._open.pop()
-            for mapping in done.merged:
-                done.content = mapping | done.content
+            if done.merged:
+                done.content = dict(item for part in (*reversed(done.merged), done.content) for item in part.items())
             self._add(event, done.content, done.anchor, self._values - done.values_before)
         elif kind is yaml.AliasEvent:
             self._alias(event)
@@ -165,8 +169,9 @@ class _Builder:
         value, size = self._anchors[event.anchor]
         self._values += size
         self._aliased_values += size
-        if self._aliased_values > MAX_ALIASED_VALUES:
-            raise _error(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values.")
+        limit = MAX_ALIASED_VALUES + ALIASED_FOR_EACH_WRITTEN * (self._values - self._aliased_values)
+        if self._aliased_values > limit:
+            raise _error(event, f"aliases expand to more than this file's limit of {limit:,} values.")
         self._add(event, value, None, size)
 
     def _add(self, event: yaml.Event, value: Any, anchor: str | None, size: int) -> None:
@@ -181,9 +186,10 @@ class _Builder:
         elif parent.key is None:
             parent.key = _key(event, value, parent.content)
         elif parent.key == "<<":
-            parent.merged += value if isinstance(value, list) else [value]
-            if not all(isinstance(mapping, dict) for mapping in parent.merged):
+            mappings = value if isinstance(value, list) else [value]
+            if not all(isinstance(mapping, dict) for mapping in mappings):
                 raise _error(event, "only mappings can be merged with <<.")
+            parent.merged += mappings
             parent.key = None
         else:
             parent.content[parent.key] = value

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler_core.manifests import fields, rules, values, wire
+from scheduler_core.manifests.documents import TOO_DEEP
 from scheduler_core.manifests.problems import FieldError, Notes
 from scheduler_core.manifests.requests import as_resized
 from scheduler_core.objects import Pod, PodPhase, Script
@@ -87,7 +88,7 @@ def _unlabelled(metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, 
         written = _encode((labels, annotations)), _encode(replace(spec, node_name="", volumes=()))
         result, found = _remembered(*written, claims, path)
     except RecursionError:
-        raise FieldError(f"{path}spec", "a quantity is nested too deeply.") from None
+        raise FieldError(f"{path}spec", TOO_DEEP) from None
     notes += found
     return result
 

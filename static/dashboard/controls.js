@@ -95,6 +95,7 @@
       401: "Your session has ended.",
       403: "That was refused. Reload the page to see what you may do.",
       404: "That no longer exists.",
+      413: "That is too large to send. The size limit is 32 MiB.",
     };
     toast(causes[xhr.status] ?? `The request failed with status ${xhr.status}.`, "bad");
   });

@@ -80,6 +80,13 @@ def test_an_anchor_is_not_changed_by_what_merges_it():
     assert [(queue.weight, queue.priority) for queue in read(text, "in").objects] == [(2, 7), (5, 7)]
 
 
+def test_a_large_file_may_share_more_by_aliases(monkeypatch):
+    monkeypatch.setattr(documents, "MAX_ALIASED_VALUES", 0)
+    first = "- {kind: Pod, metadata: {name: p}, spec: &s {containers: [{resources: {requests: {cpu: 2}}}]}}\n"
+    more = "".join(f"- {{kind: Pod, metadata: {{name: p{n}}}, spec: *s}}\n" for n in range(99))
+    assert len(read(first + more, "in").objects) == 100
+
+
 def test_other_kinds_get_one_warning_over_all_sources():
     first = "kind: Service\n---\napiVersion: batch/v1\nkind: Job\n---\n" + CLEAN
     second = "kind: Service\n---\napiVersion: scheduling.x-k8s.io/v1alpha1\nkind: PodGroup\n"
@@ -106,16 +113,16 @@ REFUSED = {
     "an open quote": ("kind: Pod\npassword: 'hunter2\n", "that starts on line 2"),
     "an alias": ("kind: Pod\npassword: *hunter2\n", "line 2: this alias has no finished anchor"),
     "an alias of itself": ("&a [*a]", "no finished anchor"),
-    "an alias bomb": (BOMB, "aliases expand to more than 2,000,000 values"),
+    "an alias bomb": (BOMB, "aliases expand to more than this file's limit of 2,000,"),
     "a bad merge": ("<<: hunter2", "only mappings can be merged"),
     "a repeated key": (CLEAN + "  weight: 4\n", "line 11: the key 'weight' appears twice"),
     "a repeated JSON key": ('{"kind": "Pod", "a": 1, "a": "hunter2"}', "the key 'a' appears twice"),
     "a missing separator": (CLEAN + CLEAN, "Is a --- missing"),
     "a template": ("kind: Pod\nmetadata:\n  name: {{ .Values.name }}\n", "render it first"),
     "cut JSON": ('{"kind": "Pod",\n"env": "hunter2', "line 2, column 8: invalid JSON"),
-    "deep YAML": ("[" * 101 + "]" * 101, "nested more than 100 levels"),
+    "deep YAML": ("[" * 101 + "]" * 101, "nesting is deeper than the limit of 100 levels"),
     "very deep YAML": ("[" * 100_000, "nest"),
-    "deep JSON": ('{"a":' * 100_000, "nested more than 100 levels"),
+    "deep JSON": ('{"a":' * 100_000, "nesting"),
     "Latin-1": (b"kind: Pod\n# caf\xe9 hunter2", "line 2: this is not UTF-8"),
     "a control character": ("kind: Pod\na: hunter2\x07", "line 2: invalid YAML: control characters"),
     "half a surrogate pair": ('{"kind": "Pod", "a": "\\ud800"}', "surrogate"),
