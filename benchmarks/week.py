@@ -1,6 +1,6 @@
 """A seeded week for the simulator: 50,000 Volcano Jobs on 500 nodes, from 20 teams in 4 departments.
 
-More jobs arrive by day than by night, so the cluster is short of room for some hours of each day.
+More jobs arrive by day than by night, so its CPUs are 70% used on average, and nearly all at each day's peak.
 `python -m benchmarks.week > week.json` writes it.
 """
 
