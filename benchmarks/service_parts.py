@@ -55,7 +55,7 @@ def measure(scale: float) -> Iterator[Figure]:
 
 
 def worker_pid() -> int:
-    return int(Cluster.objects.get(name="large").lease_holder.split(":")[-2])
+    return int(Cluster.objects.get(name="large").lease_holder.split(":")[1])
 
 
 def _sandbox(name: str, scale: float) -> Cluster:
