@@ -108,8 +108,10 @@ def _requests() -> Iterator[Figure]:
     slowest, path = max((milliseconds(path), path) for path in LISTS)
     yield Figure(f"The slowest of {len(LISTS)} lists", slowest, "ms", 200)
     yield Figure(f"  {path.format('large')}: its queries", queries(path, "large"), "")
-    growing = sum(queries(path, "large") > queries(path, "small") for path in (*TREES.values(), *LISTS))
-    yield Figure("Of all these, those with more queries than at a fifth of the size", growing, "", 0)
+    growth = {path: queries(path, "large") - queries(path, "small") for path in (*TREES.values(), *LISTS)}
+    growing = {path: more for path, more in growth.items() if more > 0}
+    yield Figure("Of all these, those with more queries than at a fifth of the size", len(growing), "", 0)
+    yield from (Figure(f"  {path.format('large')}", more, "more") for path, more in growing.items())
 
 
 def _timed(action: Callable[[], None]) -> float:
