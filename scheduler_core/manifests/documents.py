@@ -109,8 +109,8 @@ def _yaml(text: str) -> list[Document]:
 
 def _syntax_message(text: str, error: yaml.MarkedYAMLError) -> str:
     line, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
-    # The parser often trips one line after the mistake.
-    nearby = "\n".join(text.split("\n", line + 1)[max(line - 1, 0) : line + 1])
+    # The parser often trips a line or two after the mistake.
+    nearby = "\n".join(text.split("\n", line + 1)[max(line - 2, 0) : line + 1])
     if slips := [cause for pattern, cause in _SLIPS.items() if re.search(pattern, nearby, re.MULTILINE)]:
         cause = slips[0]
     elif error.context_mark and error.context_mark.line != line:

@@ -131,7 +131,8 @@ def parse_duration(text: str) -> int:
     if text == "0":
         return 0
     if not text or len(text) > _MAX_LENGTH or _DURATION_PART.sub("", text):
-        advice = f"Add a unit, as in {text}s or {text}m." if text.isdecimal() else "Write it like 90s, 5m, 1h30m or 2d."
+        number = re.fullmatch("[0-9]{1,9}", text)
+        advice = f"Add a unit, as in {text}s or {text}m." if number else "Write it like 90s, 5m, 1h30m or 2d."
         raise ValueError(f"{quote(text)} is not a duration. {advice}")
     seconds = math.ceil(sum(Fraction(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text)))
     if seconds > MAX_DURATION:

@@ -12,6 +12,12 @@ def scrape(api):
     return {(name.removeprefix("apportion_"), *labels.values()): value for name, labels, value, *_ in samples}
 
 
+def test_a_name_stays_one_label(api, cluster):
+    name = 'a"} 1\napportion_forged{b="\\'
+    cluster.queues.filter(name="sci").update(name=name)
+    assert scrape(api)["queue_weight", "test", name] == 1
+
+
 def test_figures_and_totals_follow_the_cluster_and_outlast_a_worker(api, cluster, cycle):
     first = scrape(api)
     assert (first["binds_total", "test"], first["evictions_total", "test", "reclaimed"]) == (12, 0)

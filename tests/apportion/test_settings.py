@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -12,7 +13,7 @@ from apportion import environment
 from tests.installation import apportion
 
 BEHIND_TLS = """
-import json, django
+import json, sys, django
 django.setup()
 from django.core.management import call_command
 from django.test import Client
@@ -20,8 +21,10 @@ call_command("check", deploy=True, fail_level="WARNING", stdout=open("/dev/null"
 public = Client(headers={"Host": "apportion.example.com", "X-Forwarded-Proto": "https"})
 direct = Client(headers={"Host": "127.0.9.9:8000"})
 page, write = public.get("/sign-in/"), direct.patch("/api/v1/clusters/")
+signed_in = public.get(sys.argv[1])
 print(json.dumps([
     [page.status_code, page["Strict-Transport-Security"], [cookie["secure"] for cookie in page.cookies.values()]],
+    [cookie["secure"] and cookie["httponly"] for name, cookie in signed_in.cookies.items() if "session" in name],
     [write.status_code, write["Location"]],
     [direct.get("/healthz").status_code, direct.get("/", headers={"X-Forwarded-Proto": "https"}).status_code],
 ]))
@@ -31,12 +34,14 @@ print(json.dumps([
 def test_behind_tls_the_deployment_check_is_clean_and_only_probes_pass_in_plain_http(tmp_path):
     variables = {"APPORTION_URL": "https://Apportion.example.com:443/", "DJANGO_SETTINGS_MODULE": "apportion.settings"}
     variables |= {"APPORTION_DATA_DIR": str(tmp_path), "APPORTION_LOG_FORMAT": "json"}
+    link = urlsplit(apportion("user", "link", "--data-dir", tmp_path).stdout.strip()).path
     done = subprocess.run(
-        [sys.executable, "-c", BEHIND_TLS], env=os.environ | variables, capture_output=True, text=True
+        [sys.executable, "-c", BEHIND_TLS, link], env=os.environ | variables, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == [
         [200, "max-age=31536000; includeSubDomains", [True]],
+        [True],
         [308, "https://apportion.example.com/api/v1/clusters/"],
         [200, 400],
     ]

@@ -1,4 +1,5 @@
 import pytest
+from django.conf import settings
 from django.test import Client
 
 from clusters import services
@@ -66,10 +67,21 @@ def test_a_password_signs_in_and_out(cluster, viewer):
     assert client.get(HOME).status_code == 302
 
 
+def test_scripts_get_neither_the_session_nor_a_way_into_a_page(cluster, admin):
+    client = Client()
+    session = client.get(f"/sign-in/{services.create_sign_in_link('admin')}/").cookies[settings.SESSION_COOKIE_NAME]
+    assert (session["httponly"], session["samesite"]) == (True, "Lax")
+    for path in (HOME, "/settings/", "/no-such-page/", "/api/v1/clusters/", "/static/dashboard/icons.svg"):
+        answer = client.get(path)
+        policy = answer["Content-Security-Policy"].split("; ")
+        assert {"default-src 'self'", "script-src 'self'", "frame-ancestors 'none'"} <= set(policy), path
+        assert answer["X-Content-Type-Options"] == "nosniff"
+
+
 def test_guessing_is_locked_out(viewer, settings):
     settings.AXES_FAILURE_LIMIT = 2
     answers = [Client().post("/sign-in/", {"username": "viewer", "password": "guess"}) for _ in range(2)]
-    assert "blocked for 15m" in text(answers[-1])
+    assert (answers[-1].status_code, "blocked for 15m" in text(answers[-1])) == (429, True)
 
 
 def test_a_post_without_its_token_is_explained(cluster, admin):
