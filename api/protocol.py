@@ -39,7 +39,7 @@ class Filters(DjangoFilterBackend):  # type: ignore[misc]
 
 def require_known(request: Request, known: list[str]) -> None:
     for name, values in request.query_params.lists():
-        if name not in known:
+        if name not in (*known, "format"):  # The framework has judged that one.
             raise exceptions.ValidationError({name: [f"Unknown parameter. This path takes {', '.join(known)}."]})
         if len(values) > 1:
             raise exceptions.ValidationError({name: ["Give it only once."]})

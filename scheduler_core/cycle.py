@@ -13,6 +13,7 @@ from scheduler_core.evictions.evictor import Evictor
 from scheduler_core.evictions.protection import Protection
 from scheduler_core.evictions.timeouts import Timeouts
 from scheduler_core.figures import Figures
+from scheduler_core.jobs import CRITICAL_CLASSES
 from scheduler_core.objects import JobMemo, PriorityClass
 from scheduler_core.passes import Passes
 from scheduler_core.plan import Binding, Plan
@@ -157,5 +158,5 @@ def _placed(state: CycleState, stance: Stance) -> list[Binding]:
 def _missing_references(census: Census) -> Iterator[str]:
     if gone := sorted({member.pod.node for member in census.occupancy.stranded}):
         yield f"Pods are bound to nodes that do not exist: {say_names(gone)}."
-    if unknown := sorted((+census.class_names).keys() - census.snapshot[PriorityClass].keys() - {""}):
+    if unknown := sorted((+census.class_names).keys() - {"", *CRITICAL_CLASSES, *census.snapshot[PriorityClass]}):
         yield f"These priority classes do not exist, and are ignored: {say_names(unknown)}."

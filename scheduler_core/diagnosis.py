@@ -127,7 +127,9 @@ class _Diagnosis:
         if found := first_overuse(step.gang.account, step.ask):
             account, resource = found
             name = self._state.resources[resource]
-            overuse = reasons.Overuse(account.name, name, account.holds(resource), account.deserved[resource])
+            # A queue that deserves everything is short of room, not of share.
+            if account.deserved[resource] < self._state.pool[resource]:
+                overuse = reasons.Overuse(account.name, name, account.holds(resource), account.deserved[resource])
         return reasons.NoRoom(fitting, len(step.members), refused, overuse)
 
     def _nodes_but_for_nominations(self, wanted: set[Runs]) -> dict[Runs, list[int] | None]:

@@ -6,6 +6,12 @@ from typing import Literal
 from scheduler_core.objects import DEFAULT_QUEUE, Job, JobMemo, Pod, PodGroup, PriorityClass
 from scheduler_core.snapshot import Policy, Snapshot
 
+# Every API server has these, so a file need not.
+CRITICAL_CLASSES = {
+    name: PriorityClass(name=name, value=value)
+    for name, value in (("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000))
+}
+
 
 @dataclass(slots=True)
 class Workload:
@@ -59,7 +65,7 @@ class Priorities:
     """Looks up priority classes, as the API server does when it admits a pod."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._classes = snapshot[PriorityClass]
+        self._classes = {**CRITICAL_CLASSES, **snapshot[PriorityClass]}
         defaults = [item for item in self._classes.values() if item.global_default]
         self._default = min(defaults, key=lambda item: (item.value, item.name), default=PriorityClass(name=""))
 

@@ -103,7 +103,7 @@ class Pod(Object, frozen=True, kw_only=True):
     preempts: bool = True
     preemptable: bool = True
     cooldown: int = 0
-    restart_policy: str = "Always"
+    restart_policy: str = "Never"  # Sandbox only. A manifest that names none ends as its script says.
     run_time: int | None = None
     script: Script = Script()
 
@@ -145,6 +145,7 @@ class PodGroup(Object, frozen=True, kw_only=True):
     owner_job: str = ""
     owner_pod: str = ""
     unsupported: tuple[str, ...] = ()
+    preemptable: bool = True
     suspended: bool = False
     run_time: int | None = None
     pods_ready_timeout: int | None = None

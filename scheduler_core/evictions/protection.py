@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from scheduler_core.objects import DisruptionBudget, Job, LifecyclePolicy, Pod
+from msgspec.structs import replace
+
+from scheduler_core.jobs import CRITICAL_CLASSES
+from scheduler_core.objects import DisruptionBudget, Job, LifecyclePolicy, Pod, PodGroup
 from scheduler_core.shapes import selects
 from scheduler_core.snapshot import Snapshot
 
-_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 # Anything else that a policy does about an evicted pod takes other pods of the Job with it.
 _CONTAINED_ACTIONS = ("RestartPod", "ResumeJob", "SyncJob")
 
@@ -40,8 +42,21 @@ class Protection:
     def refund(self, pods: Iterable[Pod]) -> None:
         self._spent.subtract(self._by_budget(pods))
 
+    def budgets_after(self, evicted: Iterable[Pod]) -> list[DisruptionBudget]:
+        """For a sandbox, where no controller would stop a budget's status from allowing as many again.
+
+        The status gives way to the spec, unless that allows more: then it counts down.
+        """
+        budgets, after = self._snapshot[DisruptionBudget], []
+        for key, count in self._by_budget(evicted).items():
+            if (allowed := budgets[key].allowed) is not None:
+                after.append(replace(budgets[key], allowed=allowed - count if self._by_spec[key] > allowed else None))
+        return after
+
     def _is_protected(self, pod: Pod) -> bool:
-        if not pod.preemptable or pod.namespace == "kube-system" or pod.priority_class in _CRITICAL_CLASSES:
+        if not pod.preemptable or pod.namespace == "kube-system" or pod.priority_class in CRITICAL_CLASSES:
+            return True
+        if (group := self._snapshot[PodGroup].get(f"{pod.namespace}/{pod.group}")) and not group.preemptable:
             return True
         if pod.cooldown and (end := (self._now if pod.bound_at is None else pod.bound_at) + pod.cooldown) > self._now:
             self.cooldown_ends.add(end)
@@ -63,16 +78,17 @@ class Protection:
     @cached_property
     def _allowed(self) -> dict[str, int]:
         budgets = self._snapshot[DisruptionBudget]
-        if all(budget.allowed is not None for budget in budgets.values()):
-            return {key: budget.allowed or 0 for key, budget in budgets.items()}
+        return {key: self._by_spec[key] if item.allowed is None else item.allowed for key, item in budgets.items()}
+
+    @cached_property
+    def _by_spec(self) -> dict[str, int]:
+        budgets = self._snapshot[DisruptionBudget]
         pods = [pod for pod in self._snapshot[Pod].values() if not pod.finished]
         expected, healthy = self._by_budget(pods), self._by_budget(pod for pod in pods if pod.node and pod.live)
         return {key: _disruptions(budget, expected[key], healthy[key]) for key, budget in budgets.items()}
 
 
 def _disruptions(budget: DisruptionBudget, expected: int, healthy: int) -> int:
-    if budget.allowed is not None:
-        return budget.allowed
     if budget.max_unavailable is not None:
         return healthy - expected + _of(budget.max_unavailable, expected)
     return healthy - _of(budget.min_available or 0, expected)

@@ -1,7 +1,7 @@
 """Reads Volcano's PodGroups."""
 
 from scheduler_core.manifests import fields, values, wire_volcano
-from scheduler_core.manifests.pods import VOLCANO_JOBS
+from scheduler_core.manifests.pods import VOLCANO_JOBS, preemptable
 from scheduler_core.manifests.problems import Notes
 from scheduler_core.objects import DEFAULT_QUEUE, PodGroup
 
@@ -31,6 +31,7 @@ def pod_group(given: wire_volcano.PodGroup, notes: Notes) -> PodGroup:
         owner_pod=fields.owner(metadata, "Pod", "", notes),
         unsupported=hard_topology(spec.network_topology, "spec", notes)
         + (("subGroupPolicy",) if spec.sub_group_policy else ()),
+        preemptable=preemptable(metadata, "", notes),
         suspended=annotations.get(SUSPENDED, values.parse_flag) or False,
         run_time=annotations.get(fields.RUN_TIME, values.parse_duration),
         pods_ready_timeout=annotations.get(fields.PODS_READY_TIMEOUT, values.parse_duration),

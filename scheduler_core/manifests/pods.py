@@ -114,10 +114,10 @@ def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], 
         priority=spec.priority,
         priority_class=spec.priority_class_name,
         preempts=policy != "Never",
-        preemptable=_preemptable(metadata, path, notes),
+        preemptable=preemptable(metadata, path, notes),
         cooldown=fields.admitted(values.parse_duration, _setting(metadata, COOLDOWN), path + COOLDOWN, notes) or 0,
         restart_policy=fields.choice(
-            spec.restart_policy or "Always", ("Always", "OnFailure", "Never"), f"{path}spec.restartPolicy", notes
+            spec.restart_policy or "Never", ("Always", "OnFailure", "Never"), f"{path}spec.restartPolicy", notes
         ),
         run_time=annotations.get(fields.RUN_TIME, values.parse_duration),
         script=Script(
@@ -135,7 +135,7 @@ def _setting(metadata: wire.Metadata, key: str) -> str | None:
     return metadata.annotations.get(key, metadata.labels.get(key))
 
 
-def _preemptable(metadata: wire.Metadata, path: str, notes: Notes) -> bool:
+def preemptable(metadata: wire.Metadata, path: str, notes: Notes) -> bool:
     setting = _setting(metadata, PREEMPTABLE)
     try:
         return setting is None or values.parse_flag(setting)

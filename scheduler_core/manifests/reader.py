@@ -9,6 +9,7 @@ from scheduler_core.manifests import cluster, groups, jobs, pods, queues, quick,
 from scheduler_core.manifests.decoding import check_spelling, decode
 from scheduler_core.manifests.documents import MAX_DEPTH, TOO_DEEP, documents
 from scheduler_core.manifests.fields import api_group
+from scheduler_core.manifests.owners import with_owners
 from scheduler_core.manifests.problems import FieldError, ManifestError, Notes, closest, did_you_mean, quote
 from scheduler_core.manifests.siblings import Model
 from scheduler_core.memory import collector_paused
@@ -89,7 +90,7 @@ class _Reader:
         if self._skipped:
             counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(self._skipped.items()))
             warnings.append(f"Skipped objects of kinds that Apportion does not read: {counts}.")
-        return Loaded(self._objects, warnings)
+        return Loaded(with_owners(self._objects), warnings)
 
     def add_quickly(self, data: bytes | str, source: str) -> bool:
         """Takes a JSON List in which nothing is wrong. If it says False, it has added nothing."""

@@ -191,7 +191,7 @@ class PodSpec(Wire, frozen=True):
     priority: Integer | None = None
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
-    restart_policy: str = "Always"
+    restart_policy: str = ""
     active_deadline_seconds: Count | None = None
 
 

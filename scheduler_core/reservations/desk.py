@@ -43,7 +43,10 @@ class Desk:
     def consider(self, step: Step) -> None:
         """Call it for a step that waits."""
         state, gang, patience = self._state, step.gang, self._state.policy.reserve_after
-        if patience is None or gang.complete or not 0 < gang.workload.created <= state.now - patience:
+        if patience is None or gang.complete or gang.workload.created > state.now - patience:
+            return
+        # A file need not say when a job came, and then its wait is unknown.
+        if (gang.workload.group or gang.workload.pods[0]).created is None:
             return
         earlier = self._considered.get(gang.account)
         if earlier and not earlier.complete and earlier.order <= gang.order:

@@ -3,11 +3,13 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from scheduler_core import cycle
+from scheduler_core.evictions.protection import Protection
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup, PriorityClass
 from scheduler_core.plan import Eviction, Plan
@@ -259,6 +261,8 @@ class Sandbox:
             )
             if family := family_of(pod):
                 victims[family].append(pod)
+        for budget in Protection(self.snapshot, self.now).budgets_after(chain(*victims.values())) if victims else ():
+            self._store.put(budget)
         for family, pods in victims.items():
             self._controllers.evict(family, pods)
 

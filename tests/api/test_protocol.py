@@ -20,7 +20,7 @@ def test_lists_filter_sort_and_page(api):
     page = api.get("queues/?limit=2&offset=2&ordering=weight").json()
     assert (page["count"], [row["name"] for row in page["results"]]) == (5, ["prod", "root"])
     assert "offset=4" in page["next"]
-    assert api.names("/api/v1/clusters/") == ["test"]
+    assert api.names("/api/v1/clusters/?format=json") == ["test"]
 
 
 def test_a_parameter_that_cannot_be_followed_is_named(api):

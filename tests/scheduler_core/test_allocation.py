@@ -45,6 +45,11 @@ A5 = [
 ]
 
 
+def test_a_queue_that_deserves_the_whole_pool_is_not_called_overused():
+    result = run(nodes(1, 1), pod("first", 1, on="n0"), pod("late", 1))
+    assert result.messages["late"] == "No node has room for its next pod: 1 node short of CPU."
+
+
 def test_a5_an_overused_queue_waits():
     result = run(A5, pods("new", 3, 0.5, "q2"))
     assert result.cores("deserved") == {"q1": 2, "q2": 2}

@@ -152,6 +152,16 @@ def test_protected_pods_stay(victim, budgets):
     assert run(nodes(1, 1), pod("low", 1, on="n0", **victim), budgets, pod("high", 1, priority="high")).evicted == {}
 
 
+def test_a_group_can_protect_its_pods():
+    low = [group("low", preemptable=False), pod("x", 1, group="low", on="n0")]
+    assert run(nodes(1, 1), low, pod("high", 1, priority="high")).evicted == {}
+
+
+def test_the_critical_classes_need_no_manifest():
+    result = run(nodes(1, 1), pod("high", 1, priority="high"), pod("system", 1, priority="system-node-critical"))
+    assert (list(result.bound), result.plan.warnings) == (["system"], [])
+
+
 def test_the_plan_says_when_a_cooldown_ends():
     first = run(nodes(1, 1), pod("low", 1, on="n0", cooldown=60, age=20), pod("high", 1, priority="high"))
     assert first.plan.wake_at == NOON + 40
