@@ -6,7 +6,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from clusters.models import AuditEntry, Cluster, Event, EvictionRecord, JobRow, NodeRow, PodRow, QueueRow
+from clusters.models import AuditEntry, Cluster, Event, EvictionRecord, JobRow, KeptSnapshot, NodeRow, PodRow, QueueRow
 from clusters.queries import (
     Branch,
     Reservation,
@@ -77,6 +77,14 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
             *("now", "paused", "speed", "evictions", "warnings"),
             *("alerts", "autoscaled", "synced_at", "would_evict", "would_evict_count"),
         ]
+
+
+class SnapshotSerializer(serializers.ModelSerializer[KeptSnapshot]):
+    at = ClockField()
+
+    class Meta:
+        model = KeptSnapshot
+        fields = ["id", "at", "cause"]
 
 
 class QueueSerializer(serializers.ModelSerializer[QueueRow]):

@@ -3,7 +3,7 @@ from django.views.decorators.http import require_safe
 from drf_spectacular.views import SpectacularAPIView
 
 from api.views import service
-from api.views.clusters import Audit, Clusters, Events, Evictions, Manifests, Nodes
+from api.views.clusters import Audit, Clusters, Events, Evictions, Manifests, Nodes, Snapshots
 from api.views.jobs import Jobs
 from api.views.metering import QueueHistory, Usage
 from api.views.queues import Queues, QueueTree
@@ -33,6 +33,9 @@ _in_a_cluster = [
     path("usage/", Usage.as_view({"get": "retrieve"}), name="usage"),
     path("events/", Events.as_view({"get": "list"})),
     path("evictions/", Evictions.as_view({"get": "list"})),
+    path("snapshots/", Snapshots.as_view({"get": "list"})),
+    path("snapshots/current/", Snapshots.as_view({"get": "current"}), name="current-snapshot"),
+    path("snapshots/<int:id>/", Snapshots.as_view({"get": "retrieve"}), name="snapshot"),
     path("audit/", Audit.as_view({"get": "list"})),
 ]
 

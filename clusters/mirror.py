@@ -8,7 +8,7 @@ from sys import intern
 from typing import NamedTuple, get_args
 
 import msgspec
-from django.db import transaction
+from django.db import connection, transaction
 from msgspec.structs import replace
 
 from clusters.models import Cluster, MirroredObject
@@ -20,6 +20,7 @@ from scheduler_core.snapshot import Snapshot
 
 KINDS: dict[str, type[Object]] = {kind.__name__: kind for kind in get_args(AnyObject)}
 BATCH = 500
+FROZEN_AFTER = 15
 
 _NUL = re.compile(rb"(?<!\\)((?:\\\\)*)\\u0000")
 _decode = msgspec.json.Decoder(AnyObject).decode
@@ -35,7 +36,10 @@ class Change(NamedTuple):
 def locked(cluster: Cluster) -> Iterator[None]:
     """A transaction that holds the cluster's row, with `cluster` read afresh. Every write of a revision needs it."""
     with transaction.atomic():
-        cluster.refresh_from_db(from_queryset=Cluster.objects.select_for_update())
+        if cluster.real and connection.vendor == "postgresql":
+            # Or a process that froze here would keep the row, and so the lease, from every other.
+            connection.cursor().execute(f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_AFTER}s'")
+        cluster.refresh_from_db(from_queryset=Cluster.objects.select_for_update(no_key=True))
         yield
 
 

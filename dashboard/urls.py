@@ -33,6 +33,7 @@ cluster_patterns = [
     path("usage/", usage.report, name="usage"),
     path("events/", activity.events, name="events"),
     path("evictions/", activity.evictions, name="evictions"),
+    path("snapshots/", activity.snapshots, name="snapshots"),
     path("audit/", activity.audit, name="audit"),
     path("audit/<int:pk>/revert/", whatif.revert, name="revert"),
     path("what-if/", whatif.what_if, name="what-if"),

@@ -1,5 +1,8 @@
 from typing import Any
 
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins
@@ -8,7 +11,7 @@ from rest_framework.response import Response
 
 from api import serializers
 from api.views.base import ClusterViewSet, RowsViewSet
-from clusters import filters, services
+from clusters import filters, recordings, services
 from clusters.models import Cluster
 
 
@@ -62,6 +65,29 @@ class Evictions(RowsViewSet):
     rows = "evictions"
     filterset_class = filters.EvictionFilter
     serializer_class = serializers.EvictionSerializer
+
+
+class Snapshots(RowsViewSet):
+    """What cycles rested on, for `apportion plan -f` to replay. For admins only."""
+
+    rows = "snapshots"
+    serializer_class = serializers.SnapshotSerializer
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return super().filter_queryset(recordings.listed(self.cluster, actor=self.request.user))
+
+    @extend_schema(responses={200: OpenApiTypes.OBJECT})
+    def retrieve(self, request: Request, cluster: str, id: int) -> HttpResponse:
+        return self._file(recordings.kept(self.cluster, id, actor=request.user), id)
+
+    @extend_schema(responses={200: OpenApiTypes.OBJECT})
+    def current(self, request: Request, cluster: str) -> HttpResponse:
+        """What a cycle would rest on now."""
+        return self._file(recordings.current(self.cluster, actor=request.user), "current")
+
+    def _file(self, content: bytes, label: object) -> HttpResponse:
+        saved_as = content_disposition_header(as_attachment=True, filename=f"{self.cluster}-snapshot-{label}.json")
+        return HttpResponse(content, "application/json", headers={"Content-Disposition": saved_as})
 
 
 class Audit(RowsViewSet):

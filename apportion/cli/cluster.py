@@ -55,6 +55,9 @@ def _settings_options(command: Command) -> Command:
         click.option("--mode", type=click.Choice(["observe", "schedule"]), help="At first, observe."),
         click.option("--evictions", type=click.Choice(["on", "off"]), help="At first, off."),
         click.option(
+            "--eviction-rate", type=click.IntRange(1, 10**6), metavar="PODS", help="In a minute; at first, 500."
+        ),
+        click.option(
             "--scheduler-name",
             "scheduler_names",
             type=parse_name,

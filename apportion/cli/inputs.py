@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,11 +15,13 @@ from scheduler_core.manifests.documents import TOO_LARGE
 from scheduler_core.manifests.jobs import FINAL_PHASES
 from scheduler_core.objects import AnyObject, Job, Pod, Queue
 from scheduler_core.queue_edits import QueueEditError, change_queue
+from scheduler_core.recording import Recording, is_recording, read_recording
 from scheduler_core.snapshot import Policy, Snapshot
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_REPLAYED_ALONE = "is the snapshot of a cycle. Give it to `apportion plan`, with no other file."
 
 
 class BadInput(click.ClickException):
@@ -61,8 +64,33 @@ def set_option(command: Command) -> Command:
 
 def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
     """The objects in input order, with the settings applied. Printing the warnings is left to the caller."""
+    return _manifests((item for name in files for item in _contents(name)), files, settings)
+
+
+def load_or_replay(files: Sequence[str]) -> tuple[Loaded, Recording | None]:
+    """As `load`, but the input may also be a downloaded snapshot."""
+    contents = (item for name in files for item in _contents(name))
+    data, source = first = next(contents)
+    if not is_recording(data):
+        return _manifests(chain([first], contents), files, ()), None
+    if next(contents, None):
+        raise BadInput(f"{source} {_REPLAYED_ALONE}")
     try:
-        loaded = read_all(item for name in files for item in _contents(name))
+        recording = read_recording(data)
+    except ValueError as error:
+        raise BadInput(f"{source}: this snapshot is cut short, edited or from a later version: {error}.") from None
+    return Loaded(recording.objects, []), recording
+
+
+def _no_snapshot(data: bytes, source: str) -> tuple[bytes, str]:
+    if is_recording(data):
+        raise BadInput(f"{source} {_REPLAYED_ALONE}")
+    return data, source
+
+
+def _manifests(contents: Iterable[tuple[bytes, str]], files: Sequence[str], settings: Sequence[Setting]) -> Loaded:
+    try:
+        loaded = read_all(starmap(_no_snapshot, contents))
     except ManifestError as error:
         raise BadInput(str(error)) from None
     if not loaded.objects and not loaded.warnings:

@@ -28,22 +28,23 @@ from scheduler_core.whatif.preview import Preview, preview, preview_json
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
 @collector_paused()
 def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int | None, output: str) -> None:
-    """Show what one scheduling cycle would do with some manifests. Nothing is changed.
+    """Show what one scheduling cycle would do with some manifests, or did with a snapshot. Nothing is changed.
 
     With --set, it also compares the cluster before and after the edit.
     """
     started = perf_counter()
-    given, warnings = inputs.load(files)
+    (given, warnings), recording = inputs.load_or_replay(files)
     objects = inputs.with_settings(given, settings) if settings else given
-    snapshot = expand_jobs(Snapshot(objects))
+    snapshot = Snapshot(objects) if recording else expand_jobs(Snapshot(objects))
+    policy = recording.policy if recording else Policy()
     if now is None:
-        now = inputs.newest_time(objects)
+        now = recording.now if recording else inputs.newest_time(objects)
     read = perf_counter()
-    result = schedule(snapshot, now)
+    result = schedule(snapshot, now, policy)
     timing = {"read_s": round(read - started, 6), "cycle_s": round(perf_counter() - read, 6)}
 
     warnings = [*warnings, *result.warnings]
-    effect = _effect(Snapshot(given), snapshot, now) if settings else None
+    effect = _effect(Snapshot(given), snapshot, now, policy) if settings else None
     if output == "json":
         extra = {"preview": preview_json(effect)} if effect else {}
         inputs.print_json(plan_json(result) | {"warnings": warnings, "timing": timing} | extra)
@@ -55,6 +56,6 @@ def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int 
     keep_until_exit(given, snapshot, result)
 
 
-def _effect(before: Snapshot, after: Snapshot, now: int) -> Preview:
+def _effect(before: Snapshot, after: Snapshot, now: int, policy: Policy) -> Preview:
     edited = [queue for name, queue in after[Queue].items() if queue != before[Queue].get(name)]
-    return preview(Baseline.of(before, now, Policy(), simulated=False), edited)
+    return preview(Baseline.of(before, now, policy, simulated=False), edited)

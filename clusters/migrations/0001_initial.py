@@ -172,6 +172,27 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="KeptSnapshot",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.BigIntegerField()),
+                (
+                    "cause",
+                    models.TextField(choices=[("evicted", "It evicted pods"), ("dropped", "Its plan was dropped")]),
+                ),
+                ("body", models.BinaryField(help_text="A `Recording`, gzipped.")),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="snapshots", to="clusters.cluster"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
             name="Meter",
             fields=[
                 (

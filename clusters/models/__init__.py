@@ -1,7 +1,7 @@
 """What is stored. A time that is an integer is in seconds since 1970 by the cluster's clock: see `Cluster.now`."""
 
 from clusters.models.access import AnnouncedEdit, AuditEntry, Grant, ProxyUser, SignInLink, Token
-from clusters.models.activity import Event, EvictionRecord
+from clusters.models.activity import Event, EvictionRecord, KeptSnapshot
 from clusters.models.cluster import Cluster, MirroredObject, StoredIntent
 from clusters.models.metering import Meter, Reading
 from clusters.models.questions import Question
@@ -15,6 +15,7 @@ __all__ = [
     "EvictionRecord",
     "Grant",
     "JobRow",
+    "KeptSnapshot",
     "Meter",
     "MirroredObject",
     "NodeRow",

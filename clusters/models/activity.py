@@ -43,3 +43,20 @@ class EvictionRecord(models.Model):
 
     def __str__(self) -> str:
         return f"{self.pod}: {self.reason}"
+
+
+class KeptSnapshot(models.Model):
+    class Cause(models.TextChoices):
+        EVICTED = "evicted", "It evicted pods"
+        DROPPED = "dropped", "Its plan was dropped"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="snapshots")
+    at = models.BigIntegerField()
+    cause = models.TextField(choices=Cause)
+    body = models.BinaryField(help_text="A `Recording`, gzipped.")
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"Snapshot {self.pk}"

@@ -1,6 +1,7 @@
 from django.db.models import Count, Sum
 from django.http import HttpResponse
 
+from clusters import recordings
 from clusters.filters import AuditFilter, EventFilter, EvictionFilter
 from dashboard.changes import difference
 from dashboard.listing import Listing
@@ -20,6 +21,11 @@ def evictions(page: Page) -> HttpResponse:
     by_queue = listing.matches.values("queue").annotate(pods=Count("id"), **lost)
     hardest_hit = by_queue.order_by("-gpu_hours", "-cpu_hours", "-pods", "queue").first()
     return page.render("activity/evictions.html", listing=listing, totals=totals, hardest_hit=hardest_hit)
+
+
+@live_page
+def snapshots(page: Page) -> HttpResponse:
+    return page.render("activity/snapshots.html", rows=recordings.listed(page.cluster, actor=page.user))
 
 
 @live_page

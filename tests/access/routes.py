@@ -95,6 +95,9 @@ CALLS = [
     *read(f"{API}/events/"),
     *read(f"{API}/evictions/"),
     *read(f"{API}/audit/"),
+    *read(f"{API}/snapshots/", ADMIN),
+    *read(f"{API}/snapshots/current/", ADMIN),
+    *read(f"{API}/snapshots/{{snapshot}}/", ADMIN),
     # Signing in
     *read("/"),
     *read("/sign-in/", ANYONE),
@@ -123,6 +126,7 @@ CALLS = [
     *read(f"{PAGES}/events/"),
     *read(f"{PAGES}/evictions/"),
     *read(f"{PAGES}/audit/"),
+    *read(f"{PAGES}/snapshots/", ADMIN),
     *form(f"{PAGES}/audit/{{edit_of_prod}}/revert/", INSIDE, opens_for=SIGNED_IN),
     *form(f"{PAGES}/audit/{{move_from_root}}/revert/", ADMIN, opens_for=SIGNED_IN),
     *form(f"{PAGES}/what-if/?set=prod:weight=2", INSIDE, opens_for=SIGNED_IN),

@@ -1,5 +1,6 @@
 """Walks every route with every method, as five kinds of user."""
 
+import gzip
 import json
 import re
 from collections import defaultdict
@@ -72,6 +73,7 @@ def examples(cluster, cycle, users):
         "viewer": users["viewer"].pk,
         "viewers_token": Token.objects.get(name="to revoke").pk,
         "link": services.create_sign_in_link("viewer"),
+        "snapshot": cluster.snapshots.create(at=NOON, cause="evicted", body=gzip.compress(b"{}")).pk,
         "admins_preview": previews["admin"],
     }
     return {name: shared | {"own_preview": previews.get(name, previews["admin"])} for name in ANYONE}

@@ -4,8 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from clusters import services
+from clusters.backends.kubernetes import editor
 from tests.kubernetes.apiserver import ApiServer
 from tests.kubernetes.deployment import DEPLOY, Deployment
+from tests.kubernetes.worker import Worker
 from tests.servers import Postgres, Redis
 from tests.tools import require_tools
 
@@ -44,3 +47,9 @@ def deployment(kube, servers, tmp_path):
     yield deployment
     deployment.stop()
     kube.kubectl("delete", "--ignore-not-found", "-f", DEPLOY / "rbac")
+
+
+@pytest.fixture
+def worker(db, kube, monkeypatch):
+    monkeypatch.setattr(editor, "MIRROR_PATIENCE", 0)
+    return Worker(kube, services.add_cluster("real", {"kubeconfig": str(kube.kubeconfig), "mode": "schedule"}))

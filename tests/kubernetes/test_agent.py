@@ -2,59 +2,24 @@
 
 import json
 import time
-from datetime import timedelta
 
 import pytest
 from django.core.exceptions import ValidationError
-from django.utils import timezone
 
-from clusters import lease, mirror, services, whatif
+from clusters import mirror, services, whatif
 from clusters.backends.kubernetes import dispatch, editor, election, intents
 from clusters.backends.kubernetes.client import Client
-from clusters.backends.kubernetes.reading import key_of, read
+from clusters.backends.kubernetes.reading import read
 from clusters.backends.kubernetes.resources import MIRRORED
-from clusters.cycle import Runner
 from clusters.errors import Conflict, Unreachable
 from clusters.models import Cluster
 from clusters.questions.kinds import PREVIEW
-from scheduler_core.objects import JobMemo, Pod
+from scheduler_core.objects import Pod
 from tests.installation import wait_for
 from tests.kubernetes.apiserver import path_of
+from tests.kubernetes.worker import Worker
 from tests.kubernetes.world import bound, condition, evicted, group, node, pod, pods, run
 from tests.sandboxes import queue, together
-
-
-class Worker:
-    def __init__(self, kube, cluster):
-        self.kube, self.cluster, self.runner = kube, cluster, Runner(cluster.name)
-
-    def sync(self):
-        old = mirror.Reader()
-        self.cluster.refresh_from_db()
-        old.catch_up(self.cluster)
-        changes = {(type(item), item.key): None for item in old.snapshot if not isinstance(item, JobMemo)}
-        for kind, resource in MIRRORED.items():
-            for item in self.kube.call("GET", resource.collection())["items"]:
-                changes[kind, key_of(item)] = read(resource, item).item
-        mirror.write(self.cluster, [mirror.Change(*key, item) for key, item in changes.items()])
-        expiry = timezone.now() + timedelta(hours=1)
-        Cluster.objects.filter(pk=self.cluster.pk).update(mirror_ready=True, sync_expires=expiry)
-
-    def cycle(self, sync=True):
-        if sync:
-            self.sync()
-        self.runner.run(lease.acquire(self.cluster.name, self.runner.holder))
-        self.cluster.refresh_from_db()
-
-    def successor(self):
-        lease.release_all()
-        return Worker(self.kube, self.cluster)
-
-
-@pytest.fixture
-def worker(db, kube, monkeypatch):
-    monkeypatch.setattr(editor, "MIRROR_PATIENCE", 0)
-    return Worker(kube, services.add_cluster("real", {"kubeconfig": str(kube.kubeconfig), "mode": "schedule"}))
 
 
 @pytest.fixture

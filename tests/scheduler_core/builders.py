@@ -5,6 +5,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from scheduler_core.cycle import Scheduler, schedule
+from scheduler_core.guard import fault_in
+from scheduler_core.jobs import workloads
 from scheduler_core.objects import JobMemo, Node, Pod, PodGroup, PodPhase, PriorityClass, Queue
 from scheduler_core.shapes import PodTerm, Requirement, Shape
 from scheduler_core.snapshot import Policy, Snapshot
@@ -100,6 +102,7 @@ class Outcome:
         self.snapshot, self.now, self.settings = snapshot, now, settings
         self.plan = plan = schedule(snapshot, now, Policy(**settings))
         check(snapshot, now, Policy(**settings), plan)
+        assert self.fault_in(plan) is None, "The guard refuses a right plan."
         self.warm = warm or Scheduler()
         assert self.warm(snapshot, now, Policy(**settings)) == plan, "The earlier cycles have changed this one."
         self.bound = {_short(item.pod): item.node for item in plan.bindings}
@@ -108,6 +111,10 @@ class Outcome:
         self.reasons = {_short(item.job): item.reason.code for item in plan.pending}
         self.messages = {_short(item.job): item.reason.message for item in plan.pending}
         self.queues = {figures.name: figures for figures in plan.queues}
+
+    def fault_in(self, plan):
+        policy = Policy(**self.settings)
+        return fault_in(plan, self.snapshot, workloads(self.snapshot, policy), policy)
 
     def cores(self, figure):
         return {name: getattr(item, figure).get("cpu", 0) / 1000 for name, item in self.queues.items() if item.parent}

@@ -1,7 +1,6 @@
 """One worker's cycles on one real cluster: finish what was begun, plan, bind, evict, and then report."""
 
 import dataclasses
-import logging
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,9 @@ from clusters.backends.kubernetes.client import Client
 from clusters.backends.kubernetes.dispatch import Dispatcher
 from clusters.backends.kubernetes.election import Election
 from clusters.backends.kubernetes.intents import Intent
+from clusters.backends.kubernetes.keeper import Keeper
 from clusters.backends.kubernetes.outbox import Outbox
+from clusters.backends.kubernetes.planner import Decision, Planner
 from clusters.backends.kubernetes.queue_statuses import QueueReporter
 from clusters.backends.kubernetes.statuses import Reporter
 from clusters.backends.kubernetes.timeline import Timeline
@@ -24,18 +25,14 @@ from clusters.backends.kubernetes.tracker import JobTracker
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
 from clusters.results.rows import Rows
-from scheduler_core.cycle import Scheduler, schedule
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import JobMemo, Pod, Queue
-from scheduler_core.plan import Eviction, Plan, Waiting
+from scheduler_core.plan import Plan, Waiting
 from scheduler_core.reasons import say_names
 from scheduler_core.sandbox.events import say_eviction
-from scheduler_core.shapes import Shape
 from scheduler_core.snapshot import Policy, Snapshot
 
-FORESEE_EVERY = 2
-
-logger = logging.getLogger(__name__)
+RETRY_AFTER = 2  # Seconds until the next plan, after one that was dropped or cut down.
 
 
 class Outside(NamedTuple):
@@ -50,7 +47,7 @@ class Agent:
     """It lives for as long as one fence stands and every step has been stored."""
 
     def __init__(self, cluster: Cluster, quarantine: Quarantine) -> None:
-        client, self._quarantine = Client(cluster.kubeconfig, cluster.context), quarantine
+        client = Client(cluster.kubeconfig, cluster.context)
         self._election = election = Election(client, cluster.identity)
         fence = cluster.fence
 
@@ -62,11 +59,9 @@ class Agent:
         self._dispatcher = Dispatcher(cluster, self._outbox)
         self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
         self._tracker, self._timeline = JobTracker(), Timeline()
-        self._engine, self._bolder_engine = Scheduler(), Scheduler(explains=False)
+        self._planner, self._keeper = Planner(cluster.name, quarantine), Keeper()
         self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
         self._unreported: set[str] = set()  # Jobs whose statuses may differ from what they should be.
-        self._foreseen: list[Eviction] = []
-        self._foreseen_at = 0.0
         self._last: tuple[tuple[int, bool], Step] | None = None
 
     def step(self, cluster: Cluster, reader: mirror.Reader, rows: Rows) -> Step:
@@ -81,6 +76,7 @@ class Agent:
             self._last = (reader.revision, acting), dataclasses.replace(step, events=[], snapshot=None)
         obstacle = self._election.obstacle if wanted else ""
         step.alerts = [f"{obstacle} This installation schedules nothing."] if obstacle else self._outbox.alerts
+        step.alerts += self._planner.alerts
         step.clock, step.binds = time.time(), self._dispatcher.take_bind_count()
         return step
 
@@ -91,10 +87,15 @@ class Agent:
             dispatcher.resume(cluster, snapshot)
         now = int(time.time())
         view = self._nominated(dispatcher.view(snapshot, now))
-        plan, jobs = self._plan(self._engine, view, now, policy), self._tracker.follow(view, policy)
+        jobs = self._tracker.follow(view, policy)
+        if deciding := acting and cluster.schedules and not cluster.paused:
+            decision = self._planner.decide(view, jobs, now, policy, lambda: dispatcher.allowance(cluster, now))
+        else:
+            decision = self._planner.imagine(view, now, policy)
+        plan, retry_at = decision.plan, now + RETRY_AFTER if deciding and (decision.fault or decision.held) else None
         memos = list(_memo_changes(snapshot[JobMemo], plan.memos))
-        deciding = acting and cluster.schedules and not cluster.paused
-        deciding = deciding and self._carry_out(cluster, snapshot, plan, jobs, memos)
+        deciding = deciding and not decision.fault and self._carry_out(cluster, snapshot, plan, jobs, memos)
+        self._keep(cluster, decision, now, policy, deciding)
         self._nominations = dict(plan.nominations) if deciding else None
         if acting:
             dispatcher.release(cluster, snapshot, jobs, plan if deciding else None)
@@ -103,32 +104,22 @@ class Agent:
         mirror.apply(shown, memos if deciding else ())
         jobs, changed = self._tracker.follow(shown, policy), self._tracker.take_changed()
         self._unreported |= changed
-        foresee_at = self._foresee(view, now, policy, plan, deciding)
+        foreseen, foresee_at = (decision.held, None) if policy.evictions else self._planner.foresee(view, now, policy)
         plan = self._as_it_stands(cluster, plan, jobs, deciding)
-        times = [plan.wake_at, foresee_at, now + 1 if dispatcher.intents else None, dispatcher.wake_at]
+        times = [plan.wake_at, retry_at, foresee_at, now + 1 if dispatcher.intents else None, dispatcher.wake_at]
         if acting and cluster.schedules:
             self._report(cluster, shown, plan, jobs)
             times += [self._reporter.wake_at, self._queues.wake_at]
         self._unreported &= jobs.keys()
         wake_at = min((int(at) if at <= time.time() else math.ceil(at) for at in times if at is not None), default=None)
         events = self._timeline.events(rows, jobs, changed, now)
-        return Step(plan, now, wake_at, events=events, snapshot=self._nominated(shown), foreseen=self._foreseen)
+        return Step(plan, now, wake_at, events=events, snapshot=self._nominated(shown), foreseen=foreseen)
 
-    def _plan(self, engine: Scheduler, view: Snapshot, now: int, policy: Policy) -> Plan:
-        while True:
-            sound = self._quarantine.without_culprits(view)
-            # A pod that is set aside still takes its room.
-            aside = view[Pod].keys() - sound[Pod].keys() if len(sound[Pod]) < len(view[Pod]) else ()
-            for pod in (view[Pod][key] for key in aside):
-                if pod.node and not pod.finished:
-                    shape = Shape(requests=pod.shape.requests, host_ports=pod.shape.host_ports)
-                    sound.put(Pod(name=pod.name, namespace=pod.namespace, node=pod.node, shape=shape))
-            try:
-                return engine(sound, now, policy)
-            except Exception:
-                if not self._quarantine.find_culprit(view, lambda part: schedule(part, now, policy)):
-                    raise
-                logger.exception(self._quarantine.warnings[-1])
+    def _keep(self, cluster: Cluster, decision: Decision, now: int, policy: Policy, carried_out: bool) -> None:
+        if decision.fault:
+            self._keeper.keep_dropped(cluster, decision.snapshot, now, policy, decision.fault)
+        elif carried_out and decision.plan.evictions:
+            self._keeper.keep_evicting(cluster, decision.snapshot, now, policy)
 
     def _nominated(self, view: Snapshot) -> Snapshot:
         if self._nominations is not None:
@@ -152,17 +143,6 @@ class Agent:
             if intent.accepted and (intent.action == "evict" or not jobs[intent.job].started):
                 self._reporter.announce(jobs[intent.job], *_announcement(intent))
         return True
-
-    def _foresee(self, view: Snapshot, now: int, policy: Policy, plan: Plan, deciding: bool) -> float | None:
-        """Finds who would be evicted if that were allowed. Gives the time to ask again, if the answer had to wait."""
-        if policy.evictions:
-            self._foreseen = [] if deciding else plan.evictions
-            return None
-        if time.time() < (due := self._foreseen_at + FORESEE_EVERY):
-            return due
-        bolder = self._plan(self._bolder_engine, view, now, replace(policy, evictions=True))
-        self._foreseen, self._foreseen_at = bolder.evictions, time.time()
-        return bolder.wake_at
 
     def _as_it_stands(self, cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload], deciding: bool) -> Plan:
         """The plan with what was not done taken out of its figures, and put into its reasons."""

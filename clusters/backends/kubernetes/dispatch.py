@@ -13,11 +13,11 @@ from clusters.backends.kubernetes.intents import Intent, Target
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.models import Cluster
 from clusters.results import activity
-from scheduler_core.jobs import Workload
+from scheduler_core.jobs import Workload, workloads
 from scheduler_core.objects import Pod
 from scheduler_core.plan import Eviction, Plan
 from scheduler_core.sandbox.events import Event, say_eviction
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.snapshot import Policy, Snapshot
 
 LEFT_ALONE_FOR = 60  # Seconds for which a pod is not tried again, after the cluster refused to bind or evict it.
 RELEASE_AFTER = 15  # Seconds that a half-bound gang has to become whole, as by its controller remaking a lost pod.
@@ -45,6 +45,12 @@ class Dispatcher:
     def take_bind_count(self) -> int:
         count, self._binder.bound = self._binder.bound, 0
         return count
+
+    def allowance(self, cluster: Cluster, now: int) -> int:
+        """How many more pods the rate limit lets a plan evict. It goes by the ledger, so a restart gains nothing."""
+        rate = cluster.policy.eviction_rate
+        made = sum(at > now - 60 for at in cluster.evictions.values_list("at", flat=True)[:rate])
+        return rate - made - sum(bool(target.eviction) for intent in self.intents for target in intent.targets)
 
     def view(self, snapshot: Snapshot, now: int) -> Snapshot:
         """What to plan on: the cluster as it will be, with the pods that were refused out of the engine's reach."""
@@ -80,6 +86,7 @@ class Dispatcher:
         pods, now = snapshot[Pod], time.time()
         if cluster.paused or not cluster.schedules or not cluster.policy.evictions:
             self._drop(cluster, [item for item in self.intents if item.action == "evict" and not item.begun])
+        self._drop(cluster, _needless(self.intents, snapshot, cluster.policy))
         due = [intent for intent in self.intents if intent.retry_at <= now and intent.unconfirmed(pods)]
         for intent in due:
             if not intent.failing_since:
@@ -157,6 +164,18 @@ class Dispatcher:
     def _store(self, cluster: Cluster, changed: list[Intent]) -> None:
         intents.store(cluster, changed)
         self.intents = [intent for intent in self.intents if intent.targets]
+
+
+def _needless(stored: list[Intent], snapshot: Snapshot, policy: Policy) -> list[Intent]:
+    """Evictions that have not begun, as over a crash, for jobs that have since gone or found other room."""
+    claims = [
+        (intent, {target.eviction.for_job for target in intent.targets if target.eviction})
+        for intent in stored
+        if intent.action == "evict" and not intent.begun
+    ]
+    jobs = workloads(snapshot, policy).values() if claims else ()
+    waiting = {None} | {job.key for job in jobs if any(pod.live and not pod.node for pod in job.pods)}
+    return [intent for intent, claimants in claims if claimants.isdisjoint(waiting)]
 
 
 def _settle_bind(intent: Intent, unconfirmed: bool, pods: Mapping[str, Pod], now: int) -> bool:

@@ -1,0 +1,107 @@
+"""Runs the engine for a real cluster, and lets out only plans that pass the guard and keep to the rate of evictions."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from clusters.quarantine import Quarantine
+from scheduler_core.cycle import Scheduler, schedule
+from scheduler_core.guard import fault_in
+from scheduler_core.jobs import Workload, workloads
+from scheduler_core.objects import Pod
+from scheduler_core.plan import Eviction, Plan
+from scheduler_core.rationing import rationed
+from scheduler_core.shapes import Shape
+from scheduler_core.snapshot import Policy, Snapshot
+
+FORESEE_EVERY = 2
+DROP_SHOWN_FOR = 15 * 60
+
+logger = logging.getLogger(__name__)
+
+
+class Decision(NamedTuple):
+    plan: Plan
+    held: list[Eviction]  # Those that the rate limit has kept out of it.
+    fault: str | None  # Why it must not be carried out.
+    snapshot: Snapshot  # Exactly what the engine was given.
+
+
+class Planner:
+    def __init__(self, cluster: str, quarantine: Quarantine) -> None:
+        self._cluster, self._quarantine = cluster, quarantine
+        # The second is for the other setting of evictions, since a change of policy makes an engine start cold.
+        self._engine, self._patient_engine, self._bolder_engine = Scheduler(), Scheduler(), Scheduler(explains=False)
+        self._foreseen: list[Eviction] = []
+        self._foreseen_at = 0.0
+        self._binds_are_owed = False
+        self._rate_alert, self._drop_alert, self._dropped_at = "", "", 0.0
+
+    @property
+    def alerts(self) -> list[str]:
+        dropped = self._drop_alert if time.monotonic() - self._dropped_at < DROP_SHOWN_FOR else ""
+        return [alert for alert in (dropped, self._rate_alert) if alert]
+
+    def imagine(self, view: Snapshot, now: int, policy: Policy) -> Decision:
+        """For a cycle that carries nothing out."""
+        self._rate_alert = ""
+        plan, sound = self._plan(self._engine, view, now, policy)
+        return Decision(plan, plan.evictions, None, sound)
+
+    def decide(
+        self, view: Snapshot, jobs: Mapping[str, Workload], now: int, policy: Policy, allowance: Callable[[], int]
+    ) -> Decision:
+        """`jobs` are those of `view`, and `allowance` says how many pods may still be evicted."""
+        wanted, sound = self._plan(self._engine, view, now, policy)
+        jobs = workloads(sound, policy) if self._quarantine.warnings else jobs
+        plan, fault = wanted, fault_in(wanted, sound, jobs, policy)
+        owed, self._binds_are_owed = self._binds_are_owed, False
+        if wanted.evictions and not fault:
+            # A plan that is cut down binds nothing, so two of them never come in a row.
+            if not owed and (allowed := allowance()) > 0:
+                plan = rationed(wanted, jobs, allowed)
+                self._binds_are_owed = plan is not wanted
+            else:
+                plan, _ = self._plan(self._patient_engine, view, now, replace(policy, evictions=False))
+            fault = None if plan is wanted else fault_in(plan, sound, jobs, policy)
+        made = set(plan.evictions)
+        held = [item for item in wanted.evictions if item not in made]
+        self._rate_alert = f"Evictions wait for the limit of {policy.eviction_rate:,} pods a minute." if held else ""
+        if fault:
+            self._drop(fault)
+        return Decision(plan, held, fault, sound)
+
+    def foresee(self, view: Snapshot, now: int, policy: Policy) -> tuple[list[Eviction], float | None]:
+        """Who would be evicted if evictions were on, and when to ask again."""
+        if time.time() < (due := self._foreseen_at + FORESEE_EVERY):
+            return self._foreseen, due
+        bolder, _ = self._plan(self._bolder_engine, view, now, replace(policy, evictions=True))
+        self._foreseen, self._foreseen_at = bolder.evictions, time.time()
+        return self._foreseen, bolder.wake_at
+
+    def _drop(self, fault: str) -> None:
+        alert = f"A plan was dropped, because {fault}. This is a bug in Apportion: an admin can download its snapshot."
+        if alert not in self.alerts:
+            logger.error("Cluster %s: %s", self._cluster, alert)
+        self._drop_alert, self._dropped_at = alert, time.monotonic()
+        # The fault may lie in what they remember from earlier cycles.
+        self._engine, self._patient_engine = Scheduler(), Scheduler()
+
+    def _plan(self, engine: Scheduler, view: Snapshot, now: int, policy: Policy) -> tuple[Plan, Snapshot]:
+        while True:
+            sound = self._quarantine.without_culprits(view)
+            # A pod that is set aside still takes its room.
+            aside = view[Pod].keys() - sound[Pod].keys() if len(sound[Pod]) < len(view[Pod]) else ()
+            for pod in (view[Pod][key] for key in aside):
+                if pod.node and not pod.finished:
+                    shape = Shape(requests=pod.shape.requests, host_ports=pod.shape.host_ports)
+                    sound.put(Pod(name=pod.name, namespace=pod.namespace, node=pod.node, shape=shape))
+            try:
+                return engine(sound, now, policy), sound
+            except Exception:
+                if not self._quarantine.find_culprit(view, lambda part: schedule(part, now, policy)):
+                    raise
+                logger.exception(self._quarantine.warnings[-1])

@@ -1,0 +1,32 @@
+"""The snapshots behind cycles, which `apportion plan -f` replays. They hold pods' labels, so are for admins."""
+
+import gzip
+
+from django.db.models import QuerySet
+
+from clusters import mirror
+from clusters.access import Actor, require_admin
+from clusters.backends.kubernetes import intents, keeper
+from clusters.errors import NotFound
+from clusters.models import Cluster, KeptSnapshot
+from scheduler_core.recording import encode_recording
+
+
+def listed(cluster: Cluster, *, actor: Actor) -> QuerySet[KeptSnapshot]:
+    require_admin(actor, "download snapshots")
+    return cluster.snapshots.defer("body")
+
+
+def kept(cluster: Cluster, number: int, *, actor: Actor) -> bytes:
+    if row := listed(cluster, actor=actor).filter(id=number).first():
+        return gzip.decompress(row.body)
+    raise NotFound(f"There is no snapshot {number}. Only the last {keeper.KEPT} of each cause are kept.")
+
+
+def current(cluster: Cluster, *, actor: Actor) -> bytes:
+    """What a cycle would rest on now."""
+    require_admin(actor, "download snapshots")
+    # In this order, since an intent is deleted once the mirror shows it.
+    under_way, reader = intents.load(cluster), mirror.Reader()
+    reader.catch_up(cluster)
+    return encode_recording(intents.laid_over(reader.snapshot, under_way, cluster.now), cluster.now, cluster.policy)

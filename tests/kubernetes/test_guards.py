@@ -1,0 +1,77 @@
+"""The guard, the rate of evictions and kept snapshots, with cycles in this process on the real API server."""
+
+import dataclasses
+import json
+
+import pytest
+from click.testing import CliRunner
+from django.db.models import F
+
+from apportion.cli import main
+from clusters import services
+from clusters.backends.kubernetes import evictions
+from scheduler_core.cycle import Scheduler
+from scheduler_core.plan import Binding
+from tests.kubernetes.world import bound, evicted, node, pod, pods
+
+HIGH = {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
+SNAPSHOTS = "/api/v1/clusters/real/snapshots/"
+
+
+def replay(content):
+    result = CliRunner().invoke(main, ["plan", "-f", "-", "-o", "json"], input=content)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def test_a_plan_that_would_overfill_a_node_is_dropped_shown_and_kept(worker, kube, client, admin, monkeypatch):
+    client.force_login(admin)
+    services.configure_cluster(worker.cluster, {"scheduler_names": ["other"]})
+    kube.create(node("n1", 1), *pods("p", 2, "default", schedulerName="other"))
+    right, both = Scheduler.__call__, [Binding(f"team/p-{number}", "n1") for number in range(2)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Scheduler, "__call__", lambda *given: dataclasses.replace(right(*given), bindings=both))
+        worker.cycle()
+        worker.cycle()
+    assert not bound(kube)
+    assert "A plan was dropped, because node n1 would hold 2 CPUs" in client.get("/clusters/real/").text
+    (kept,) = client.get(SNAPSHOTS).json()["results"]
+    assert f"{SNAPSHOTS}{kept['id']}/" in client.get("/clusters/real/snapshots/").text
+    for name in (kept["id"], "current"):
+        assert replay(client.get(f"{SNAPSHOTS}{name}/").content)["bindings"] == [{"pod": "team/p-0", "node": "n1"}]
+    worker.cycle()
+    assert bound(kube) == {"p-0": "n1"}
+
+
+def test_evictions_keep_to_their_rate_over_a_restart_while_binds_go_on(worker, kube, client, admin):
+    client.force_login(admin)
+    services.configure_cluster(worker.cluster, {"evictions": True, "eviction_rate": 2})
+    kube.create(node("n1", 3), HIGH, *pods("low", 3, "default", nodeName="n1"))
+    kube.create(*pods("high", 3, "default", priorityClassName="high"), pod("tiny", "default", cpu=0))
+    worker.cycle()
+    worker = worker.successor()
+    worker.cycle()
+    assert (len(evicted(kube)), worker.cluster.foreseen_count, "tiny" in bound(kube)) == (2, 1, True)
+    assert worker.cluster.alerts == ["Evictions wait for the limit of 2 pods a minute."]
+    (kept,) = client.get(SNAPSHOTS).json()["results"]
+    assert len(replay(client.get(f"{SNAPSHOTS}{kept['id']}/").content)["evictions"]) == 3
+    worker.cluster.evictions.update(at=F("at") - 60)
+    worker.cycle()
+    assert (len(evicted(kube)), worker.cluster.alerts) == (3, [])
+
+
+@pytest.mark.parametrize(("claimant_stays", "victims"), [(True, {"low"}), (False, set())])
+def test_an_eviction_that_a_crash_held_up_is_made_only_if_still_needed(
+    worker, kube, monkeypatch, claimant_stays, victims
+):
+    services.configure_cluster(worker.cluster, {"evictions": True})
+    kube.create(node("n1", 1), HIGH, pod("low", "default", nodeName="n1"))
+    kube.create(pod("high", "default", priorityClassName="high"))
+    with monkeypatch.context() as patch:
+        patch.setattr(evictions, "send", lambda *_: [])
+        worker.cycle()
+    assert worker.cluster.intents.count() == 1
+    if not claimant_stays:
+        kube.delete("Pod", "high")
+    worker.successor().cycle()
+    assert evicted(kube) == victims

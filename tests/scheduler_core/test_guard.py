@@ -1,0 +1,54 @@
+"""That it passes every right plan is checked by `Outcome`, wherever the engine is tested."""
+
+from dataclasses import replace
+
+import pytest
+
+from scheduler_core.plan import Binding, Eviction
+from tests.scheduler_core.builders import gang, group, node, pod, pods, queue, run
+
+CLUSTER = [
+    *(node("big", 100), node("small", 2), node("few", 9, max_pods=1)),
+    *(queue("capped", capability=2), queue("leaf", parent="capped"), queue("single", max_running_jobs=1)),
+    *(pod("leaving", 1, on="small", terminating=True), pod("foreign", 0, on="few", scheduler_name="other")),
+    *(pod("wide", 2), pod("gpu", gpu=1), pod("safe", 1, on="big", preemptable=False), *pods("one", 2, 1, "single")),
+    *(gang("new", 2, 1), gang("old", 2, 1, on="big"), *pods("over", 3, 1, "leaf")),
+    *(group("claiming", "leaf", min_resources=3), pod("driver", 1, group="claiming")),
+    group("tasks", min_member=2, min_task_member={"ps": 1, "worker": 1}),
+    *pods("worker", 2, 1, group="tasks", task="worker"),
+]
+# What is bound, what is evicted, and what the guard says.
+CASES = [
+    ("wide:small", "", "node small would hold 3 CPUs, and has 2 CPUs"),
+    ("gpu:big", "", "node big would hold 1 GPU, and has 0 GPUs"),
+    ("wide:few", "", "node few would hold 2 pods, and takes 1"),
+    ("wide:gone", "", "there is no node gone"),
+    ("wide:big wide:big", "", "it names ns/wide 2 times"),
+    ("safe:big", "", "ns/safe is bound already"),
+    ("new-0:big", "", "ns/new would be left with part of its minimum"),
+    ("worker-0:big worker-1:big", "", "ns/tasks would be left with part of its minimum"),
+    ("", "old-0", "ns/old would be left with part of its minimum"),
+    ("over-0:big over-1:big over-2:big", "", "queue capped would hold 3 CPUs, and its limit is 2 CPUs"),
+    ("driver:big", "", "queue capped would hold 3 CPUs, and its limit is 2 CPUs"),
+    ("one-0:big one-1:big", "", "queue single would hold 2 jobs, and its limit is 1"),
+    ("", "safe", "ns/safe may not be evicted"),
+    ("", "foreign", "ns/foreign is no live pod of this scheduler"),
+    ("", "leaving", "ns/leaving is no live pod of this scheduler"),
+]
+
+
+def fault(binds, victims, **settings):
+    outcome = run(*CLUSTER, **settings)
+    bindings = [Binding(*f"ns/{bind}".split(":")) for bind in binds.split()]
+    evictions = [Eviction(f"ns/{name}", "", "", "", "preempted", None, 0) for name in victims.split()]
+    return outcome.fault_in(replace(outcome.plan, bindings=bindings, evictions=evictions, nominations=[]))
+
+
+@pytest.mark.parametrize(("binds", "victims", "said"), CASES)
+def test_a_broken_plan_is_caught(binds, victims, said):
+    assert fault(binds, victims) == said
+
+
+def test_nothing_is_evicted_while_evictions_are_off():
+    assert fault("", "old-0 old-1") is None
+    assert fault("", "old-0 old-1", evictions=False) == "ns/old-0 may not be evicted"
