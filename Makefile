@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench tools lock
+.PHONY: run test lint bench chaos tools lock
 
 run: .venv/.runtime  ## Serve the demo. Pass options as ARGS="--port 9000".
 	$(BIN)/apportion up $(ARGS)
@@ -17,6 +17,9 @@ lint: .venv/.dev  ## Check style, types and the import contract.
 
 bench: .venv/.runtime  ## Measure the goals for speed. Choose parts as ARGS="engine service".
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/.dev tools  ## Schedule through faults. FAULTS=200 and SEED=1 are the defaults.
+	FAULTS=$(or $(FAULTS),200) $(BIN)/pytest -s tests/kubernetes/chaos $(ARGS)
 
 tools: .tools/.installed  ## Install the servers that some tests run against. Needs micromamba.
 

@@ -1,0 +1,167 @@
+"""Keeps jobs arriving, stands in for their controllers and kubelets, and notes every broken promise that it sees.
+
+Only this frees room, and it looks before it does, so a node cannot be overfull without its seeing that.
+"""
+
+import random
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+
+from tests import sandboxes
+from tests.kubernetes import world
+from tests.kubernetes.apiserver import AT_ONCE, path_of
+
+NODES, CORES, JOBS = 6, 4, 12
+SAFE = "safe"  # It never holds more than its guarantee, and its jobs are of one priority: nobody may take its room.
+IN_PART_AT_MOST = 60
+RESTART_AFTER = 3
+
+
+@dataclass
+class Job:
+    name: str
+    queue: str
+    size: int
+    cpu: int
+    urgent: bool
+    to_run: float
+    grouped: bool = False
+    hurt_at: float | None = None  # When a fault took a bound pod: it is no scheduler's doing if it is now in part.
+    in_part_since: float | None = None
+    waited_at: list[float] = field(default_factory=list)
+
+    @property
+    def pods(self):
+        return [f"{self.name}-{index}" for index in range(self.size)]
+
+
+@dataclass
+class Loss:
+    """An eviction, as the cluster showed it."""
+
+    at: float
+    job: Job
+    was_in_part: bool
+
+
+class Tenants:
+    def __init__(self, kube, seed):
+        self.kube, self._random, self._numbers = kube, random.Random(seed), count()
+        self.jobs, self.active, self.problems = {}, {}, []
+        self.binds = defaultdict(set)  # The uids that were bound under each name.
+        self.losses = defaultdict(dict)  # By name, then uid.
+        self.busy = True  # Jobs come and go.
+        self._nodes, self._lock = {f"n{number}" for number in range(NODES)}, threading.Lock()
+        self._looked = time.monotonic()
+        kept = {"resource": {"cpu": CORES}}
+        kube.create(*(world.node(name, CORES) for name in self._nodes), *map(sandboxes.queue, ("a", "b", "probes")))
+        kube.create(sandboxes.queue(SAFE, guarantee=kept, deserved={"cpu": CORES}, capability={"cpu": CORES}))
+        kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9})
+
+    def turn(self):
+        with self._lock:
+            pods = self._look()
+            now = time.monotonic()
+            elapsed, self._looked = now - self._looked, now
+            for name, pod in pods.items():
+                node = pod["spec"].get("nodeName")
+                if node and node not in self._nodes:
+                    self._take(name)
+                elif _ending(pod) or name.rpartition("-")[0] not in (*self.active, "probe"):
+                    self._delete("Pod", name)
+                elif node and pod["status"]["phase"] == "Pending":
+                    self.kube.request("PATCH", path_of("Pod", f"{name}/status"), {"status": {"phase": "Running"}})
+            if self.busy and len(self.active) < JOBS:
+                self._submit()
+            for job in list(self.active.values()):
+                self._control(job, pods, now, elapsed)
+
+    @property
+    def in_part(self):
+        return [job.name for job in list(self.active.values()) if job.in_part_since]
+
+    @contextmanager
+    def without_a_node(self):
+        with self._lock:
+            name = self._random.choice(sorted(self._nodes))
+            self._nodes.remove(name)
+            self.kube.delete("Node", name)
+        yield
+        with self._lock:
+            self.kube.create(world.node(name, CORES))
+            self._nodes.add(name)
+
+    @contextmanager
+    def with_pods_remade(self):
+        with self._lock:
+            pods = self._look()
+            remade = [(job, name) for job in self.active.values() for name in job.pods if name in pods]
+            for job, name in self._random.sample(remade, len(remade) // 4):
+                self._take(name)
+                self._create(job, name)
+        yield
+
+    def _look(self):
+        pods, used = self.kube.list("Pod"), Counter()
+        for name, pod in pods.items():
+            if (job := self.jobs.get(name.rpartition("-")[0])) and (node := pod["spec"].get("nodeName")):
+                used[node] += job.cpu
+                self.binds[name].add(uid := pod["metadata"]["uid"])
+                if _ending(pod):
+                    self.losses[name].setdefault(uid, Loss(time.monotonic(), job, bool(job.in_part_since)))
+        self.problems += [f"{node} held {cpu} of {CORES} CPUs." for node, cpu in used.items() if cpu > CORES]
+        return pods
+
+    def _submit(self):
+        choose, name = self._random.choice, f"job{next(self._numbers)}"
+        queue = choose(("a", "a", "a", "b", "b", SAFE))
+        size, cpu = (2, 1) if queue == SAFE else (choose((1, 2, 3, 4, 6)), choose((1, 1, 2)))
+        urgent = queue != SAFE and self._random.random() < 0.3
+        self.jobs[name] = self.active[name] = Job(name, queue, size, cpu, urgent, self._random.uniform(1, 6))
+
+    def _control(self, job, pods, now, elapsed):
+        staying = [pods[name] for name in job.pods if name in pods and not _ending(pods[name])]
+        bound = sum("nodeName" in pod["spec"] for pod in staying)
+        job.in_part_since = (job.in_part_since or now) if 0 < bound < job.size else None
+        if bound < job.size:
+            job.waited_at.append(now)
+        elif self.busy:
+            job.to_run -= elapsed
+        if job.to_run < 0:
+            self._delete("PodGroup", job.name)
+            del self.active[job.name]
+            return
+        if job.hurt_at and now - job.hurt_at > RESTART_AFTER:
+            for name in job.pods if job.in_part_since else ():
+                self._delete("Pod", name)
+            job.hurt_at = None
+        elif job.in_part_since and now - job.in_part_since > IN_PART_AT_MOST:
+            self.problems.append(f"{job.name} had {bound} of its {job.size} pods for {IN_PART_AT_MOST} s.")
+        if not job.grouped:
+            priority = {"priorityClassName": "urgent"} if job.urgent else {}
+            job.grouped = self._post(world.group(job.name, job.queue, minMember=job.size, **priority))
+        for name in job.pods:
+            if name not in pods:
+                self._create(job, name)
+
+    def _take(self, name):
+        taken = self._delete("Pod", name)
+        if taken.get("spec", {}).get("nodeName") and (job := self.active.get(name.rpartition("-")[0])):
+            job.hurt_at = time.monotonic()
+
+    def _create(self, job, name):
+        self._post(world.pod(name, group=job.name, cpu=job.cpu))
+
+    def _post(self, item):
+        return self.kube.request("POST", path_of(item["kind"]), item).status in (201, 409)
+
+    def _delete(self, kind, name):
+        return self.kube.request("DELETE", path_of(kind, name), AT_ONCE).json()
+
+
+def _ending(pod):
+    return "deletionTimestamp" in pod["metadata"]
