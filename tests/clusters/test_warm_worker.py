@@ -18,7 +18,7 @@ PRIORITY = '{"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "met
 
 def stored(cluster):
     rows = {table: [row | {"id": 0, "cluster_id": 0} for row in getattr(cluster, table).values()] for table in TABLES}
-    return rows | {"mirror": sorted(cluster.mirror.exclude(body=None).values_list("kind", "key", "body"))}
+    return rows | {"mirror": {(type(item), item.key): item for item in mirror.read_part(cluster, ["team"])}}
 
 
 def random_edit(rng, admin):
