@@ -9,7 +9,7 @@ from scheduler_core.gangs import Gang, Member, Step
 from scheduler_core.ledger import Account, Limit, Obstacle, first_overuse, obstacles
 from scheduler_core.nodes.placement import Runs, find_nodes, refusals
 from scheduler_core.nodes.room import NOW
-from scheduler_core.objects import Pod
+from scheduler_core.objects import Pod, PodPhase
 from scheduler_core.plan import QueueFigures, Reason, Waiting
 from scheduler_core.reservations.book import Hold, last_end
 from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING
@@ -75,11 +75,13 @@ class _Diagnosis:
             return self._state.census.screen.fault_of(waiting[:1])
         lacking, by_task = gang.shortfall()
         made = Counter(member.pod.task for member in waiting)
+        failed = Counter(pod.task for pod in gang.workload.pods if pod.phase is PodPhase.FAILED)
         for task, count in by_task.items():
             if len(waiting) >= lacking and made[task] < count:
                 least = gang.task_minimums[task]
-                return reasons.TooFewPods(least - count + made[task], least, task)
-        return reasons.TooFewPods(gang.succeeded + gang.counts[BOUND] + len(waiting), gang.min_member)
+                return reasons.TooFewPods(least - count + made[task], least, task, failed[task])
+        usable = gang.succeeded + gang.counts[BOUND] + len(waiting)
+        return reasons.TooFewPods(usable, gang.min_member, failed=failed.total())
 
     def _lack_of_room(self, step: Step, nodes: list[int] | None) -> Reason:
         found = obstacles(step.gang.account, step.ask)

@@ -208,10 +208,16 @@ class TooFewPods(_Waits):
     pods: int
     needed: int
     task: str = ""
+    failed: int = 0
 
     @property
     def message(self) -> str:
         of_task = f" in task {self.task}" if self.task else ""
+        if self.failed:
+            return (
+                f"With {_count(self.failed, 'pod')} failed and not replaced, it has {self.pods} "
+                f"of the {_count(self.needed, 'pod')} that it needs{of_task}."
+            )
         return (
             f"It is admitted, and its controller has made {self.pods} "
             f"of the {_count(self.needed, 'pod')} that it needs{of_task}."

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import CPU, MEMORY, Amounts
+from scheduler_core.amounts import CPU, MEMORY, Amounts, say
 from scheduler_core.manifests import fields, values, wire, wire_volcano
 from scheduler_core.manifests.problems import FieldError, Notes, quote
 from scheduler_core.objects import ROOT, Queue
@@ -43,6 +43,10 @@ def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
         forbidden_node_groups=spec.affinity.node_group_anti_affinity.required,
         managed_by=_manager(metadata),
     )
+    for resource, limit in result.capability.items():
+        if result.guarantee.get(resource, 0) > limit:
+            cause = f"it is above the capability, so only {say(resource, limit)} of it counts."
+            notes.warn(f"spec.guarantee.resource.{resource}", cause)
     # Volcano's controller writes `root` into every queue that has no parent.
     has_parent = spec.parent and not (spec.parent == ROOT and metadata.uid)
     if has_parent or result.name == ROOT or not metadata.annotations.get(HIERARCHY):

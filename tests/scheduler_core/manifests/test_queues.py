@@ -9,6 +9,11 @@ def placed(path, weights, spec="weight: 7", metadata=""):
     return manifest("Queue", f"spec: {{{spec}}}", f"{annotations}, {metadata}")
 
 
+def test_a_guarantee_above_the_capability_gets_a_warning():
+    _, warning = warned(manifest("Queue", "spec: {guarantee: {resource: {cpu: 4}}, capability: {cpu: 2}}"))
+    assert "spec.guarantee.resource.cpu: it is above the capability, so only 2 CPUs of it counts." in warning
+
+
 def test_every_field_of_a_queue():
     body = """
 spec:

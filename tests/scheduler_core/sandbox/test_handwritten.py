@@ -35,6 +35,13 @@ def test_a_wide_job_reserves_in_a_file_with_no_timestamps():
     assert simulate(read(manifests)).jobs["default/a-wide"].started == 1000
 
 
+def test_a_gang_that_failures_leave_short_says_so():
+    played = play(nodes(2), job("j", task("w", 3, run=10, code=1), minimum=2))
+    assert played.jobs["default/j"].waits_because.message == (
+        "With 2 pods failed and not replaced, it has 1 of the 2 pods that it needs."
+    )
+
+
 def test_a_group_marked_as_not_preemptable_stays():
     low = gang("low", 1, group_notes={"volcano.sh/preemptable": "false"})
     assert stories(play(nodes(1), low, job("high", 1, at=10, priority="high")))["low"] == "Running 0-"
