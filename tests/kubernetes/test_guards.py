@@ -9,10 +9,11 @@ from django.db.models import F
 
 from apportion.cli import main
 from clusters import services
-from clusters.backends.kubernetes import evictions
+from clusters.backends.kubernetes import evictions, intents
 from scheduler_core.cycle import Scheduler
 from scheduler_core.plan import Binding
-from tests.kubernetes.world import bound, evicted, node, pod, pods
+from tests.kubernetes.apiserver import path_of
+from tests.kubernetes.world import bound, evicted, finish, group, node, pod, pods
 
 HIGH = {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
 SNAPSHOTS = "/api/v1/clusters/real/snapshots/"
@@ -60,18 +61,40 @@ def test_evictions_keep_to_their_rate_over_a_restart_while_binds_go_on(worker, k
     assert (len(evicted(kube)), worker.cluster.alerts) == (3, [])
 
 
-@pytest.mark.parametrize(("claimant_stays", "victims"), [(True, {"low"}), (False, set())])
-def test_an_eviction_that_a_crash_held_up_is_made_only_if_still_needed(
-    worker, kube, monkeypatch, claimant_stays, victims
-):
+@pytest.fixture
+def unsent(worker, kube, monkeypatch):
+    """The eviction of the gang `low` is stored, and not known to have begun."""
     services.configure_cluster(worker.cluster, {"evictions": True})
-    kube.create(node("n1", 1), HIGH, pod("low", "default", nodeName="n1"))
+    kube.create(node("n1", 2), HIGH, group("low", "default", minMember=2), *pods("low", 2, group="low", nodeName="n1"))
     kube.create(pod("high", "default", priorityClassName="high"))
     with monkeypatch.context() as patch:
         patch.setattr(evictions, "send", lambda *_: [])
         worker.cycle()
-    assert worker.cluster.intents.count() == 1
+    (intent,) = intents.load(worker.cluster)
+    return intent
+
+
+@pytest.mark.parametrize(("claimant_stays", "victims"), [(True, {"low-0", "low-1"}), (False, set())])
+def test_an_eviction_that_a_crash_held_up_is_made_only_if_still_needed(worker, kube, unsent, claimant_stays, victims):
     if not claimant_stays:
         kube.delete("Pod", "high")
     worker.successor().cycle()
     assert evicted(kube) == victims
+
+
+def test_a_pause_after_a_lost_reply_does_not_split_the_gang(worker, kube, unsent, admin):
+    name = unsent.targets[0].pod.partition("/")[2]
+    kube.call(
+        "POST",
+        path_of("Pod", f"{name}/eviction"),
+        {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}},
+    )
+    services.pause_scheduling(worker.cluster, True, actor=admin)
+    worker.cycle(sync=False)
+    assert evicted(kube) == {"low-0", "low-1"}
+
+
+def test_a_victim_that_ended_by_itself_is_not_recorded_as_evicted(worker, kube, unsent):
+    finish(kube, "low-0", "low-1")
+    worker.cycle()
+    assert (worker.cluster.evictions.count(), bound(kube)["high"]) == (0, "n1")

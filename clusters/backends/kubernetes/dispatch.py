@@ -17,7 +17,7 @@ from scheduler_core.jobs import Workload, workloads
 from scheduler_core.objects import Pod
 from scheduler_core.plan import Eviction, Plan
 from scheduler_core.sandbox.events import Event, say_eviction
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.snapshot import Snapshot
 
 LEFT_ALONE_FOR = 60  # Seconds for which a pod is not tried again, after the cluster refused to bind or evict it.
 RELEASE_AFTER = 15  # Seconds that a half-bound gang has to become whole, as by its controller remaking a lost pod.
@@ -72,9 +72,10 @@ class Dispatcher:
                     changed.append(intent)
             elif len(left) < len(intent.targets):
                 done = sorted(set(intent.targets) - set(left), key=lambda target: target.pod)
+                done = [item for item in done if item.uid in intent.accepted or _has_gone(item, pods.get(item.pod))]
                 events += [_evicted(intent, target, now) for target in done]
                 evicted += [(now, target.eviction) for target in done if target.eviction]
-                intent.targets, intent.begun = left, True
+                intent.targets, intent.begun = left, intent.begun or bool(done)
                 changed.append(intent)
         if changed:
             with lease.fenced(cluster, self._fence):
@@ -84,10 +85,11 @@ class Dispatcher:
     def resume(self, cluster: Cluster, snapshot: Snapshot) -> None:
         """Sends again what is unconfirmed, unless it has become unsafe, hopeless or unwanted."""
         pods, now = snapshot[Pod], time.time()
-        if cluster.paused or not cluster.schedules or not cluster.policy.evictions:
-            self._drop(cluster, [item for item in self.intents if item.action == "evict" and not item.begun])
-        self._drop(cluster, _needless(self.intents, snapshot, cluster.policy))
-        due = [intent for intent in self.intents if intent.retry_at <= now and intent.unconfirmed(pods)]
+        unwanted = _unwanted(cluster, self.intents, snapshot)
+        self._drop(cluster, evictions.untouched(self._outbox, unwanted))
+        in_doubt = {intent.id for intent in unwanted if not intent.begun}
+        due = [item for item in self.intents if item.retry_at <= now and item.unconfirmed(pods)]
+        due = [intent for intent in due if intent.id not in in_doubt]
         for intent in due:
             if not intent.failing_since:
                 intent.accepted.clear()
@@ -166,16 +168,23 @@ class Dispatcher:
         self.intents = [intent for intent in self.intents if intent.targets]
 
 
-def _needless(stored: list[Intent], snapshot: Snapshot, policy: Policy) -> list[Intent]:
-    """Evictions that have not begun, as over a crash, for jobs that have since gone or found other room."""
-    claims = [
-        (intent, {target.eviction.for_job for target in intent.targets if target.eviction})
-        for intent in stored
-        if intent.action == "evict" and not intent.begun
-    ]
-    jobs = workloads(snapshot, policy).values() if claims else ()
+def _unwanted(cluster: Cluster, stored: list[Intent], snapshot: Snapshot) -> list[Intent]:
+    """Evictions that have not begun, and are no longer allowed, or are for jobs that have gone or found other room."""
+    unbegun = [intent for intent in stored if intent.action == "evict" and not intent.begun]
+    if not unbegun or cluster.paused or not cluster.schedules or not cluster.policy.evictions:
+        return unbegun
+    jobs = workloads(snapshot, cluster.policy).values()
     waiting = {None} | {job.key for job in jobs if any(pod.live and not pod.node for pod in job.pods)}
-    return [intent for intent, claimants in claims if claimants.isdisjoint(waiting)]
+    return [
+        intent
+        for intent in unbegun
+        if waiting.isdisjoint(target.eviction.for_job for target in intent.targets if target.eviction)
+    ]
+
+
+def _has_gone(target: Target, pod: Pod | None) -> bool:
+    """Unlike one that has ended by itself."""
+    return pod is None or pod.uid != target.uid or pod.terminating
 
 
 def _settle_bind(intent: Intent, unconfirmed: bool, pods: Mapping[str, Pod], now: int) -> bool:

@@ -19,7 +19,19 @@ def send(outbox: Outbox, intents: Sequence[Intent], pods: Mapping[str, Pod]) -> 
     now = time.time()
     for intent in intents:
         intent.note_attempt(pods, now)
-    return refused + [intent for intent in intents if not intent.begun and intent.is_hopeless(now)]
+    return refused + untouched(outbox, [intent for intent in intents if not intent.begun and intent.is_hopeless(now)])
+
+
+def untouched(outbox: Outbox, intents: Sequence[Intent]) -> list[Intent]:
+    """Those that can be called off. A first eviction may have been made though its reply, or its worker, was lost."""
+    replies = outbox.send("read a pod", [Call("GET", PODS.path(intent.targets[0].pod)) for intent in intents])
+    found = []
+    for intent, reply in zip(intents, replies, strict=True):
+        if reply.ok or reply.status == HTTPStatus.NOT_FOUND:
+            metadata = reply.json["metadata"] if reply.ok else {}
+            intent.begun = metadata.get("uid") != intent.targets[0].uid or "deletionTimestamp" in metadata
+            found += [] if intent.begun else [intent]
+    return found
 
 
 def _evict(outbox: Outbox, evictions: list[tuple[Intent, Target]]) -> list[Intent]:
