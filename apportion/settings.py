@@ -125,6 +125,7 @@ if _redis := read("REDIS_URL", environment.broker):
     CELERY_BROKER_URL = _redis
     CELERY_BROKER_TRANSPORT_OPTIONS = {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 5}
     CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+    CELERY_WORKER_CONSUMER = "apportion.consumer:Consumer"
     CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = True  # It applies to none of ours, but warns if unset.
     # Every worker hears that a cycle is due, since only the one with the lease can run it.
     _cycles = Broadcast("cycles")

@@ -30,8 +30,9 @@ class Child:
         connections.close_all()
         gc.freeze()  # Or the child's collector would walk, and so copy, all that it shares with this process.
         self.started = time.monotonic()
-        self.process = multiprocessing.get_context("fork").Process(target=self._run)
-        self.process.start()
+        process = multiprocessing.get_context("fork").Process(target=self._run)
+        process.start()
+        self.process = process
 
     def reap(self, patience: float) -> None:
         """Ends the child's whole process group, at once if the child does not end by itself in time."""
@@ -67,10 +68,12 @@ class Supervisor:
         for child in self._children:
             status = child.process.exitcode
             if status is not None and time.monotonic() - child.started >= RESTART_PAUSE:
-                self._warn(f"The {child.role} process ended with status {status}; starting it again.")
-                child.reap(0)
-                child.start()
-                self.restarts += 1
+                # With the log on a full disk either step can fail, and the other children must outlast that.
+                with suppress(OSError):
+                    child.reap(0)
+                    child.start()
+                    self.restarts += 1
+                    self._warn(f"The {child.role} process ended with status {status}; starting it again.")
 
     def _become(self, role: str, run: Callable[[], None]) -> None:
         os.setsid()

@@ -66,7 +66,8 @@ class Reply(NamedTuple):
         if self.status == HTTPStatus.UNAUTHORIZED:
             return "The API server does not accept the credentials."
         with suppress(msgspec.DecodeError, LookupError, TypeError):
-            return f"{self.json['message'].rstrip('.')}."
+            failing = f"The API server answered with status {self.status}: " if self.status >= 500 else ""
+            return f"{failing}{self.json['message'].rstrip('.')}."
         return self.body.decode() if not self.status else f"The API server answered with status {self.status}."
 
 

@@ -3,6 +3,7 @@
 import logging
 import random
 import threading
+import time
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from clusters.backends.kubernetes.resources import Resource
 WATCH_LASTS = 10
 LONGEST_SILENCE = 15
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
+# A watch that is taken up again opens first, and only then brings what was missed, or says that it cannot.
+CATCHES_UP_IN = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -40,25 +43,27 @@ class Watch:
         self._client, self._resource, self._arrived, self._stop = client, resource, arrived, stop
         self._lock = threading.Lock()
         self._news = News({}, whole=False, current=False, fault=None, unbound=set())
-        self._version = ""
+        self._version, self._trusted_from = "", 0.0
 
     def take(self) -> News:
         with self._lock:
             news, self._news = self._news, self._news._replace(readings={}, whole=False, unbound=set())
-        return news
+        return news._replace(current=news.current and time.monotonic() >= self._trusted_from)
 
     def run(self) -> None:
         pause = FIRST_PAUSE
         while not self._stop.is_set():
+            resumed = bool(self._version)
             try:
-                if not self._version:
+                if not resumed:
                     self._list()
-                self._watch()
+                self._watch(resumed)
                 pause = FIRST_PAUSE
                 continue
             except ApiError as error:
                 self._fail(error)
-                pause = max(pause, error.retry_after)
+                # The server is back if it can say that the version has expired, so the outage's pause is over.
+                pause = FIRST_PAUSE if resumed and error.status == HTTPStatus.GONE else max(pause, error.retry_after)
             except Exception:
                 logger.exception("Reading %s failed.", self._resource)
                 self._version = ""
@@ -73,12 +78,15 @@ class Watch:
         self._version = page["metadata"]["resourceVersion"]
         self._tell(readings=readings, whole=True, current=False, fault=None)
 
-    def _watch(self) -> None:
+    def _watch(self, resumed: bool) -> None:
         query = f"watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_LASTS}&resourceVersion={self._version}"
         for lines in self._client.stream(f"{self._resource.collection()}?{query}", LONGEST_SILENCE):
             for event in map(msgspec.json.decode, lines):
                 self._note(event["type"], event["object"])
             if not self._news.current:
+                if resumed:
+                    self._trusted_from = time.monotonic() + CATCHES_UP_IN
+                    threading.Timer(CATCHES_UP_IN, self._arrived.set).start()
                 self._tell(current=True, fault=None)
             if self._stop.is_set():
                 return

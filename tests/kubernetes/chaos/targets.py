@@ -142,9 +142,9 @@ class OneMachine:
         self.site.wait_until_up()
         self._token = self.site.token
         self.faults = {
+            "disk full": partial(between, partial(self._limit_files, 0), self._limit_files),
             "up killed": partial(between, self._kill, self._start),
             "up loses a process": partial(between, self._kill_a_child, lambda: None),
-            "up has a full disk": partial(between, partial(self._limit_files, 0), self._limit_files),
         }
 
     @property

@@ -56,6 +56,7 @@ class Trial:
                         for name in names:
                             mending.enter_context(self._faults[name]())
                         time.sleep(self._random.choice(lengths))
+                    self._target.site.wait_until_up()
                     self._dealt.update(names)
                     self._resumed_after.append(self._probe(", ".join(names)))
                     print(f"{self._dealt.total():4} {self._resumed_after[-1]:4.1f} s after {', '.join(names)}")
@@ -69,15 +70,12 @@ class Trial:
         print(self._summary())
 
     def _rounds(self, faults):
-        """Every kind comes once before any comes again, and no two of a round hit the same part."""
-        deck = []
-        while faults:
-            deck = deck or self._random.sample(list(self._faults), len(self._faults))
-            hand = {}
-            for name in deck:
-                if len(hand) < min(faults, MOST_AT_ONCE):
+        """Each kind comes about equally often, and no two of a round hit the same part."""
+        while left := faults - self._dealt.total():
+            deck, hand = self._random.sample(list(self._faults), len(self._faults)), {}
+            for name in sorted(deck, key=self._dealt.__getitem__):
+                if len(hand) < min(left, MOST_AT_ONCE) and self._dealt[name] < faults / len(deck):
                     hand.setdefault(name.split()[0], name)
-            deck, faults = [name for name in deck if name not in hand.values()], faults - len(hand)
             yield [name for name in self._faults if name in hand.values()]
 
     def _probe(self, after):
