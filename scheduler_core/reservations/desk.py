@@ -12,8 +12,8 @@ from scheduler_core.reservations.book import Hold
 from scheduler_core.reservations.lookahead import hold_on, soonest_nodes
 from scheduler_core.state import CycleState
 
-MOST_RESERVATIONS = 32
-_MOST_ATTEMPTS = 64
+MOST_RESERVATIONS = 16
+_MOST_ATTEMPTS = 24
 # A reservation lapses this long after it should have been met. The term doubles each time, so that slow jobs are
 # outlasted in the end, and a rest follows each, so that room is kept in vain for a quarter of the time at most.
 FIRST_TERM = 30 * 60
