@@ -7,7 +7,7 @@ from scheduler_core.objects import Node
 from tests.sandboxes import node
 
 
-@pytest.mark.parametrize("path", ["queues/a%00/", "/clusters/test/what-if/?job=%00"])
+@pytest.mark.parametrize("path", ["queues/a%00/", "/clusters/test/what-if/?job=%00", "/clusters/test/?search=%00"])
 def test_an_address_with_one_is_refused(api, path):
     assert api.get(path).status_code == 400
 

@@ -82,7 +82,7 @@ def test_text_from_a_cluster_stays_text(client, cluster):
     assert "<img" not in str(figure(client.get(HOME + "jobs/"))["data"])
 
 
-@pytest.mark.parametrize("query", ["page=-1", "page=x", "resource=x", "span=x", "ordering=x", "search=%00"])
+@pytest.mark.parametrize("query", ["page=-1", "page=x", "resource=x", "span=x", "ordering=x"])
 def test_a_mangled_address_still_gives_a_page(client, cluster, query):
     assert {client.get(f"{HOME}{path}?{query}").status_code for path in PAGES} == {200}
 

@@ -94,7 +94,8 @@ def test_adding_and_removing_queues_keeps_what_was_typed(client, cluster):
     added = submit(client, "what-if/?set=prod", {"prod-weight": "x", "add": "sci", "rearrange": "yes"})
     assert (form_data(added)["prod-weight"], form_data(added)["sci-weight"]) == ("x", "1")
     posted = form_data(added) | {"queue": ["prod", "sci"]}
-    assert "prod-weight" not in form_data(client.post(HOME + "what-if/", posted | {"dropped": "prod", "rearrange": "y"}))
+    dropped = client.post(HOME + "what-if/", posted | {"dropped": "prod", "rearrange": "y"})
+    assert "prod-weight" not in form_data(dropped)
     refused = client.post(HOME + "what-if/", posted)
     assert list(refused.context["form"].drafts[0].errors) == ["weight"]
 

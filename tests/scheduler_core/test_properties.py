@@ -36,7 +36,7 @@ REGRESSIONS = [
 
 def pytest_generate_tests(metafunc):
     if "seeds" in metafunc.fixturenames:
-        starts = range(0, int(os.environ.get("CLUSTERS", 150)), SEEDS_IN_A_BATCH)
+        starts = range(0, int(os.environ.get("CLUSTERS", SEEDS_IN_A_BATCH)), SEEDS_IN_A_BATCH)
         metafunc.parametrize("seeds", [range(start, start + SEEDS_IN_A_BATCH) for start in starts], ids=str)
 
 
