@@ -100,8 +100,8 @@ def _fit(state: CycleState, profiles: list[Profile], nodes: Sequence[int]) -> bo
 
 def _clear_nodes(state: CycleState, future: Future, step: Step, nodes: Sequence[int]) -> Iterator[int]:
     profiles_on = defaultdict(list)
-    for member, node in zip(step.members, nodes, strict=True):
-        profiles_on[node].append(member.profile)
+    for candidate, node in zip(step.members, nodes, strict=True):
+        profiles_on[node].append(candidate.profile)
     for node, profiles in profiles_on.items():
         here = [node] * len(profiles)
         for at, gang, member in () if _fit(state, profiles, here) else future.exits(state.tenants(node)):
