@@ -139,7 +139,7 @@ def _contents(name: str) -> Iterator[tuple[bytes, str]]:
 
 def _bytes_of(path: str, source: str) -> bytes:
     """In pieces, since a pipe has no size and `read` reserves all the memory that it is allowed."""
-    pieces, received = [], 0
+    pieces, received = list[bytes](), 0
     with click.open_file(path, "rb") as file:
         size = 0 if path == "-" else Path(path).stat().st_size
         while max(size, received) <= MAX_BYTES:
