@@ -83,7 +83,7 @@ def _gangs(plan: Plan, touched: list[Workload]) -> Iterator[str]:
     bound, evicted = dict(plan.bindings), {item.pod for item in plan.evictions}
     for job in touched:
         if any(pod.key in bound or pod.key in evicted for pod in job.pods):
-            staying = [pod for pod in job.pods if pod.key in bound or _stays(pod, evicted)]
+            staying = _staying(job, evicted) + [pod for pod in job.pods if pod.key in bound]
             if staying and not _is_whole(job, staying):
                 yield f"{job.key} would be left with part of its minimum"
 
@@ -98,11 +98,18 @@ def _limits(plan: Plan, jobs: Iterable[Workload], touched: list[Workload]) -> It
     watched = {name for job in touched for name in paths.get(job.queue, ()) if limits[name]}
     below = {name for name, path in paths.items() if watched.intersection(path)}
     before, after = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+    moved, others = {job.key for job in touched}, defaultdict(list)
     for job in (job for job in jobs if job.queue in below and not job.missing_group) if below else ():
-        staying = [pod for pod in job.pods if _stays(pod, evicted)]
-        new = [pod for pod in job.pods if not pod.node and pod.key in placed]
-        before[job.queue].update(_claims(job, staying + [pod for pod in new if pod.nominated_node]))
-        after[job.queue].update(_claims(job, staying + new))
+        staying = _staying(job, evicted)
+        if job.key in moved:
+            new = [pod for pod in job.pods if not pod.node and pod.key in placed]
+            before[job.queue].update(_claims(job, staying + [pod for pod in new if pod.nominated_node]))
+            after[job.queue].update(_claims(job, staying + new))
+        else:
+            others[job.queue].append(_claims(job, staying).items())
+    for name, claims in others.items():
+        before[name].update(unmoved := total(claims))
+        after[name].update(unmoved)
     for item in (item for item in reversed(plan.queues) if item.name in below):
         for held in (before, after):
             held[item.name] |= Counter(item.guaranteed)
@@ -118,8 +125,8 @@ def _job_limit(most: int | None) -> dict[str, int]:
     return {} if most is None else {_JOBS: most}
 
 
-def _stays(pod: Pod, evicted: set[str]) -> bool:
-    return bool(pod.node) and pod.live and not (evicted and pod.key in evicted)
+def _staying(job: Workload, evicted: set[str]) -> list[Pod]:
+    return [pod for pod in job.pods if pod.node and pod.live and not (evicted and pod.key in evicted)]
 
 
 def _claims(job: Workload, members: list[Pod]) -> dict[str, int]:

@@ -10,6 +10,7 @@ from tests.scheduler_core.builders import gang, group, node, pod, pods, queue, r
 CLUSTER = [
     *(node("big", 100), node("small", 2), node("few", 9, max_pods=1)),
     *(queue("capped", capability=2), queue("leaf", parent="capped"), queue("single", max_running_jobs=1)),
+    *(queue("full", capability=1), pod("resident", 1, "full", on="big"), pod("extra", 1, "full")),
     *(pod("leaving", 1, on="small", terminating=True), pod("foreign", 0, on="few", scheduler_name="other")),
     *(pod("wide", 2), pod("gpu", gpu=1), pod("safe", 1, on="big", preemptable=False), *pods("one", 2, 1, "single")),
     *(gang("new", 2, 1), gang("old", 2, 1, on="big"), *pods("over", 3, 1, "leaf")),
@@ -29,6 +30,7 @@ CASES = [
     ("worker-0:big worker-1:big", "", "ns/tasks would be left with part of its minimum"),
     ("", "old-0", "ns/old would be left with part of its minimum"),
     ("over-0:big over-1:big over-2:big", "", "queue capped would hold 3 CPUs, and its limit is 2 CPUs"),
+    ("extra:big", "", "queue full would hold 2 CPUs, and its limit is 1 CPU"),
     ("driver:big", "", "queue capped would hold 3 CPUs, and its limit is 2 CPUs"),
     ("one-0:big one-1:big", "", "queue single would hold 2 jobs, and its limit is 1"),
     ("", "safe", "ns/safe may not be evicted"),
