@@ -74,7 +74,8 @@ def test_text_from_a_cluster_stays_text(client, cluster):
     cluster.evictions.create(at=1, pod=MARKUP, job=MARKUP, queue=MARKUP, reason="reclaimed", run_time_lost=1)
     cluster.audit.create(actor=MARKUP, target=MARKUP, before={MARKUP: 1}, after={MARKUP: MARKUP})
     Cluster.objects.update(warnings=[MARKUP], pool={"cpu": 12_000, MARKUP: 1000})
-    for path in [*PAGES, f"queues/{MARKUP}/", f"queues/{MARKUP}/delete/", f"jobs/?reason={MARKUP}", "new-queue/"]:
+    named = [f"queues/{MARKUP}/", f"queues/{MARKUP}/delete/", f"jobs/?reason={MARKUP}", f"what-if/?set={MARKUP}:a=b"]
+    for path in [*PAGES, *named, "new-queue/", "usage/"]:
         response = client.get(HOME + path)
         assert MARKUP in text(response), path
         assert "<img src=x" not in response.text, path
