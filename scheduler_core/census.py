@@ -6,6 +6,7 @@ other change it gives up, and the caller makes a new one.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from scheduler_core.amounts import display_order
 from scheduler_core.evictions.timeouts import timeout_of
@@ -27,6 +28,7 @@ from scheduler_core.tree import Branch, Tree
 _FOLLOWED = (Pod, PodGroup, Job, JobMemo, DisruptionBudget)
 # Shapes are remembered for as long as a census lives, so one that has met this many more is replaced.
 _NEW_SHAPES = 2000
+_run_time = attrgetter("run_time")
 
 
 class Census:
@@ -151,7 +153,8 @@ class Census:
             self._enrol_job(workload)
         for pod in pods:
             if pod.scheduler_name not in self.policy.scheduler_names and pod.node and not pod.finished:
-                self.occupancy.add(pod, self._stance(pod), None)
+                self.occupancy.add([pod], self._stance(pod), None)
+        self.occupancy.settle()
 
     def _enrol_job(self, workload: Workload) -> None:
         gang = self.gangs[workload.key] = Gang(workload, self.resources)
@@ -166,7 +169,7 @@ class Census:
                 gang.post()
             if gang.started and timeout_of(workload, leaf) is not None:
                 self.timed.add(gang)
-            if any(item and item.run_time is not None for item in (workload.group, workload.job, *workload.pods)):
+            if set(map(_run_time, filter(None, (workload.group, workload.job, *workload.pods)))) - {None}:
                 self.with_run_time.add(gang)
         if wants_pods_placed(gang):
             self.waiting.add(gang)
@@ -176,16 +179,21 @@ class Census:
         self._count(gang, 1)
 
     def _members(self, gang: Gang, leaf: Branch | None) -> list[Member]:
-        members, waiting, add = [], [], self.occupancy.add
+        running: list[Pod] = []
+        waiting: list[Pod] = []
+        members: list[Member] = []
         for pod in gang.workload.pods:
-            if pod.finished or (pod.terminating and not pod.node):
+            if pod.finished:
                 continue
             if not pod.node:
-                waiting.append(pod)
-            elif leaf and not (pod.terminating and pod.key in self._stuck):
-                members.append(add(pod, LEAVING if pod.terminating else BOUND, gang))
+                waiting += () if pod.terminating else (pod,)
+            elif leaf and not pod.terminating:
+                running.append(pod)
             else:
-                add(pod, self._stance(pod), None)
+                owner = gang if leaf and pod.key not in self._stuck else None
+                added = self.occupancy.add([pod], self._stance(pod), owner)
+                members += added if owner else ()
+        members += self.occupancy.add(running, BOUND, gang) if running else ()
         if waiting:
             specs = (branch.spec for branch in (leaf.path if leaf else ()))
             node_groups = next((spec for spec in specs if spec.node_groups or spec.forbidden_node_groups), None)

@@ -131,7 +131,8 @@ class _Diagnosis:
             name = self._state.resources[resource]
             # A queue that deserves everything is short of room, not of share.
             if account.deserved[resource] < self._state.pool[resource]:
-                overuse = reasons.Overuse(account.name, name, account.holds(resource), account.deserved[resource])
+                held, more = account.holds(resource), dict(step.ask.touches)[resource]
+                overuse = reasons.Overuse(account.name, name, held, account.deserved[resource], more)
         return reasons.NoRoom(fitting, len(step.members), refused, overuse)
 
     def _nodes_but_for_nominations(self, wanted: set[Runs]) -> dict[Runs, list[int] | None]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import add, sub
+from itertools import groupby
+from operator import add, attrgetter, sub
 from typing import TypeVar
 
 from scheduler_core.jobs import Workload
@@ -16,6 +17,7 @@ from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING, Stance
 
 NO_NODE = -1
 _SHAPES_TRIED = 8
+_likeness = attrgetter("request", "stance", "pod.task")
 
 
 @dataclass(slots=True, eq=False)
@@ -92,8 +94,9 @@ class Gang:
 
     def enrol(self, members: Iterable[Member]) -> None:
         self.members = list(members)
-        for member in self.members:
-            self.count(member, 1)
+        for _, run in groupby(self.members, _likeness):
+            alike = list(run)
+            self.count(alike[0], len(alike))
         if not any(self.min_resources):
             self._drivers = [member for member in self.members if member.pod.is_spark_driver]
         for pod in self.workload.pods if len(self.workload.pods) > len(self.members) else ():
@@ -103,14 +106,15 @@ class Gang:
                     self._task_counts[pod.task][BOUND] += 1
         self.sum_up()
 
-    def count(self, member: Member, sign: int) -> None:
+    def count(self, member: Member, pods: int) -> None:
+        """Counts that many pods like this one, or takes them off if it is negative."""
         stance = member.stance
-        self.counts[stance] += sign
+        self.counts[stance] += pods
         totals = self.totals[stance]
         for resource, amount in member.request:
-            totals[resource] += sign * amount
+            totals[resource] += pods * amount
         if self._task_counts and (counts := self._task_counts.get(member.pod.task)):
-            counts[stance] += sign
+            counts[stance] += pods
 
     def sum_up(self) -> None:
         """Call it once its pods have been counted anew."""

@@ -75,7 +75,8 @@ class Priorities:
     def of_job(self, workload: Workload) -> int:
         if own := self._own_class(workload):
             return own.value
-        return max(map(self.of_pod, workload.pods)) if workload.pods else self._default.value
+        one_of_each = {(pod.priority, pod.priority_class): pod for pod in workload.pods}
+        return max(map(self.of_pod, one_of_each.values()), default=self._default.value)
 
     def may_evict(self, workload: Workload) -> bool:
         own = self._own_class(workload)

@@ -1,7 +1,10 @@
 """Which pods are on which node, and the pool that this leaves to share."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -24,6 +27,7 @@ class Occupancy:
         self._request, self._profile = cache(self._request_of), cache(Profile)
         self._needs: dict[tuple[Shape, str, str], Need] = {}
         self._rules = {pod.key: peers.rules_of(pod) for pod in waiting}
+        self._arrivals: defaultdict[tuple[Request, Stance], list[int]] = defaultdict(list)
         self._has_rules = bool(self._rules)
 
     @property
@@ -53,20 +57,32 @@ class Occupancy:
         rules, tallies = (self._rules.get(pod.key), self._peers.tallies_of(pod)) if self._has_rules else (None, ())
         return Candidate(pod, need.request, WAITING, tallies=tallies, profile=self._profile(need, rules, tallies))
 
-    def add(self, pod: Pod, stance: Stance, gang: Gang | None) -> Member:
-        """Puts a pod on its node. With no gang, it counts in no queue."""
-        request, node = self._request(pod.shape), self._room.nodes.index.get(pod.node, NO_NODE)
-        member = Member(pod, request, stance, node, self._peers.tallies_of(pod) if self._has_rules else ())
-        if node == NO_NODE:
-            self.stranded.add(member)
-        else:
-            self._room.add(request, member.tallies, node, stance, 1)
-        if gang is None:
-            self.outsiders[pod.key] = member
+    def add(self, pods: Iterable[Pod], stance: Stance, gang: Gang | None) -> list[Member]:
+        """Puts pods on their nodes, as of the next `settle`. With no gang, they count in no queue."""
+        members, index = [], self._room.nodes.index
+        for shape, alike in groupby(pods, attrgetter("shape")):
+            request = self._request(shape)
+            added = [Member(pod, request, stance, index.get(pod.node, NO_NODE)) for pod in alike]
+            self._arrivals[request, stance] += [member.node for member in added if member.node != NO_NODE]
+            members += added
+        for member in members:
+            if member.node == NO_NODE:
+                self.stranded.add(member)
+            elif gang:
+                self.tenants[member.node][member] = gang
+        for member in members if self._has_rules else ():
+            member.tallies = self._peers.tallies_of(member.pod)
+            for tally in member.tallies if member.node != NO_NODE else ():
+                tally.add(member.node, stance, 1)
+        for member in () if gang else members:
+            self.outsiders[member.pod.key] = member
             self._count_foreign(member, 1)
-        elif node != NO_NODE:
-            self.tenants[node][member] = gang
-        return member
+        return members
+
+    def settle(self) -> None:
+        while self._arrivals:
+            (request, stance), nodes = self._arrivals.popitem()
+            self._room.add_many(request, nodes, stance)
 
     def remove(self, member: Member) -> None:
         if member.node == NO_NODE:

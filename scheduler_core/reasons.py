@@ -417,12 +417,14 @@ class Overuse(NamedTuple):
     resource: str
     held: int
     deserved: int
+    needed: int
 
     @property
     def message(self) -> str:
+        more = f", and this job needs {say(self.resource, self.needed)} more" if self.needed else ""
         return (
             f"Queue {self.queue} would be overused: it holds {say_named(self.resource, self.held)} "
-            f"and deserves {say(self.resource, self.deserved)}."
+            f"and deserves {say(self.resource, self.deserved)}{more}."
         )
 
 

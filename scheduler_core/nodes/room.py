@@ -26,6 +26,7 @@ _FIT_STEPS = 2**22
 _SCALE_BITS = 30
 _RANKINGS_KEPT = 512
 _RANKED_ONE_BY_ONE = 12
+_ADDED_ONE_BY_ONE = 32
 _CHANGES_KEPT = 20_000
 
 
@@ -92,6 +93,19 @@ class Room:
         if stance is LEAVING:
             self.leaving += pods
         self._changed.append(node)
+
+    def add_many(self, request: Request, nodes: Sequence[int], stance: Stance) -> None:
+        """Counts one pod for each of `nodes`."""
+        if len(nodes) < _ADDED_ONE_BY_ONE:
+            for node in nodes:
+                self.add(request, (), node, stance, 1)
+            return
+        pods = np.bincount(nodes, minlength=len(self.nodes.nodes))
+        for layer in _TAKES_FROM[stance]:
+            for position, amount in (*request, (-1, 1)):
+                self.free[layer, position] -= amount * pods
+        self.leaving += len(nodes) * (stance is LEAVING)
+        self._changed += np.flatnonzero(pods).tolist()
 
     def withhold(self, node: int, amounts: Sequence[int], sign: int) -> None:
         for row, amount in zip(self._cells[LATER], amounts, strict=True):

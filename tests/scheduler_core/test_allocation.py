@@ -55,7 +55,9 @@ def test_a5_an_overused_queue_waits():
     assert result.cores("deserved") == {"q1": 2, "q2": 2}
     assert by_job(result.bound) == {"new": 3}
     assert result.reasons == {"late": "NoRoom"}
-    assert "Queue q1 would be overused: it holds 2 CPUs and deserves 2 CPUs." in result.messages["late"]
+    assert result.messages["late"].endswith(
+        "Queue q1 would be overused: it holds 2 CPUs and deserves 2 CPUs, and this job needs 0.5 CPUs more."
+    )
 
 
 def test_a6_what_one_queue_does_not_want_goes_to_the_other():
