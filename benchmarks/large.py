@@ -59,6 +59,8 @@ class _Generator:
         for level, size, above in (("org", 100, None), ("team", 10, "org"), ("leaf", 1, "team")):
             for number in range(-(-self._leaves // size)):
                 spec = {"weight": self._rng.randint(1, 4), "reclaimable": self._case != "full"}
+                if self._case == "reclaim" and (number + 1) * size > self._leaves * 9 // 10:
+                    spec["weight"] = 20
                 spec |= {"parent": f"{above}-{number // 10}"} if above else {}
                 yield self._object(VOLCANO, "Queue", f"{level}-{number}") | {"spec": spec}
 
