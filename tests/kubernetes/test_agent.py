@@ -25,19 +25,26 @@ from tests.sandboxes import queue, together
 @pytest.fixture
 def refuse(kube):
     """Makes the cluster's admission refuse what a CEL expression matches, once `probe` shows that it does."""
+    probes = []
+
+    def is_refused(probe):
+        return b"house rules" in kube.request("POST", f"{probe[0]}?dryRun=All", probe[1]).data
 
     def refuse(api_group, resource, expression, probe):
+        probes.append(probe)
         rule = {"apiGroups": [api_group], "apiVersions": ["*"], "operations": ["*"], "resources": [resource]}
         validation = {"expression": f"!({expression})", "message": "the house rules forbid it"}
         policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
         binding = {"policyName": "house", "validationActions": ["Deny"]}
         kube.create({"kind": "ValidatingAdmissionPolicy", "metadata": {"name": "house"}, "spec": policy})
         kube.create({"kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "house"}, "spec": binding})
-        wait_for(lambda: b"house rules" in kube.request("POST", f"{probe[0]}?dryRun=All", probe[1]).data)
+        wait_for(lambda: is_refused(probe))
 
     yield refuse
     kube.delete("ValidatingAdmissionPolicyBinding")
     kube.delete("ValidatingAdmissionPolicy")
+    # The server goes on enforcing a deleted policy for a moment, which the next test would meet.
+    wait_for(lambda: not any(map(is_refused, probes)))
 
 
 def test_a_mirror_that_lags_never_books_a_node_twice(worker, kube):
