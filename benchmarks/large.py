@@ -49,7 +49,8 @@ class _Generator:
 
     def _node(self, number: int) -> Document:
         name, has_gpus = f"node-{number:04}", number % 4 == 0
-        allocatable = {"cpu": "64", "memory": "512Gi", "pods": "110"} | ({GPU: "8"} if has_gpus else {})
+        cores = "60" if self._case == "reclaim" else "64"
+        allocatable = {"cpu": cores, "memory": "512Gi", "pods": "110"} | ({GPU: "8"} if has_gpus else {})
         return self._object("v1", "Node", name, labels={HOSTNAME: name, ZONE: f"zone-{number % 3}"}) | {
             "spec": {"taints": [{"key": GPU, "effect": "NoSchedule"}]} if has_gpus else {},
             "status": {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]},
@@ -65,7 +66,7 @@ class _Generator:
                 yield self._object(VOLCANO, "Queue", f"{level}-{number}") | {"spec": spec}
 
     def _running(self) -> Iterator[Document]:
-        """Every node runs 20 pods, which take 60 of its 64 cores where the cluster is full, and 40 otherwise."""
+        """Every node runs 20 pods, which take 60 cores where the cluster is full, and 40 otherwise."""
         for has_gpus in (False, True):
             nodes = [f"node-{number:04}" for number in range(self._nodes) if (number % 4 == 0) == has_gpus]
             places = nodes * _PODS_ON_A_NODE
@@ -84,7 +85,7 @@ class _Generator:
             size = min(rng.choice(_GANG_SIZES), left)
             left -= size
             leaf = rng.randrange(self._leaves * 9 // 10 if self._case == "reclaim" else 0, self._leaves)
-            shape = rng.choice(shapes)._replace(cores=5) if self._case == "reclaim" else rng.choice(shapes)
+            shape = _Shape(3, 8) if self._case == "reclaim" else rng.choice(shapes)
             yield from self._gang(leaf, shape, [""] * size, apart=self._case == "apart" and left < self._pending // 2)
 
     def _gang(self, leaf: int, shape: Resources, nodes: list[str], *, apart: bool = False) -> Iterator[Document]:
