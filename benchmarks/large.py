@@ -85,7 +85,7 @@ class _Generator:
             size = min(rng.choice(_GANG_SIZES), left)
             left -= size
             leaf = rng.randrange(self._leaves * 9 // 10 if self._case == "reclaim" else 0, self._leaves)
-            shape = _Shape(3, 8) if self._case == "reclaim" else rng.choice(shapes)
+            shape = Resources(3, 8) if self._case == "reclaim" else rng.choice(shapes)
             yield from self._gang(leaf, shape, [""] * size, apart=self._case == "apart" and left < self._pending // 2)
 
     def _gang(self, leaf: int, shape: Resources, nodes: list[str], *, apart: bool = False) -> Iterator[Document]:
