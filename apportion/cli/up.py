@@ -87,14 +87,21 @@ def up(
             click.echo("Apportion is up; Ctrl-C stops it. This link signs you in as admin, once:", err=True)
             click.echo(f"{conf.settings.PUBLIC_URL or f'http://{address}'}/sign-in/{secret}/?next=/clusters/{name}/")
             while True:
-                time.sleep(5 * POLL)
-                supervisor.revive()
+                _tend(supervisor, 5 * POLL)
 
 
 def _stop(*_: object) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     raise SystemExit(0)
+
+
+def _tend(supervisor: Supervisor, pause: float) -> None:
+    time.sleep(pause)
+    # Python drops an exception that a signal raises inside a fork hook or a finalizer, and `_stop` runs only once.
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_IGN:
+        raise SystemExit(0)
+    supervisor.revive()
 
 
 def _allow_host(host: str, listener: socket.socket) -> str:
@@ -149,8 +156,7 @@ def _wait_for_first_cycle(supervisor: Supervisor, name: str) -> None:
     deadline, before = time.monotonic() + WEB_WAITS_AT_MOST, timezone.now()
     done = Cluster.objects.filter(Q(as_of__gt=before) | ~Q(sync_alerts=[]), name=name)
     while time.monotonic() < deadline and not done.exists():
-        time.sleep(POLL)
-        supervisor.revive()
+        _tend(supervisor, POLL)
 
 
 def _wait_until_ready(supervisor: Supervisor, name: str, address: str) -> None:
@@ -159,8 +165,7 @@ def _wait_until_ready(supervisor: Supervisor, name: str, address: str) -> None:
     before = Cluster.objects.get(name=name).as_of
     # Sync logs its alerts, and the pages explain them, so a cluster that cannot be read holds up nothing.
     while ((now := Cluster.objects.get(name=name)).as_of == before and not now.sync_alerts) or not _answers(address):
-        time.sleep(POLL)
-        supervisor.revive()
+        _tend(supervisor, POLL)
         if supervisor.restarts >= MOST_FAILED_STARTS:
             raise click.ClickException("Apportion cannot start: its processes keep ending, as the lines above show.")
 

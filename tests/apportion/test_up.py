@@ -4,12 +4,13 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.installation import apportion, wait_for
+from tests.installation import PATIENCE, apportion, wait_for
 from tests.sandboxes import TEAMS
 
 
@@ -98,3 +99,12 @@ def test_up_refuses_in_one_line_and_stores_nothing(tmp_path, option, status, wor
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
     assert words in result.stderr
     assert not list(tmp_path.rglob("*.sqlite3"))
+
+
+def test_a_signal_that_arrives_while_it_forks_still_stops_it(tmp_path):
+    (tmp_path / "teams.yaml").write_text(TEAMS)
+    hook = "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))"
+    program = f"import os, signal; from apportion.cli import main; {hook}; main()"
+    options = ["-f", tmp_path / "teams.yaml", "--port", "0", "--data-dir", tmp_path / "data"]
+    done = subprocess.run([sys.executable, "-c", program, "up", *options], capture_output=True, timeout=PATIENCE)
+    assert (done.returncode, done.stdout) == (0, b"")
