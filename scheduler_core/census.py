@@ -174,7 +174,7 @@ class Census:
         if wants_pods_placed(gang):
             self.waiting.add(gang)
             self.screen.examine(gang)
-        if workload.group and workload.group.phase in ("", "Pending"):
+        if workload.group and not workload.group.admitted:
             self.unadmitted.add(gang)
         self._count(gang, 1)
 

@@ -14,6 +14,9 @@ from scheduler_core.shapes import NodeTerm, Selector, Shape, Taint
 ROOT = "root"
 DEFAULT_QUEUE = "default"
 DEFAULT_SCHEDULER = "volcano"
+# Of a Volcano Job.
+FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
+ABORTED_PHASES = ("Aborting", "Aborted")
 
 
 class Object(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -154,6 +157,10 @@ class PodGroup(Object, frozen=True, kw_only=True):
     phase: str = "Pending"
     verdict: Verdict | None = None  # Its reason is the condition's type.
     counts: tuple[int, int, int] = (0, 0, 0)  # Real clusters only: running, succeeded and failed, as in its status.
+
+    @property
+    def admitted(self) -> bool:
+        return self.phase not in ("", "Pending")
 
 
 class LifecyclePolicy(Struct, frozen=True, omit_defaults=True):

@@ -8,12 +8,12 @@ from scheduler_core.gangs import Candidate, Gang
 from scheduler_core.ledger import Ask
 from scheduler_core.nodes.placement import Runs, find_nodes, refusals, runs_of
 from scheduler_core.nodes.room import Room
+from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES
 from scheduler_core.plan import Reason
 from scheduler_core.stance import BOUND, TRIAL
 from scheduler_core.tree import Branch, Tree
 
-_ENDED = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
-_ABORTED = ("Aborting", "Aborted")
+_ENDED = ("Completing", "Terminating", *FINAL_PHASES)
 _VERDICTS_KEPT = 10_000
 
 
@@ -45,7 +45,7 @@ class Screen:
     def _queue_fault(self, gang: Gang) -> Reason | None:
         workload, tree = gang.workload, self._tree
         if workload.job and not workload.group:
-            return reasons.Suspended() if workload.job.phase in _ABORTED else reasons.PodGroupNotFound("")
+            return reasons.Suspended() if workload.job.phase in ABORTED_PHASES else reasons.PodGroupNotFound("")
         if workload.missing_group:
             return reasons.PodGroupNotFound(workload.missing_group)
         if workload.queue in tree.invalid:
@@ -108,10 +108,10 @@ def wants_pods_placed(gang: Gang) -> bool:
     workload = gang.workload
     if workload.job and workload.job.phase in _ENDED:
         return False
-    if workload.job and workload.job.phase in _ABORTED:
+    if workload.job and workload.job.phase in ABORTED_PHASES:
         return not gang.counts[BOUND]
     # A resumed Job keeps its finished pods, and gets the others only once its new group is admitted.
-    if workload.job and workload.group and workload.group.phase in ("", "Pending") and workload.finished:
+    if workload.job and workload.group and not workload.group.admitted and workload.finished:
         return True
     return bool(gang.candidates) or not (workload.pods or (workload.group and workload.group.phase == "Completed"))
 

@@ -12,8 +12,7 @@ import msgspec
 from scheduler_core.jobs import workloads
 from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
 from scheduler_core.manifests.documents import TOO_LARGE
-from scheduler_core.manifests.jobs import FINAL_PHASES
-from scheduler_core.objects import AnyObject, Job, Pod, Queue
+from scheduler_core.objects import FINAL_PHASES, AnyObject, Job, Pod, Queue
 from scheduler_core.queue_edits import QueueEditError, change_queue
 from scheduler_core.recording import Recording, is_recording, read_recording
 from scheduler_core.snapshot import Policy, Snapshot

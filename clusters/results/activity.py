@@ -5,9 +5,9 @@ from clusters.mirror import BATCH
 from clusters.results.rows import finish_time
 from scheduler_core.amounts import CPU, MILLI, is_gpu
 from scheduler_core.jobs import Workload
+from scheduler_core.objects import FINAL_PHASES
 from scheduler_core.plan import Eviction
 from scheduler_core.sandbox import Event, phase
-from scheduler_core.sandbox.lifecycle import FINAL_PHASES
 
 
 def record(

@@ -11,10 +11,9 @@ import msgspec
 from clusters.models import Cluster, JobRow, NodeRow, QueueRow
 from scheduler_core.amounts import Amounts, total
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import Node, Pod, Queue
+from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, Node, Pod, Queue
 from scheduler_core.plan import InvalidQueue, Plan, QueueFigures, Waiting
 from scheduler_core.sandbox import Action, commands, phase
-from scheduler_core.sandbox.lifecycle import FINAL_PHASES
 
 Row = dict[str, Any]
 Rows = dict[str, Row]
@@ -189,7 +188,7 @@ def node_row(node: Node, tenants: Collection[Tenant]) -> Row:
 def _state(workload: Workload, now_in: str) -> JobRow.State:
     if now_in in FINAL_PHASES:
         return JobRow.State.FINISHED
-    if workload.suspended or now_in in ("Aborting", "Aborted"):
+    if workload.suspended or now_in in ABORTED_PHASES:
         return JobRow.State.SUSPENDED
     return JobRow.State.RUNNING if workload.started else JobRow.State.WAITING
 

@@ -207,7 +207,7 @@ class Evictor:
 
     def _has_its_place(self, member: Member) -> bool:
         return self._state.room.has_room(member.request, member.node, LATER) and not any(
-            topology.domains[reader.node] == topology.domains[member.node] != topology.missing
+            topology.joins(reader.node, member.node)
             for tally in member.tallies
             for reader in self._state.limited.get(tally, ())
             if reader.profile.peers

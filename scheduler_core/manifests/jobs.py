@@ -5,11 +5,19 @@ from msgspec.structs import replace
 from scheduler_core.manifests import fields, job_checks, pods, values, wire, wire_volcano
 from scheduler_core.manifests.groups import JOB_ANNOTATIONS, hard_topology
 from scheduler_core.manifests.problems import Notes
-from scheduler_core.objects import DEFAULT_QUEUE, DEFAULT_SCHEDULER, Job, LifecyclePolicy, Pod, Task
+from scheduler_core.objects import DEFAULT_QUEUE, DEFAULT_SCHEDULER, FINAL_PHASES, Job, LifecyclePolicy, Pod, Task
 
-FINAL_PHASES = ("Completed", "Failed", "Terminated")
 _DEFAULT_RETRIES = 3
-_PHASES = ("Pending", "Running", "Restarting", "Completing", "Aborting", "Aborted", "Terminating", *FINAL_PHASES)
+_PHASES = (
+    "Pending",
+    "Running",
+    "Restarting",
+    "Completing",
+    "Aborting",
+    "Aborted",
+    "Terminating",
+    *sorted(FINAL_PHASES),
+)
 
 
 def job(given: wire_volcano.Job, notes: Notes) -> Job:

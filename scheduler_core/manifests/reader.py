@@ -13,7 +13,7 @@ from scheduler_core.manifests.owners import with_owners
 from scheduler_core.manifests.problems import FieldError, ManifestError, Notes, closest, did_you_mean, quote
 from scheduler_core.manifests.siblings import Model
 from scheduler_core.memory import collector_paused
-from scheduler_core.objects import AnyObject, Job, Pod
+from scheduler_core.objects import FINAL_PHASES, AnyObject, Job, Pod
 
 MAX_TOTAL_REPLICAS = 500_000
 
@@ -161,7 +161,7 @@ class _Reader:
         self._objects.append(result)
 
     def _count_replicas(self, result: Job) -> None:
-        if result.phase not in jobs.FINAL_PHASES:
+        if result.phase not in FINAL_PHASES:
             self._replicas += sum(task.replicas for task in result.tasks)
             if self._replicas > MAX_TOTAL_REPLICAS:
                 raise FieldError(

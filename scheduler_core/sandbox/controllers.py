@@ -10,11 +10,11 @@ from heapq import heappop, heappush
 from msgspec.structs import replace
 
 from scheduler_core.jobs import Priorities, Workload
-from scheduler_core.objects import Command, DormantPod, Pod, PodPhase
+from scheduler_core.objects import FINAL_PHASES, Command, DormantPod, Pod, PodPhase
 from scheduler_core.sandbox import job_controller, kubelet
 from scheduler_core.sandbox.events import Event, Standing, news, say_exit
 from scheduler_core.sandbox.job_controller import JobController, Signal
-from scheduler_core.sandbox.lifecycle import FINAL_PHASES, JOB_ACTIONS, commands, group_phase, phase
+from scheduler_core.sandbox.lifecycle import JOB_ACTIONS, commands, group_phase, phase
 from scheduler_core.sandbox.store import Family, Store
 from scheduler_core.sandbox.updates import remade
 from scheduler_core.snapshot import Policy

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from scheduler_core.amounts import say_all, say_duration, total
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import Pod
+from scheduler_core.objects import FINAL_PHASES, Pod
 from scheduler_core.plan import Eviction
-from scheduler_core.sandbox.lifecycle import FINAL_PHASES, phase
+from scheduler_core.sandbox.lifecycle import phase
 
 
 class Event(NamedTuple):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler_core.jobs import Priorities, Workload
-from scheduler_core.objects import DelayedAction, Job, LifecyclePolicy, Pod, PodPhase
+from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, DelayedAction, Job, LifecyclePolicy, Pod, PodPhase
 from scheduler_core.sandbox.job_parts import fitted_group, missing_pods, new_group, pod_names
-from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES, FINAL_PHASES
+from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES
 
 _ENDINGS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": "Completing"}
 _ONCE_PODS_ARE_GONE = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Completed"}
@@ -122,7 +122,7 @@ class JobController:
 
     def _sync_active(self, priorities: Priorities) -> None:
         self.group = fitted_group(self.group or new_group(self.job, self.pods, self._now), self.job, priorities)
-        if self.group.phase not in ("", "Pending"):
+        if self.group.admitted:
             wanted = {name for task in self.job.tasks for name in pod_names(self.job, task)}
             if wanted != self.pods.keys():
                 self.pods = {name: pod for name, pod in self.pods.items() if name in wanted}
@@ -182,7 +182,7 @@ class JobController:
 
     def _execute(self, action: str, signal: Signal, why: str) -> None:
         if self.job.phase not in ACTIVE_JOB_PHASES:
-            if action == "ResumeJob" and self.job.phase in ("Aborting", "Aborted"):
+            if action == "ResumeJob" and self.job.phase in ABORTED_PHASES:
                 self._kill(keep_finished=True)
                 self._restart(why)
         elif action in _ENDINGS:

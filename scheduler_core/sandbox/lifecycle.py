@@ -3,11 +3,10 @@
 from typing import Literal
 
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import Job, PodGroup, PodPhase
+from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, Job, PodGroup, PodPhase
 
 Action = Literal["suspend", "resume", "restart", "delete"]
 
-FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
 ACTIVE_JOB_PHASES = frozenset(("Pending", "Running", "Restarting"))
 JOB_ACTIONS = {"suspend": "AbortJob", "resume": "ResumeJob", "restart": "RestartJob"}
 
@@ -27,7 +26,7 @@ def phase(workload: Workload) -> str:
         return "Suspended"
     if workload.started:
         return "Running"
-    return "Inqueue" if workload.group and workload.group.phase not in ("", "Pending") else "Pending"
+    return "Inqueue" if workload.group and workload.group.admitted else "Pending"
 
 
 def group_phase(workload: Workload, group: PodGroup) -> str:
@@ -50,7 +49,7 @@ def commands(workload: Workload) -> dict[Action, str]:
     loss = loss if workload.started else "No pod of it is running, so no work is lost."
     offered: dict[Action, str] = {}
     job = workload.job
-    if job and job.phase in ("Aborting", "Aborted"):
+    if job and job.phase in ABORTED_PHASES:
         offered["resume"] = _retry_cost(job, "A resume")
     elif workload.suspended:
         offered["resume"] = "It waits for room again, and its count of requeues starts from zero."

@@ -6,10 +6,9 @@ from clusters.models import JobRow
 from clusters.results import activity
 from clusters.results.rows import Row, Rows
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import PodPhase
+from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, PodPhase
 from scheduler_core.sandbox import Event, phase
 from scheduler_core.sandbox.events import Standing, news, say_exit, say_requeue
-from scheduler_core.sandbox.lifecycle import FINAL_PHASES
 
 JUST_SUBMITTED = 10  # Seconds. An older job that is seen for the first time has its past read from timestamps.
 _NEW: Row = {"state": JobRow.State.WAITING, "phase": "Pending", "allocated": {}, "pods": {}, "requeues": 0}
@@ -53,7 +52,7 @@ def _changes(row: Row, job: Workload, now: int) -> Iterator[tuple[str, str]]:
     was = row["phase"]
     before = Standing(
         started=row["state"] == JobRow.State.RUNNING or bool(row["allocated"]),
-        suspended=row["state"] == JobRow.State.SUSPENDED and was not in ("Aborting", "Aborted"),
+        suspended=row["state"] == JobRow.State.SUSPENDED and was not in ABORTED_PHASES,
         outcome=was if was in FINAL_PHASES and not job.job else None,
     )
     failed = sorted((pod for pod in job.pods if pod.phase is PodPhase.FAILED), key=lambda pod: pod.finished_at or now)
