@@ -112,7 +112,9 @@ if _database := read("DATABASE_URL", environment.database):
 else:
     _database = {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "apportion.sqlite3"}
     _database["OPTIONS"] = {
-        "init_command": "PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=67108864",
+        # A large cluster's cycle writes a thousand pages, which by default would fill both the cache and the log.
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=67108864;"
+        "PRAGMA wal_autocheckpoint=10000; PRAGMA cache_size=-16384",
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
     }

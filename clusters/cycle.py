@@ -100,9 +100,7 @@ class Runner:
             warm.writer.edited(warm.catch_up(cluster))
         step = self._step(cluster, warm, cluster.clock_at(began), edited)
         if edited or step.changes or step.plan is not warm.plan:
-            after = warm.reader.snapshot.copy()
-            mirror.apply(after, step.changes)
-            warm.writer.prepare(cluster, after, step.plan, step.events)
+            warm.writer.prepare(cluster, warm.reader.snapshot, step.plan, step.events, step.changes)
         with lease.fenced(cluster, fence):
             if cluster.revision != warm.reader.revision:
                 raise _OvertakenByEdit
@@ -115,7 +113,7 @@ class Runner:
     def _real_cycle(self, cluster: Cluster, fence: int, warm: _Warm, agent: kubernetes.Agent) -> None:
         """Sync writes on meanwhile, so the results are stored as of the revision that was read."""
         if "Queue" in warm.catch_up(cluster):
-            warm.writer.edited({})
+            warm.writer.queues_edited()
         step = agent.step(cluster, warm.reader, warm.writer.job_rows)
         step.moments = [Moment(int(step.clock), step.plan)]
         if step.snapshot:

@@ -72,7 +72,7 @@ def write(cluster: Cluster, changes: Iterable[Change] = ()) -> None:
         (cluster.pk, kind.__name__, key, key.rpartition("/")[0], cluster.revision, item and _encode(item))
         for kind, key, item in changes
     ]
-    upsert(MirroredObject, ("cluster_id", "kind", "key"), ("namespace", "revision", "body"), rows)
+    upsert(MirroredObject, ("cluster_id", "kind", "key"), ("namespace", "revision", "body"), rows, fixed=["namespace"])
 
 
 def has_nul(item: Object) -> bool:
@@ -122,13 +122,14 @@ class Reader:
     def take(self, rows: Iterable[tuple[str, str, bytes | memoryview | None]]) -> None:
         for kind, key, body in rows:
             self.unreadable.pop((kind, key), None)
-            if kind in KINDS:
-                self.snapshot.discard(KINDS[kind], key)
             try:
                 if body is not None:
                     self.snapshot.put(_compact(_decode(body)))
+                    continue
             except msgspec.DecodeError as error:
                 self.unreadable[kind, key] = f"{kind} {key} is set aside: its stored form cannot be read ({error})."
+            if kind in KINDS:
+                self.snapshot.discard(KINDS[kind], key)
 
 
 def _compact(item: Object) -> Object:

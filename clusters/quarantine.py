@@ -21,12 +21,13 @@ class Quarantine:
         return [warning for _, warning in self._cases]
 
     def without_culprits(self, snapshot: Snapshot) -> Snapshot:
+        """A copy only if anything is set aside."""
         self._cases = [
             (objects, warning)
             for objects, warning in self._cases
             if all(snapshot[type(item)].get(item.key) == item for item in objects)
         ]
-        sound = snapshot.copy()
+        sound = snapshot.copy() if self._cases else snapshot
         for objects, _ in self._cases:
             for item in objects:
                 sound.discard(type(item), item.key)

@@ -29,4 +29,5 @@ def current(cluster: Cluster, *, actor: Actor) -> bytes:
     # In this order, since an intent is deleted once the mirror shows it.
     under_way, reader = intents.load(cluster), mirror.Reader()
     reader.catch_up(cluster)
-    return encode_recording(intents.laid_over(reader.snapshot, under_way, cluster.now), cluster.now, cluster.policy)
+    intents.lay_over(reader.snapshot, under_way, cluster.now)
+    return encode_recording(reader.snapshot, cluster.now, cluster.policy)

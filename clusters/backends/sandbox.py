@@ -69,7 +69,8 @@ class _Editor:
         mirror.write(self._cluster, mirror_changes(changes))
         activity.record(self._cluster, changes.events)
         edits.show_jobs(self._cluster, snapshot, self._namespaces)
-        edits.show_queues(self._cluster, snapshot[Queue])
+        of_queues = any(isinstance(item, Queue) for item in (*changes.put, *changes.deleted))
+        edits.show_queues(self._cluster, snapshot[Queue], only_default=not of_queues)
 
 
 class _Driver:

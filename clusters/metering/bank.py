@@ -51,8 +51,8 @@ class Bank:
     def store(self) -> None:
         changed = ((self._labels[subject], self._dials[subject]) for subject in self._changed)
         meters = [(*label, None if dial.rates else dial.since, dials.encode(dial)) for label, dial in changed]
-        columns = ("cluster_id", "queue", "path", "namespace", "leaf", "began", "stopped", "dial")
-        upsert(Meter, ("id",), columns, meters)
+        labels = ("cluster_id", "queue", "path", "namespace", "leaf", "began")
+        upsert(Meter, ("id",), (*labels, "stopped", "dial"), meters, fixed=labels)
         upsert(Reading, ("meter_id", "until"), ("expires", "dial"), self._readings)
         self._changed, self._readings = set(), []
 

@@ -10,8 +10,9 @@ from clusters.metering.stints import Stints
 from clusters.mirror import Change
 from clusters.models import Cluster
 from clusters.models.cluster import STALE_AFTER
+from scheduler_core.amounts import Amounts
 from scheduler_core.objects import ROOT, Pod, PodGroup
-from scheduler_core.plan import Plan, QueueFigures
+from scheduler_core.plan import Plan
 from scheduler_core.sandbox import Event
 from scheduler_core.snapshot import Snapshot
 
@@ -35,6 +36,16 @@ class _Lump(NamedTuple):
     amounts: Figures
 
 
+class _Standing(NamedTuple):
+    """All that the rates of a queue's meter rest on."""
+
+    demand: Amounts
+    entitlement: Amounts
+    deserved: Amounts
+    allocated: Amounts
+    in_line: int
+
+
 class Recorder:
     """It must be made anew if a transaction in which it recorded fails."""
 
@@ -45,7 +56,7 @@ class Recorder:
         self._noticed: dict[tuple[type, str], Change] = {}
         self._plan: Plan | None = None
         self._paths: dict[str, tuple[str, ...]] = {}
-        self._shown: dict[Subject, tuple[QueueFigures, int] | None] = {}
+        self._shown: dict[Subject, _Standing | None] = {}
         self._tenants: dict[Tenant, Subject] = {}
         # Every pod that still runs is about to be noticed, and takes its part of this back.
         self._unconfirmed: dict[Tenant, Figures] = {}
@@ -102,16 +113,22 @@ class Recorder:
         self._plan, earlier_paths, self._paths = plan, self._paths, {}
         for queue in plan.queues:
             self._paths[queue.name] = (*self._paths.get(queue.parent or "", ()), queue.name)
-        in_line: Counter[str] = Counter()
+        in_line: defaultdict[str, int] = defaultdict(int)
         for name, count in Counter(job.queue for job in plan.pending if job.position).items():
-            in_line.update(dict.fromkeys(self._path(name), count))
+            for step in set(self._path(name)):
+                in_line[step] += count
 
-        shown = {Subject(self._paths[q.name], leaf=q.leaf): (q, in_line[q.name]) for q in plan.queues}
+        shown = {
+            Subject(self._paths[queue.name], leaf=queue.leaf): _Standing(
+                queue.demand, queue.entitlement, queue.deserved, queue.allocated, in_line[queue.name]
+            )
+            for queue in plan.queues
+        }
         self._stop(self._shown.keys() - shown.keys(), self._now)
         for subject, figures in shown.items():
             if figures != self._shown.get(subject):
                 self._shown[subject] = figures
-                self._bank.set_rates(subject, self._now, _share_rates(*figures))
+                self._bank.set_rates(subject, self._now, _share_rates(figures))
         if self._paths != earlier_paths:
             self._move_tenants()
 
@@ -150,8 +167,8 @@ class Recorder:
         return self._paths.get(queue) or (ROOT, queue)
 
 
-def _share_rates(queue: QueueFigures, in_line: int) -> Figures:
-    rates: Figures = {JOBS: Jobs(observed=1, in_line=in_line)}
+def _share_rates(queue: _Standing) -> Figures:
+    rates: Figures = {JOBS: Jobs(observed=1, in_line=queue.in_line)}
     for resource in queue.demand | queue.deserved | queue.allocated | queue.entitlement:
         allocated = queue.allocated.get(resource, 0)
         above = allocated - queue.entitlement.get(resource, 0)
@@ -179,7 +196,8 @@ def _waits(cluster: Cluster, events: Iterable[Event]) -> Iterator[_Lump]:
     lives = cluster.events.filter(job__in={job for job, _ in starts}, type__in=["Submitted", "Started"])
     submitted: dict[str, int] = {}
     waits: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
-    for job, queue, kind, at in lives.order_by("id").values_list("job", "queue", "type", "at"):
+    # Asked for this order, SQLite would read all of the cluster's events rather than use the index by job.
+    for _, job, queue, kind, at in sorted(lives.order_by().values_list("id", "job", "queue", "type", "at")):
         if kind == "Submitted":
             submitted[job] = at
         elif (since := submitted.pop(job, None)) is not None and (job, at) in starts:

@@ -11,8 +11,10 @@ from scheduler_core.snapshot import Snapshot
 from scheduler_core.tree import Tree
 
 
-def show_queues(cluster: Cluster, queues: Mapping[str, Queue]) -> None:
-    table = Table(cluster.pk, QueueRow.objects.all(), "name")
+def show_queues(cluster: Cluster, queues: Mapping[str, Queue], *, only_default: bool = False) -> None:
+    """`only_default` is for an edit that changes no Queue: `default` comes and goes with its jobs."""
+    scope = QueueRow.objects.filter(name=DEFAULT_QUEUE) if only_default else QueueRow.objects.all()
+    table = Table(cluster.pk, scope, "name")
     default_is_used = cluster.jobs.filter(queue=DEFAULT_QUEUE).exclude(state=JobRow.State.FINISHED).exists()
     tree = Tree(queues, in_use=[DEFAULT_QUEUE] if default_is_used else [])
     shown = {name: rows.invalid_queue_row(queue) for name, queue in tree.invalid.items()}
@@ -25,7 +27,8 @@ def show_queues(cluster: Cluster, queues: Mapping[str, Queue]) -> None:
             "state": branch.spec.state if branch.closed_by in (None, branch) else "Closed",
             "cause": "",
         }
-    table.store({name: table.stored.get(name, {}) | row for name, row in shown.items()})
+    names = shown.keys() & {DEFAULT_QUEUE} if only_default else shown
+    table.store({name: table.stored.get(name, {}) | shown[name] for name in names})
 
 
 def show_jobs(cluster: Cluster, snapshot: Snapshot, namespaces: Collection[str]) -> None:

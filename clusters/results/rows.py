@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ Requests = tuple[tuple[str, int], ...]
 Tenant = tuple[str, Requests]  # A pod on a node, with its queue.
 
 _FIGURES = [field.name for field in fields(QueueFigures) if field.name not in ("spec", "parent")]
+_figures = attrgetter(*_FIGURES)
 
 
 def spec_columns(spec: Queue) -> Row:
@@ -34,19 +36,18 @@ def invalid_queue_row(queue: InvalidQueue) -> Row:
     return columns | spec_columns(spec) | {"cause": queue.cause}
 
 
-def queue_rows(plan: Plan, jobs: Iterable[Row]) -> Rows:
+def queue_rows(plan: Plan, counts: Counter[tuple[str, str]]) -> Rows:
+    """`counts` are of jobs, by queue and state."""
     rows = {
-        queue.name: {name: getattr(queue, name) for name in _FIGURES}
+        queue.name: dict(zip(_FIGURES, _figures(queue), strict=True), parent=queue.parent or "", cause="")
         | spec_columns(queue.spec)
-        | {"parent": queue.parent or "", "cause": ""}
         for queue in plan.queues
     }
     rows |= {queue.spec.name: invalid_queue_row(queue) for queue in plan.invalid_queues}
-    counts = Counter((job["queue"], job["state"]) for job in jobs)
     for state in (JobRow.State.RUNNING, JobRow.State.WAITING):
         column = f"{state}_jobs"
         for name, row in rows.items():
-            row[column] = counts[name, state]
+            row[column] = counts.get((name, state), 0)
         for queue in reversed(plan.queues):
             if queue.parent:
                 rows[queue.parent][column] += rows[queue.name][column]

@@ -1,6 +1,8 @@
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from operator import itemgetter
+from itertools import compress
+from operator import itemgetter, ne
 from typing import Any
 
 import msgspec
@@ -8,7 +10,7 @@ from django.db.models import JSONField, QuerySet
 
 from clusters.mirror import BATCH
 from clusters.results.rows import Row, Rows
-from clusters.upserts import upsert
+from clusters.upserts import update, upsert
 
 
 class Table:
@@ -20,7 +22,7 @@ class Table:
         fields = [field for field in scope.model._meta.concrete_fields if field.name not in ("id", "cluster", key)]
         self._defaults = {field.name: field.get_default() for field in fields}
         self._values = itemgetter(*self._defaults)
-        self._json = [place for place, field in enumerate(fields) if isinstance(field, JSONField)]
+        self._json = {field.name for field in fields if isinstance(field, JSONField)}
         self._wanted: dict[str, Row | None] = {}
 
     @cached_property
@@ -33,7 +35,8 @@ class Table:
 
     def put(self, rows: Mapping[str, Row | None]) -> None:
         """None deletes a row. They are kept until they are written, however many writes are prepared and dropped."""
-        self._wanted.update(rows)
+        whole, defaults = len(self._defaults), self._defaults
+        self._wanted.update((key, defaults | row if row and len(row) < whole else row) for key, row in rows.items())
 
     def clear(self) -> None:
         self._wanted = dict.fromkeys(self.stored)
@@ -42,12 +45,23 @@ class Table:
         """Gives the write of what has been put. If its transaction fails, the table is of no further use."""
         stored = self.stored
         gone = [key for key, row in self._wanted.items() if row is None and key in stored]
-        changed = [self._encoded(key, row) for key, row in self._wanted.items() if row and row != stored.get(key)]
+        new, changed = [], defaultdict[tuple[str, ...], list[tuple[object, ...]]](list)
+        for key, row in self._wanted.items():
+            if row and row != (old := stored.get(key)):
+                if old is None:
+                    new.append(self._encoded(key, row, self._defaults))
+                else:
+                    # A change of one pod moves what is available to every queue, and little else in their rows.
+                    columns = tuple(compress(self._defaults, map(ne, self._values(row), self._values(old))))
+                    changed[columns].append(self._encoded(key, row, columns))
 
         def write() -> None:
+            model, keys = self._scope.model, ("cluster_id", self._key)
             for rows in self._batches(gone):
                 rows.delete()
-            upsert(self._scope.model, ("cluster_id", self._key), list(self._defaults), changed)
+            upsert(model, keys, list(self._defaults), new)
+            for columns, values in changed.items():
+                update(model, keys, columns, values)
             for key in gone:
                 del stored[key]
             stored.update((key, row) for key, row in self._wanted.items() if row)
@@ -77,8 +91,6 @@ class Table:
         for start in range(0, len(keys), BATCH):
             yield self._scope.filter(**{f"{self._key}__in": keys[start : start + BATCH]})
 
-    def _encoded(self, key: str, row: Row) -> tuple[object, ...]:
-        values = list(self._values(self._defaults | row))
-        for place in self._json:
-            values[place] = msgspec.json.encode(values[place]).decode()
+    def _encoded(self, key: str, row: Row, columns: Iterable[str]) -> tuple[object, ...]:
+        values = [msgspec.json.encode(row[name]).decode() if name in self._json else row[name] for name in columns]
         return (self._cluster_id, key, *values)

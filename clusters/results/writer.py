@@ -1,13 +1,13 @@
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from clusters.mirror import KINDS
+from clusters.mirror import KINDS, Change, apply
 from clusters.models import Cluster, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results import rows
 from clusters.results.table import Table
 from scheduler_core.jobs import Workload
-from scheduler_core.objects import Job, Node, Object, Pod, PodGroup
-from scheduler_core.plan import Plan
+from scheduler_core.objects import DEFAULT_QUEUE, Job, Node, Object, Pod, PodGroup
+from scheduler_core.plan import Plan, Waiting
 from scheduler_core.roster import Roster
 from scheduler_core.sandbox import Event
 from scheduler_core.snapshot import Difference, Policy, Snapshot
@@ -26,46 +26,61 @@ class Writer:
         self._snapshot = Snapshot()
         self._roster = Roster(self._snapshot, Policy())
         self._tenants: defaultdict[str, dict[str, rows.Tenant]] = defaultdict(dict)  # By node, then pod.
-        self._waiting: Collection[str] = ()
+        self._waiting: dict[str, Waiting] = {}
+        self._states: dict[str, tuple[str, str]] = {}  # Each job's queue and state.
         self._edited: set[tuple[type[Object], str]] = set()
 
     @property
     def job_rows(self) -> rows.Rows:
         return self._jobs.stored
 
-    def edited(self, changed: Mapping[str, Collection[str]]) -> None:
-        """Edits write the rows of all queues, and of the jobs of the objects that they change (by kind and key)."""
+    def queues_edited(self) -> None:
         self._queues.forget()
+
+    def edited(self, changed: Mapping[str, Collection[str]]) -> None:
+        """A sandbox's edits write the rows of queues, and of the jobs of the objects that they change (by kind)."""
+        if "Queue" in changed:
+            self.queues_edited()
+        else:
+            self._queues.read_again([DEFAULT_QUEUE])
         if self._basis:
             self._edited.update((KINDS[kind], key) for kind in changed.keys() & KINDS for key in changed[kind])
 
-    def prepare(self, cluster: Cluster, snapshot: Snapshot, plan: Plan, events: Iterable[Event]) -> None:
-        """The slow half, which needs no lock."""
+    def prepare(
+        self, cluster: Cluster, snapshot: Snapshot, plan: Plan, events: Iterable[Event], changes: Iterable[Change] = ()
+    ) -> None:
+        """The slow half, which needs no lock. The plan is of `snapshot` as it will be after the `changes`."""
         if self._basis == (cluster.policy, cluster.observed):
             differences = self._snapshot.follow(snapshot)
+            for change in changes:
+                differences.append((self._snapshot[change.kind].get(change.key), change.item))
+                apply(self._snapshot, [change])
             jobs, pods = self._follow(differences)
         else:
-            jobs, pods = self._start_over(cluster, snapshot)
-            differences = [(None, node) for node in snapshot[Node].values()]
+            self._snapshot = snapshot.copy()
+            apply(self._snapshot, changes)
+            jobs, pods = self._start_over(cluster)
+            differences = [(None, node) for node in self._snapshot[Node].values()]
         self._put_jobs(cluster, jobs, plan, events)
         self._put_pods_and_nodes(jobs, pods, differences)
         self._queues.clear()
-        self._queues.put(rows.queue_rows(plan, filter(None, map(self._jobs.latest, self._roster.jobs))))
+        self._queues.put(rows.queue_rows(plan, Counter(self._states.values())))
         self._writes = [table.prepare() for table in (self._queues, self._jobs, self._pods, self._nodes)]
 
     def store(self) -> None:
         while self._writes:
             self._writes.pop()()
 
-    def _start_over(self, cluster: Cluster, snapshot: Snapshot) -> tuple[list[Workload], set[str]]:
+    def _start_over(self, cluster: Cluster) -> tuple[list[Workload], set[str]]:
         for table in (self._jobs, self._pods, self._nodes):
             if self._edited:
                 table.forget()
             table.clear()
-        self._basis, self._snapshot, self._edited = (cluster.policy, cluster.observed), snapshot.copy(), set()
+        self._basis, self._edited = (cluster.policy, cluster.observed), set()
         self._roster = Roster(self._snapshot, cluster.policy)
         self._tenants.clear()
-        return list(self._roster.jobs.values()), set(snapshot[Pod])
+        self._states.clear()
+        return list(self._roster.jobs.values()), set(self._snapshot[Pod])
 
     def _follow(self, differences: list[Difference]) -> tuple[list[Workload], set[str]]:
         """Gives the jobs, and the keys of the pods, whose rows may have to change."""
@@ -81,6 +96,8 @@ class Writer:
             self._jobs.read_again(jobs)
             self._pods.read_again(pods)
         self._jobs.put(dict.fromkeys(jobs))
+        for key in jobs:
+            self._states.pop(key, None)
         return [self._roster.jobs[key] for key in jobs if key in self._roster.jobs], pods
 
     def _put_jobs(self, cluster: Cluster, jobs: list[Workload], plan: Plan, events: Iterable[Event]) -> None:
@@ -95,11 +112,12 @@ class Writer:
             shown[job.key] = rows.job_row(job, waiting.get(job.key), table.stored.get(job.key), starts.get(job.key))
             if cluster.observed:
                 shown[job.key] |= rows.observed_columns(cluster, job)
+        self._states.update((key, (row["queue"], row["state"])) for key, row in shown.items())
         for key in {*self._waiting, *waiting} - shown.keys():
-            if row := table.latest(key):
+            if waiting.get(key) != self._waiting.get(key) and (row := table.latest(key)):
                 shown[key] = row | rows.waiting_columns(waiting.get(key))
         table.put(shown)
-        self._waiting = waiting.keys()
+        self._waiting = waiting
 
     def _put_pods_and_nodes(self, jobs: list[Workload], keys: set[str], differences: list[Difference]) -> None:
         pods, tenants, owners = self._snapshot[Pod], self._tenants, rows.owners_of_pods(jobs)

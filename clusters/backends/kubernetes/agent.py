@@ -3,10 +3,9 @@
 import dataclasses
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from clusters import lease, mirror
 from clusters.backends.base import Step
@@ -17,6 +16,7 @@ from clusters.backends.kubernetes.election import Election
 from clusters.backends.kubernetes.intents import Intent
 from clusters.backends.kubernetes.keeper import Keeper
 from clusters.backends.kubernetes.outbox import Outbox
+from clusters.backends.kubernetes.overlay import Overlay
 from clusters.backends.kubernetes.planner import Decision, Planner
 from clusters.backends.kubernetes.queue_statuses import QueueReporter
 from clusters.backends.kubernetes.statuses import Reporter
@@ -58,7 +58,7 @@ class Agent:
         self._outbox = Outbox(cluster.name, client, permit)
         self._dispatcher = Dispatcher(cluster, self._outbox)
         self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
-        self._tracker, self._timeline = JobTracker(), Timeline()
+        self._overlay, self._tracker, self._timeline = Overlay(), JobTracker(), Timeline()
         self._planner, self._keeper = Planner(cluster.name, quarantine), Keeper()
         self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
         self._unreported: set[str] = set()  # Jobs whose statuses may differ from what they should be.
@@ -86,7 +86,8 @@ class Agent:
         if acting:
             dispatcher.resume(cluster, snapshot)
         now = int(time.time())
-        view = self._nominated(dispatcher.view(snapshot, now))
+        dispatcher.lay_over(view := self._overlay.reset(snapshot), now)
+        self._overlay.nominate(self._nominations)
         jobs = self._tracker.follow(view, policy)
         if deciding := acting and cluster.schedules and not cluster.paused:
             decision = self._planner.decide(view, jobs, now, policy, lambda: dispatcher.allowance(cluster, now))
@@ -99,12 +100,12 @@ class Agent:
         self._nominations = dict(plan.nominations) if deciding else None
         if acting:
             dispatcher.release(cluster, snapshot, jobs, plan if deciding else None)
+        foreseen, foresee_at = (decision.held, None) if policy.evictions else self._planner.foresee(view, now, policy)
 
-        shown = intents.laid_over(snapshot, dispatcher.intents, now, accepted_only=True)
+        intents.lay_over(shown := self._overlay.reset(snapshot), dispatcher.intents, now, accepted_only=True)
         mirror.apply(shown, memos if deciding else ())
         jobs, changed = self._tracker.follow(shown, policy), self._tracker.take_changed()
         self._unreported |= changed
-        foreseen, foresee_at = (decision.held, None) if policy.evictions else self._planner.foresee(view, now, policy)
         plan = self._as_it_stands(cluster, plan, jobs, deciding)
         times = [plan.wake_at, retry_at, foresee_at, now + 1 if dispatcher.intents else None, dispatcher.wake_at]
         if acting and cluster.schedules:
@@ -113,7 +114,8 @@ class Agent:
         self._unreported &= jobs.keys()
         wake_at = min((int(at) if at <= time.time() else math.ceil(at) for at in times if at is not None), default=None)
         events = self._timeline.events(rows, jobs, changed, now)
-        return Step(plan, now, wake_at, events=events, snapshot=self._nominated(shown), foreseen=foreseen)
+        self._overlay.nominate(self._nominations)
+        return Step(plan, now, wake_at, events=events, snapshot=shown, foreseen=foreseen)
 
     def _keep(self, cluster: Cluster, decision: Decision, now: int, policy: Policy, carried_out: bool) -> None:
         if decision.fault:
@@ -121,17 +123,10 @@ class Agent:
         elif carried_out and decision.plan.evictions:
             self._keeper.keep_evicting(cluster, decision.snapshot, now, policy)
 
-    def _nominated(self, view: Snapshot) -> Snapshot:
-        if self._nominations is not None:
-            for key, pod in list(view[Pod].items()):
-                if not pod.node and pod.nominated_node != (node := self._nominations.get(key, "")):
-                    view.put(replace(pod, nominated_node=node))
-        return view
-
     def _carry_out(
         self, cluster: Cluster, snapshot: Snapshot, plan: Plan, jobs: Mapping[str, Workload], memos: list[mirror.Change]
     ) -> bool:
-        new = intents.of_plan(plan, jobs, snapshot[Pod]) + [
+        new = intents.of_plan(plan, jobs, self._tracker.owners, snapshot[Pod]) + [
             intents.to_stop(job, (pod for pod in job.pods if pod.node and pod.live), "its job is suspended")
             for job in jobs.values()
             if job.group and job.group.suspended and job.started
@@ -148,7 +143,7 @@ class Agent:
         """The plan with what was not done taken out of its figures, and put into its reasons."""
         pending = {entry.job: entry for entry in plan.pending}
         if not deciding:
-            pending |= {entry.job: entry for entry in _undone(cluster, plan, jobs)}
+            pending |= {entry.job: entry for entry in _undone(cluster, plan, jobs, self._tracker.owners)}
             plan = dataclasses.replace(plan, queues=plan.queues_before, admitted=[])
         for key, failure in self._dispatcher.failures.items():
             if key in jobs:
@@ -176,13 +171,18 @@ def _memo_changes(stored: Mapping[str, JobMemo], memos: list[JobMemo]) -> Iterat
     return (mirror.Change(JobMemo, key, memo) for key, memo in wanted.items() if memo != stored.get(key))
 
 
-def _undone(cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload]) -> Iterator[Waiting]:
-    nodes, admitted = dict(plan.bindings), set(plan.admitted)
+def _undone(
+    cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload], owners: Mapping[str, Workload]
+) -> Iterator[Waiting]:
+    nodes, admitted = defaultdict[str, list[str]](list), set(plan.admitted)
+    for pod, node in plan.bindings:
+        if pod in owners:
+            nodes[owners[pod].key].append(node)
     code, lead = ("SchedulingPaused", "Scheduling is paused. Otherwise ") if cluster.paused else ("WouldStart", "")
     for key, job in jobs.items():
-        if chosen := [nodes[pod.key] for pod in job.pods if not pod.node and pod.key in nodes]:
+        if chosen := nodes.get(key):
             deed = f"bind {len(chosen):,} of its pods now, on {say_names(sorted(set(chosen)))}"
-        elif job.group and job.group.key in admitted and not job.pods:
+        elif not job.pods and job.group and job.group.key in admitted:
             deed = "admit it now, so that its pods are made"
         else:
             continue

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from clusters.backends.kubernetes.client import MERGE, Call, Json
-from clusters.backends.kubernetes.intents import Intent, Target, laid_over, waiting_claims
+from clusters.backends.kubernetes.intents import Intent, Target, lay_over, waiting_claims
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.reading import BOUND_BY
 from clusters.backends.kubernetes.resources import CLAIMS, PODS
@@ -105,7 +105,8 @@ def without_room(intents: Sequence[Intent], snapshot: Snapshot) -> list[Bind]:
     if not binds:
         return []
     nodes, taken = {target.node for _, target in binds}, defaultdict[str, Counter[str]](Counter)
-    for pod in laid_over(snapshot, intents, 0)[Pod].values():
+    lay_over(view := snapshot.copy(), intents, 0)
+    for pod in view[Pod].values():
         if pod.node in nodes and not pod.finished:
             taken[pod.node].update(dict(pod.shape.requests), pods=1)
 

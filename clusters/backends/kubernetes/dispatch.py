@@ -52,15 +52,14 @@ class Dispatcher:
         made = sum(at > now - 60 for at in cluster.evictions.values_list("at", flat=True)[:rate])
         return rate - made - sum(bool(target.eviction) for intent in self.intents for target in intent.targets)
 
-    def view(self, snapshot: Snapshot, now: int) -> Snapshot:
-        """What to plan on: the cluster as it will be, with the pods that were refused out of the engine's reach."""
-        view = intents.laid_over(snapshot, self.intents, now)
+    def lay_over(self, view: Snapshot, now: int) -> None:
+        """Makes it what to plan on: the cluster as it will be, with the refused pods out of the engine's reach."""
+        intents.lay_over(view, self.intents, now)
         self._refused = {key: case for key, case in self._refused.items() if case[0] > now and key in view[Pod]}
         for key in self._refused:
             pod = view[Pod][key]
             gated = replace(pod.shape, gates=(*pod.shape.gates, _GATE))
             view.put(replace(pod, preemptable=False) if pod.node else replace(pod, shape=gated))
-        return view
 
     def settle(self, cluster: Cluster, pods: Mapping[str, Pod], now: int) -> None:
         """Forgets what the mirror now shows, and records the evictions among it."""

@@ -70,8 +70,10 @@ class Intent(msgspec.Struct, kw_only=True, omit_defaults=True):
         return self.failing_since is not None and now - self.failing_since >= GIVE_UP_AFTER
 
 
-def of_plan(plan: Plan, jobs: Mapping[str, Workload], pods: Mapping[str, Pod]) -> list[Intent]:
-    owners = {pod.key: job for job in jobs.values() for pod in job.pods if not pod.node} if plan.bindings else {}
+def of_plan(
+    plan: Plan, jobs: Mapping[str, Workload], owners: Mapping[str, Workload], pods: Mapping[str, Pod]
+) -> list[Intent]:
+    """`owners` has the job of each unbound pod."""
     binds, victims = defaultdict(list), defaultdict(list)
     for key, node in plan.bindings:
         binds[owners[key].key].append(Target(key, pods[key].uid, node, pods[key].resource_version))
@@ -89,10 +91,10 @@ def to_stop(job: Workload, pods: Iterable[Pod], cause: str) -> Intent:
     return Intent(action="evict", job=job.key, queue=job.queue, targets=targets, cause=cause, begun=True)
 
 
-def laid_over(snapshot: Snapshot, intents: Iterable[Intent], now: int, *, accepted_only: bool = False) -> Snapshot:
-    view, pods = snapshot.copy(), snapshot[Pod]
-    for intent in intents:
-        for target in intent.unconfirmed(pods):
+def lay_over(view: Snapshot, intents: Iterable[Intent], now: int, *, accepted_only: bool = False) -> None:
+    """`view` is as the mirror has it."""
+    for intent, targets in [(intent, intent.unconfirmed(view[Pod])) for intent in intents]:
+        for target in targets:
             if accepted_only and target.uid not in intent.accepted:
                 continue
             pod = view[Pod][target.pod]
@@ -102,7 +104,6 @@ def laid_over(snapshot: Snapshot, intents: Iterable[Intent], now: int, *, accept
             view.put(replace(pod, node=target.node, nominated_node="", bound_at=now))
             for claim in list(waiting_claims(view, pod)):
                 view.put(replace(claim, selected_node=target.node))
-    return view
 
 
 def waiting_claims(snapshot: Snapshot, pod: Pod) -> Iterator[VolumeClaim]:

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from scheduler_core.jobs import Workload
 from scheduler_core.roster import Roster
@@ -11,20 +11,28 @@ class JobTracker:
     def __init__(self) -> None:
         self._seen, self._changed = Snapshot(), set[str]()
         self._basis: tuple[Policy, Roster] | None = None
+        self.owners: dict[str, Workload] = {}  # The job of each unbound pod.
 
     def follow(self, snapshot: Snapshot, policy: Policy) -> Mapping[str, Workload]:
         """The jobs, until the next call."""
         if self._basis and self._basis[0] == policy:
             outdated, fresh = self._basis[1].update(self._seen.follow(snapshot))
-            self._changed.update(job.key for job in (*outdated, *fresh))
         else:
-            self._changed.update(self._basis[1].jobs if self._basis else ())
+            outdated = list(self._basis[1].jobs.values()) if self._basis else []
             self._seen = snapshot.copy()
             self._basis = policy, Roster(self._seen, policy)
-            self._changed.update(self._basis[1].jobs)
+            fresh = list(self._basis[1].jobs.values())
+        self._changed.update(job.key for job in (*outdated, *fresh))
+        for key in _owners(outdated):
+            del self.owners[key]
+        self.owners |= _owners(fresh)
         return self._basis[1].jobs
 
     def take_changed(self) -> set[str]:
         """The keys of the jobs that have come, changed or gone since the last call."""
         changed, self._changed = self._changed, set()
         return changed
+
+
+def _owners(jobs: Iterable[Workload]) -> dict[str, Workload]:
+    return {pod.key: job for job in jobs for pod in job.pods if not pod.node}

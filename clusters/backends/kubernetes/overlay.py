@@ -1,0 +1,32 @@
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from scheduler_core.objects import Pod
+from scheduler_core.snapshot import Snapshot
+
+
+class Overlay:
+    """The mirror, with what it does not show yet written over it. To undo that is far quicker than to copy afresh."""
+
+    def __init__(self) -> None:
+        self._snapshot = Snapshot()
+        self._nominated: set[str] = set()  # The keys of the pods that may have a nominated node here.
+
+    def reset(self, mirrored: Snapshot) -> Snapshot:
+        """Gives a copy to write on, which is good until the next call."""
+        for old, new in self._snapshot.follow(mirrored):
+            if isinstance(new, Pod) and new.nominated_node:
+                self._nominated.add(new.key)
+            elif isinstance(old, Pod):
+                self._nominated.discard(old.key)
+        return self._snapshot
+
+    def nominate(self, nominations: Mapping[str, str] | None) -> None:
+        """Makes these the only nominations. With None, the mirror's stand."""
+        if nominations is not None:
+            for key in sorted(self._nominated.union(nominations)):
+                pod, node = self._snapshot[Pod].get(key), nominations.get(key, "")
+                if pod and not pod.node and pod.nominated_node != node:
+                    self._snapshot.put(replace(pod, nominated_node=node))
+                    self._nominated.add(key)
