@@ -11,7 +11,12 @@
 
   // Patching
 
-  const isSelected = (node) => !getSelection().isCollapsed && getSelection().containsNode(node, true);
+  // Each look at the selection after a change lays the page out again, so whether there is one is asked beforehand.
+  let selecting = false;
+  const noteSelection = () => (selecting = !getSelection().isCollapsed);
+  const isSelected = (node) => selecting && getSelection().containsNode(node, true);
+  // A field's value is no attribute, so it may differ even in an equal row.
+  const isSameRow = (old, fresh) => old.matches("tr") && old.isEqualNode(fresh) && !old.querySelector("input, select, textarea");
 
   function morph(old, fresh) {
     if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -20,7 +25,7 @@
       else old.data = fresh.data;
     } else if (old.matches(".chart")) {
       old.dataset.figure = fresh.dataset.figure;
-    } else if (!old.matches("form[data-dirty]")) {
+    } else if (!old.matches("form[data-dirty]") && !isSameRow(old, fresh)) {
       patch(old, fresh);
     }
   }
@@ -56,6 +61,7 @@
       if (style !== "morph") return false;
       const fresh = fragment.firstElementChild;
       if (target === page) version = fresh.dataset.version;
+      noteSelection();
       patch(target, fresh);
       htmx.process(target);
       document.dispatchEvent(new Event("morphed"));
@@ -121,6 +127,7 @@
   }
 
   document.addEventListener("tick", ({ detail: { now } }) => {
+    noteSelection();
     const write = (element, text) => morph(element.firstChild, new Text(text));
     for (const age of page.querySelectorAll("[data-since]")) write(age, sayAge(now - age.dataset.since));
     for (const clock of page.querySelectorAll("[data-clock]")) write(clock, new Date(now * 1000).toISOString().slice(11, 19));
