@@ -1,5 +1,6 @@
 """Each kind of process, which `up` forks and `serve` runs alone. Django is set up by then."""
 
+import gc
 import os
 import signal
 import threading
@@ -38,6 +39,7 @@ def web(socket: str, patience: int = 1) -> None:
             return application
 
     get_resolver().check()  # Imports the views once, before the workers are forked.
+    gc.freeze()  # Or every few large pages, the collector would walk all that is imported.
     Server().run()
 
 

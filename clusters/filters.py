@@ -49,7 +49,7 @@ class ClusterFilterSet(FilterSet):  # type: ignore[misc]
         self.cluster = cluster
 
     def in_subtree(self, rows: Rows, column: str, queue: str) -> Rows:
-        return rows.filter(**{f"{column}__in": queries.subtree_names(self.cluster, queue)})
+        return rows.filter(**{f"{column}__in": queries.subtree_names(queries.queue_parents(self.cluster), queue)})
 
 
 class QueueFilter(ClusterFilterSet):

@@ -55,14 +55,13 @@ def lineage(parents: dict[str, str], name: str) -> list[str]:
     return list(names)
 
 
-def subtree_names(cluster: Cluster, name: str) -> list[str]:
-    parents = queue_parents(cluster)
+def subtree_names(parents: dict[str, str], name: str) -> list[str]:
     return [name, *(other for other in parents if name in lineage(parents, other)[1:])]
 
 
-def jobs_in_start_order(cluster: Cluster, queue: str) -> QuerySet[JobRow]:
-    """A subtree's unfinished jobs: those in line by their place, then the blocked, then those that wait for nothing."""
-    jobs = cluster.jobs.filter(queue__in=subtree_names(cluster, queue)).exclude(state=JobRow.State.FINISHED)
+def jobs_in_start_order(cluster: Cluster, queues: list[str]) -> QuerySet[JobRow]:
+    """Their unfinished jobs: those in line by their place, then the blocked, then those that wait for nothing."""
+    jobs = cluster.jobs.filter(queue__in=queues).exclude(state=JobRow.State.FINISHED)
     return jobs.order_by(F("position").asc(nulls_last=True), "-blocked", "submitted", "key")
 
 

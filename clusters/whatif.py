@@ -119,11 +119,11 @@ def advice_for(job: JobRow, *, actor: Actor) -> Standing:
 
 def explanation(queue: QueueRow, resources: Collection[str]) -> dict[str, list[Level]]:
     """By resource. It repeats the division on the stored demands, which schedules nothing. Empty outside the tree."""
-    rows = list(queue.cluster.queues.exclude(state=QueueRow.INVALID).only("cluster", "name", "stored_spec", "demand"))
-    specs, pool = {row.name: row.spec for row in rows}, queue.cluster.pool
+    rows = queue.cluster.queues.exclude(state=QueueRow.INVALID).values_list("name", "stored_spec", "demand")
+    specs, pool = {name: msgspec.convert(spec, Queue) for name, spec, _ in rows}, queue.cluster.pool
     found = {}
     for resource in resources:
-        demand = {row.name: row.demand.get(resource, 0) for row in rows}
+        demand = {name: amounts.get(resource, 0) for name, _, amounts in rows}
         if levels := explain(specs, demand, resource, pool.get(resource, 0), queue.name):
             found[resource] = levels
     return found

@@ -127,7 +127,8 @@ class NewQueueForm(SettingsForm):
 class MoveForm(Confirmation):
     def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow) -> None:
         super().__init__(data, initial={"etag": queue.etag})
-        self.fields["parent"] = _parent_field(page, queue.parent, queries.subtree_names(page.cluster, queue.name))
+        below = queries.subtree_names(queries.queue_parents(page.cluster), queue.name)
+        self.fields["parent"] = _parent_field(page, queue.parent, below)
 
 
 def _parent_field(page: Page, initial: str, excluded: list[str] | None = None) -> forms.ChoiceField:

@@ -1,5 +1,6 @@
 """What makes a queue stand out."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from clusters.models import Cluster, JobRow, QueueRow
@@ -27,9 +28,11 @@ class Mark(NamedTuple):
 class Marker:
     """Borrowing is judged in the resource shown. A capability that is used up in another one names it."""
 
-    def __init__(self, cluster: Cluster, resource: str) -> None:
+    def __init__(self, cluster: Cluster, resource: str, among: Collection[str] | None = None) -> None:
+        """`among` names the only queues that it will be asked about."""
         self._resource = resource
-        waits = list(cluster.jobs.exclude(reason="").order_by().values_list("queue", "reason", "state").distinct())
+        jobs = cluster.jobs.all() if among is None else cluster.jobs.filter(queue__in=among)
+        waits = list(jobs.exclude(reason="").order_by().values_list("queue", "reason", "state").distinct())
         self._limited = {queue for queue, reason, _ in waits if reason == "AtCapability"}
         self._short = {
             queue for queue, reason, state in waits if reason in _SHORT_OF_ROOM and state == JobRow.State.WAITING

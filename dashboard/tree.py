@@ -19,11 +19,13 @@ ROWS_SHOWN = 150
 
 @dataclass
 class Row:
-    table: "TreeTable"
+    page: Page
+    marker: Marker
     queue: QueueRow
     depth: int = 0
     foldable: bool = False
     folded: bool = False
+    folded_by_default: bool = False
 
     @property
     def indent(self) -> range:
@@ -31,23 +33,23 @@ class Row:
 
     @cached_property
     def standing(self) -> Standing:
-        return Standing.of(self.queue, self.table.page.resource, self.table.page.cluster.pool)
+        return Standing.of(self.queue, self.page.resource, self.page.cluster.pool)
 
     @property
     def marks(self) -> list[Mark]:
-        return self.table.marker(self.queue)
+        return self.marker(self.queue)
 
     @property
     def editable(self) -> bool:
-        return self.table.page.access.can_edit(self.queue.name)
+        return self.page.access.can_edit(self.queue.name)
 
     @property
     def toggle(self) -> str:
         """The address with this row folded the other way."""
-        query: QueryDict = self.table.page.request.GET.copy()
+        query: QueryDict = self.page.request.GET.copy()
         for name in ("fold", "unfold"):
             query.setlist(name, [other for other in query.getlist(name) if other != self.queue.name])
-        if self.folded == self.table.folds_by_default(self.depth):
+        if self.folded == self.folded_by_default:
             query.appendlist("unfold" if self.folded else "fold", self.queue.name)
         return f"?{query.urlencode()}"
 
@@ -60,11 +62,8 @@ class TreeTable:
         by_depth = Counter(branch.depth for branch in root.walk())
         self._open_levels = max(1, sum(rows <= ROWS_SHOWN for rows in accumulate(by_depth.values())) - 1)
 
-    def folds_by_default(self, depth: int) -> bool:
-        return depth >= self._open_levels
-
     def rows(self, invalid: list[QueueRow]) -> list[Row]:
-        outside = [Row(self, queue) for queue in invalid if self.search in queue.name.lower()]
+        outside = [Row(self.page, self.marker, queue) for queue in invalid if self.search in queue.name.lower()]
         return [*(self._found() if self.search else self._unfolded()), *outside]
 
     def _unfolded(self) -> Iterator[Row]:
@@ -73,8 +72,9 @@ class TreeTable:
         stack = [self.root]
         while stack:
             branch = stack.pop()
-            folded = chosen.get(branch.queue.name, self.folds_by_default(branch.depth))
-            yield Row(self, branch.queue, branch.depth, bool(branch.children), folded)
+            by_default = branch.depth >= self._open_levels
+            folded = chosen.get(branch.queue.name, by_default)
+            yield Row(self.page, self.marker, branch.queue, branch.depth, bool(branch.children), folded, by_default)
             if not folded:
                 stack.extend(reversed(branch.children))
 
@@ -84,4 +84,4 @@ class TreeTable:
         for queue in (branch.queue for branch in reversed(branches)):
             if queue.name in kept or self.search in queue.name.lower():
                 kept |= {queue.name, queue.parent}
-        return [Row(self, branch.queue, branch.depth) for branch in branches if branch.queue.name in kept]
+        return [Row(self.page, self.marker, item.queue, item.depth) for item in branches if item.queue.name in kept]

@@ -50,29 +50,27 @@ def tree(page: Page) -> HttpResponse:
 def detail(page: Page, name: str) -> HttpResponse:
     cluster = page.cluster
     queue = get_object_or_404(cluster.queues, name=name)
-    root, marker = queries.queue_tree(cluster), Marker(cluster, page.resource)
-    branches = {branch.queue.name: branch for branch in root.walk()}
-    parents = {name: branch.queue.parent for name, branch in branches.items()}
-    path = [branches[step] for step in reversed(queries.lineage(parents, name)) if step in branches]
-    children = path[-1].children if path else []
-    table = TreeTable(page, root, marker)
+    parents, valid = queries.queue_parents(cluster), queue.state != QueueRow.INVALID
+    # Invalid queues are outside the tree. The rest go in the engine's order, whatever the database's collation.
+    children = sorted(cluster.queues.filter(parent=name).exclude(state=QueueRow.INVALID), key=str)
+    marker = Marker(cluster, page.resource, [name, *map(str, children[:_CHILDREN_SHOWN])])
     levels = whatif.explanation(queue, [page.resource]).get(page.resource, [])
     span = page.request.GET.get("span", "")
     span = span if span in SPANS else "1h"
-    jobs = paged(page, queries.jobs_in_start_order(cluster, name), 20)
+    jobs = paged(page, queries.jobs_in_start_order(cluster, queries.subtree_names(parents, name)), 20)
     outlook = forecasts.outlook(cluster, jobs, actor=page.user)
     if outlook.working:
         page.version = ""  # The answer changes the page, though nothing in the cluster does.
     return page.render(
         "queues/detail.html",
         queue=queue,
-        ancestors=[branch.queue for branch in path[:-1]],
+        ancestors=queries.lineage(parents, name)[:0:-1] if valid else [],
         marks=marker(queue),
-        valid=queue.state != QueueRow.INVALID,
+        valid=valid,
         standings=[Standing.of(queue, resource, cluster.pool) for resource in page.resources],
         levels=[(level, say_level(level, page.resource)) for level in levels],
         waterfall=levels and charts.share_waterfall(page, levels),
-        children=[Row(table, child.queue) for child in children[:_CHILDREN_SHOWN]],
+        children=[Row(page, marker, child) for child in children[:_CHILDREN_SHOWN]],
         child_count=len(children),
         span=span,
         spans=SPANS,
