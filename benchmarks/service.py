@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from apportion.cli.installation import set_up
+from benchmarks import service_browser
 from benchmarks.measuring import MIB, Figure, scratch
 from tests.installation import Installation, wait_for
 
-IDLE_FOR = 10
+SETTLE_FOR, IDLE_FOR = 5, 10
 
 
 def steady_state(scale: float) -> Iterator[Figure]:
@@ -21,7 +22,7 @@ def steady_state(scale: float) -> Iterator[Figure]:
     from benchmarks import service_parts  # It needs Django.
 
     yield from service_parts.measure(scale)
-    installation = Installation(folder)
+    installation = Installation(folder, "--cluster", "large")  # Or it would start the demo too, which is never idle.
     try:
         yield from _running(installation, service_parts.worker_pid)
     finally:
@@ -35,11 +36,13 @@ def _running(installation: Installation, worker_pid: Callable[[], int]) -> Itera
     wait_for(lambda: installation.get("large/")["as_of"] != before)
     yield Figure("From the start of apportion up to its first stored cycle", time.perf_counter() - began, "s")
 
+    time.sleep(SETTLE_FOR)  # The garbage collector looks once through all that the first cycle has loaded.
     processes = list(_family(installation.process.pid))
     spent = sum(map(_cpu_seconds, processes))
     time.sleep(IDLE_FOR)
     spent = sum(map(_cpu_seconds, processes)) - spent
     yield Figure("Idle, all of its processes: the part of a core", 100 * spent / IDLE_FOR, "%", 5)
+    yield from service_browser.tree(installation, "large")
 
     yield Figure("A preview of a weight: the first, which loads the cluster", _preview(installation, 9), "s")
     yield Figure("  the next", _preview(installation, 8), "s", 5)

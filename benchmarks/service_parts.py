@@ -1,5 +1,6 @@
 """Cycles and requests on a stored cluster, run in this process so that each can be timed and its queries counted."""
 
+import gc
 import random
 import statistics
 import time
@@ -16,13 +17,16 @@ from benchmarks.measuring import Figure, large
 from clusters import lease, mirror, services
 from clusters.cycle import Runner
 from clusters.models import Cluster, Question
+from clusters.results import activity
 from scheduler_core import manifests
 from scheduler_core.objects import Pod, PodPhase
+from scheduler_core.plan import Eviction
 
 RUNS = 5
 CHANGED_PODS = 100
 PAGE, API = "/clusters/{}/", "/api/v1/clusters/{}/"
 TREES = {"The tree page": PAGE, "queue-tree/": API + "queue-tree/"}
+_EVICTION = Eviction("team/pod", "node", "team/job", "leaf-0", "reclaimed", None, 60)
 _SHARED_LISTS = (
     *("jobs/?", "jobs/?ordering=-submitted&", "jobs/?queue=root&state=running&", "jobs/?search=7&"),
     *("nodes/?", "nodes/?ordering=-pod_count&", "events/?", "events/?queue=org-0&ordering=job&"),
@@ -35,11 +39,14 @@ LISTS = [
 
 
 def measure(scale: float) -> Iterator[Figure]:
-    _cycle(Runner(_sandbox("small", scale / 5).name))
+    small = _sandbox("small", scale / 5)
+    _cycle(Runner(small.name))
     cluster, runner = _sandbox("large", scale), Runner("large")
     yield Figure("A sandbox's first cycle, which stores every result", _timed(lambda: _cycle(runner)), "s")
     yield Figure(f"A cycle after {CHANGED_PODS} pods have ended, in a sandbox", _steady(cluster, runner), "s", 0.5)
     del runner
+    # An empty list saves the query for its rows, and the smaller cluster may have evicted nothing.
+    activity.record(small, [], [(NOW, _EVICTION)] * CHANGED_PODS)
     yield from _requests()
 
     # From here on it stands for a real cluster that is observed. This plays sync's part, so no server is called.
@@ -103,6 +110,9 @@ def _requests() -> Iterator[Figure]:
             get(path, cluster)
         return len(captured)
 
+    get(PAGE)
+    gc.collect()
+    gc.freeze()  # As the web server does, once it has imported the views.
     for name, path in TREES.items():
         yield Figure(name, milliseconds(path), "ms", 300)
     slowest, path = max((milliseconds(path), path) for path in LISTS)
@@ -112,6 +122,7 @@ def _requests() -> Iterator[Figure]:
     growing = {path: more for path, more in growth.items() if more > 0}
     yield Figure("Of all these, those with more queries than at a fifth of the size", len(growing), "", 0)
     yield from (Figure(f"  {path.format('large')}", more, "more") for path, more in growing.items())
+    gc.unfreeze()
 
 
 def _timed(action: Callable[[], None]) -> float:
