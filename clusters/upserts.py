@@ -15,16 +15,19 @@ ROWS_IN_A_STATEMENT = 100
 Values = Sequence[Sequence[Any]]
 
 
+def insert(model: type[Model], columns: Sequence[str], rows: Values) -> None:
+    _execute(_insertion(model, columns), ["%s"] * len(columns), "", rows)
+
+
 def upsert(
     model: type[Model], keys: Sequence[str], columns: Sequence[str], rows: Values, *, fixed: Collection[str] = ()
 ) -> None:
     """The `fixed` columns follow from the keys. To set one again would make SQLite rewrite the indexes on it."""
     updates = ", ".join(f"{name} = excluded.{name}" for name in _quoted([c for c in columns if c not in fixed]))
-    insert = f"INSERT INTO {_table(model)} ({', '.join(_quoted([*keys, *columns]))}) VALUES"
     conflict = f"ON CONFLICT ({', '.join(_quoted(keys))}) DO UPDATE SET {updates}"
     if connection.vendor == "postgresql":
         rows = list({tuple(values[: len(keys)]): values for values in rows}.values())
-    _execute(insert, ["%s"] * (len(keys) + len(columns)), conflict, rows)
+    _execute(_insertion(model, [*keys, *columns]), ["%s"] * (len(keys) + len(columns)), conflict, rows)
 
 
 def update(model: type[Model], keys: Sequence[str], columns: Sequence[str], rows: Values) -> None:
@@ -59,6 +62,10 @@ def _execute(head: str, placeholders: Sequence[str], tail: str, rows: Values) ->
         for start in range(0, len(rows), ROWS_IN_A_STATEMENT):
             batch = rows[start : start + ROWS_IN_A_STATEMENT]
             cursor.execute(f"{head} {', '.join([row] * len(batch))} {tail}", list(chain.from_iterable(batch)))
+
+
+def _insertion(model: type[Model], columns: Sequence[str]) -> str:
+    return f"INSERT INTO {_table(model)} ({', '.join(_quoted(columns))}) VALUES"
 
 
 def _table(model: type[Model]) -> str:

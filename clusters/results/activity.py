@@ -3,6 +3,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from clusters import counters, models
 from clusters.mirror import BATCH
 from clusters.results.rows import finish_time
+from clusters.upserts import insert
 from scheduler_core.amounts import CPU, MILLI, is_gpu
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import FINAL_PHASES
@@ -15,9 +16,8 @@ def record(
     events: Iterable[Event],
     evictions: Sequence[tuple[int, Eviction]] = (),
 ) -> None:
-    models.Event.objects.bulk_create(
-        (models.Event(cluster=cluster, **event._asdict() | {"pod": event.pod or ""}) for event in events), BATCH
-    )
+    rows = [(cluster.pk, item.at, item.job, item.queue, item.pod or "", item.type, item.message) for item in events]
+    insert(models.Event, ("cluster_id", "at", "job", "queue", "pod", "type", "message"), rows)
     models.EvictionRecord.objects.bulk_create((_ledger_row(cluster, *entry) for entry in evictions), BATCH)
     counters.count_evictions(cluster, (eviction for _, eviction in evictions))
 

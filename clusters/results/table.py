@@ -85,7 +85,8 @@ class Table:
             self.stored.update(self._read(rows))
 
     def _read(self, rows: QuerySet[Any]) -> Rows:
-        return {row.pop(self._key): row for row in rows.values(self._key, *self._defaults)}
+        names = list(self._defaults)
+        return {values[-1]: dict(zip(names, values, strict=False)) for values in rows.values_list(*names, self._key)}
 
     def _batches(self, keys: list[str]) -> Iterator[QuerySet[Any]]:
         for start in range(0, len(keys), BATCH):

@@ -17,6 +17,7 @@ from clusters.results import activity, edits
 from clusters.services.editing import wake
 from scheduler_core.cycle import schedule
 from scheduler_core.jobs import workloads
+from scheduler_core.memory import collector_paused
 from scheduler_core.objects import AnyObject, Queue
 from scheduler_core.plan import Plan
 from scheduler_core.sandbox import demo
@@ -25,6 +26,7 @@ from scheduler_core.snapshot import Policy, Snapshot
 MAX_SPEED = 600
 
 
+@collector_paused()
 @transaction.atomic
 def create_sandbox(name: str, objects: Iterable[AnyObject], now: int, *, evictions: bool = True) -> Cluster:
     """For the command line. Its clock starts at `now`."""

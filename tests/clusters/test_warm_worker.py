@@ -22,7 +22,7 @@ def stored(cluster):
 
 
 def random_edit(rng, admin):
-    name, queue, size = rng.choice("abc"), rng.choice(["dev", "prod", "sci"]), rng.randint(1, 4)
+    name, queue, size = rng.choice("abc"), rng.choice(["dev", "prod", "sci", "default"]), rng.randint(1, 4)
     key, command = f"team/{rng.choice(['a', 'b', 'build', 'fold'])}", rng.choice(["suspend", "resume", "restart"])
     manifest = rng.choice(
         [
@@ -77,3 +77,22 @@ def test_a_warm_worker_stores_what_a_cold_one_does(make_cluster, cycle, admin, m
         Cluster.objects.filter(pk=cold.pk).update(lease_holder="", lease_expires=None)
         Cycles()(cold, seconds)
         assert stored(warm) == stored(cold)
+
+
+def test_the_default_queue_comes_and_goes_with_its_jobs(make_cluster, cycle, admin):
+    cluster = make_cluster(TEAMS)
+    cycle(cluster)
+    before = stored(cluster)["queues"]
+    services.apply_manifest(cluster, job("stray", "default"), actor=admin)
+    assert [row for row in stored(cluster)["queues"] if row["name"] != "default"] == before
+    assert cluster.queues.get(name="default").waiting_jobs == 0
+    cycle(cluster)
+    counted = cluster.queues.get(name="default")
+    assert counted.waiting_jobs + counted.running_jobs == 1
+
+    # Its row is made anew, and the worker must not take it for the one that it wrote.
+    services.delete_job(cluster, "team/stray", actor=admin)
+    assert not cluster.queues.filter(name="default").exists()
+    services.apply_manifest(cluster, job("stray", "default"), actor=admin)
+    cycle(cluster)
+    assert cluster.queues.get(name="default").demand == counted.demand

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from clusters.backends.kubernetes.client import MERGE, Call
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.resources import QUEUES
-from scheduler_core.amounts import MILLI
+from scheduler_core.amounts import MILLI, Amounts, total
 from scheduler_core.jobs import Workload
 from scheduler_core.manifests import format_quantity
 from scheduler_core.objects import DEFAULT_QUEUE, ROOT, Queue
@@ -28,7 +28,7 @@ class QueueReporter:
         self._outbox = outbox
         self._allocated: dict[str, Mapping[str, object]] = {}  # By uid.
         self._read_at = 0.0
-        self._holdings: dict[str, tuple[Workload, list[tuple[Requests, int]]]] = {}  # Good until the job is replaced.
+        self._holdings = Holdings()
 
     def report(self, queues: Mapping[str, Queue], tree: Sequence[QueueFigures], jobs: Mapping[str, Workload]) -> None:
         now = time.time()
@@ -37,9 +37,9 @@ class QueueReporter:
         self.wake_at = None
         if now - self._read_at >= READ_AGAIN_AFTER and not self._read(now):
             return
-        held, changed = self._held(tree, jobs), []
+        held, changed = self._holdings.follow(tree, jobs), []
         for name, queue in queues.items():
-            wanted = {resource: format_quantity(resource, amount) for resource, amount in held[name].items()}
+            wanted = {resource: format_quantity(resource, amount) for resource, amount in held.get(name, {}).items()}
             if wanted != (current := self._allocated.get(queue.uid, {})):
                 patch = {"status": {"allocated": dict.fromkeys(current) | wanted}}
                 changed.append((queue.uid, wanted, Call("PATCH", QUEUES.path(name, "status"), patch, MERGE)))
@@ -66,22 +66,37 @@ class QueueReporter:
                 self._outbox.send("create a Queue", [call])
         return True
 
-    def _held(self, tree: Sequence[QueueFigures], jobs: Mapping[str, Workload]) -> defaultdict[str, Counter[str]]:
-        """As Volcano counts it: bound pods that are neither finished nor terminating, up to every ancestor."""
-        known, self._holdings = self._holdings, {}
-        alike = Counter[tuple[str, Requests]]()
-        for key, job in jobs.items():
-            self._holdings[key] = known[key] if key in known and known[key][0] is job else (job, _holding(job))
-            for requests, count in self._holdings[key][1]:
-                alike[job.queue, requests] += count
-        held = defaultdict[str, Counter[str]](Counter)
-        for (name, requests), count in alike.items():
-            held[name].update({resource: amount * count for resource, amount in requests}, pods=count * MILLI)
+
+class Holdings:
+    """As Volcano counts them: bound pods that are neither finished nor terminating."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, Workload] = {}  # A job that changes is replaced.
+        self._pods = defaultdict[str, Counter[Requests]](Counter)  # By queue.
+        self._own: dict[str, Amounts] = {}
+
+    def follow(self, tree: Sequence[QueueFigures], jobs: Mapping[str, Workload]) -> dict[str, Amounts]:
+        """What each queue holds, with all below it."""
+        known, self._jobs = self._jobs, dict(jobs)
+        outdated = [job for key, job in known.items() if self._jobs.get(key) is not job]
+        fresh = [job for key, job in jobs.items() if known.get(key) is not job]
+        for job in outdated:
+            self._pods[job.queue] -= _holding(job)
+        for job in fresh:
+            self._pods[job.queue] += _holding(job)
+        for name in {job.queue for job in (*outdated, *fresh)}:
+            self._own[name] = total(
+                [(resource, amount * count) for resource, amount in (*requests, ("pods", MILLI))]
+                for requests, count in self._pods[name].items()
+            )
+            if not self._pods[name]:
+                del self._pods[name], self._own[name]
+        held = dict(self._own)
         for queue in reversed(tree):
-            if queue.parent:
-                held[queue.parent].update(held[queue.name])
+            if queue.parent and queue.name in held:
+                held[queue.parent] = total((held.get(queue.parent, {}).items(), held[queue.name].items()))
         return held
 
 
-def _holding(job: Workload) -> list[tuple[Requests, int]]:
-    return list(Counter(pod.shape.requests for pod in job.pods if pod.node and pod.live).items())
+def _holding(job: Workload) -> Counter[Requests]:
+    return Counter(pod.shape.requests for pod in job.pods if pod.node and pod.live)
