@@ -4,13 +4,16 @@ import logging
 import threading
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from clusters import mirror
 from clusters.models import Cluster, Question
 from clusters.quarantine import Quarantine
-from clusters.questions.kinds import KINDS
+from clusters.questions.kinds import KINDS, PREVIEW
+from scheduler_core.memory import collector_paused
 from scheduler_core.sandbox import Refused
 from scheduler_core.snapshot import Snapshot
 from scheduler_core.whatif.baseline import Baseline, OutOfTime
@@ -58,9 +61,12 @@ class Answerer:
 
     def answer(self, question_id: str) -> None:
         wanted = Question.objects.filter(pk=question_id, status=Question.Status.PENDING)
-        question = wanted.select_related("cluster").first()
-        if question is None:
-            return
+        if question := wanted.select_related("cluster").first():
+            # The collector would take a third of a preview's time. The others run many cycles, whose garbage must go.
+            with collector_paused() if question.kind == PREVIEW.name else nullcontext():
+                self._answer(question, wanted)
+
+    def _answer(self, question: Question, wanted: QuerySet[Question]) -> None:
         kind, looked = KINDS[question.kind], time.monotonic()
 
         def checkpoint() -> None:
