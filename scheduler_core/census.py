@@ -6,29 +6,32 @@ other change it gives up, and the caller makes a new one.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from itertools import filterfalse, groupby
+from operator import attrgetter, neg
 
 from scheduler_core.amounts import display_order
 from scheduler_core.evictions.timeouts import timeout_of
-from scheduler_core.gangs import Gang, Member, pod_order
+from scheduler_core.gangs import Gang, pod_order
 from scheduler_core.jobs import Priorities, Workload
-from scheduler_core.ledger import Account, open_accounts, set_shares
+from scheduler_core.ledger import Account, Entry, open_accounts, set_shares
 from scheduler_core.nodes.peers import Peers
 from scheduler_core.nodes.room import Room
 from scheduler_core.nodes.rules import NodeRules
-from scheduler_core.objects import DEFAULT_QUEUE, DisruptionBudget, Job, JobMemo, Node, Object, Pod, PodGroup, Queue
+from scheduler_core.objects import DEFAULT_QUEUE, DisruptionBudget, Job, JobMemo, Node, Object, Pod, PodGroup, PodPhase, Queue
 from scheduler_core.occupancy import Occupancy
 from scheduler_core.roster import Roster
 from scheduler_core.screening import Screen, wants_pods_placed
 from scheduler_core.shares import Division
 from scheduler_core.snapshot import Difference, Policy, Snapshot
-from scheduler_core.stance import BOUND, LEAVING, WAITING, Stance
+from scheduler_core.stance import BOUND, LEAVING, Stance
 from scheduler_core.tree import Branch, Tree
 
 _FOLLOWED = (Pod, PodGroup, Job, JobMemo, DisruptionBudget)
 # Shapes are remembered for as long as a census lives, so one that has met this many more is replaced.
 _NEW_SHAPES = 2000
-_run_time = attrgetter("run_time")
+_node, _shape, _is_finished = attrgetter("node"), attrgetter("shape"), attrgetter("finished")
+# A job's pods are taken in runs that agree in all of these, since work for each of 100,000 pods adds up.
+_likeness = attrgetter("shape", "phase", "terminating", "task", "run_time", "priority", "priority_class")
 
 
 class Census:
@@ -58,10 +61,11 @@ class Census:
         self.ending = {pod.key: pod for pod in pods if pod.gone_by is not None}
 
         self._stuck = self._stuck_at(now)
-        self._divided: list[object] = [None] * len(self.resources)
+        self._unposted: defaultdict[Account, list[Entry]] = defaultdict(list)
+        self._undivided: set[Account] | None = None  # The leaves whose demand has changed; None before any division.
         self._peers = Peers(snapshot, self.room.nodes)
-        ruled = [pod for job in jobs for pod in job.pods if not pod.node and pod.live and self._peers.concern(pod)]
-        self.occupancy = Occupancy(self.room, self._peers, self.resources, ruled)
+        waiting = (pod for pod in filterfalse(_node, pods) if pod.live and pod.scheduler_name in policy.scheduler_names)
+        self.occupancy = Occupancy(self.room, self._peers, self.resources, waiting)
         self._enrol(jobs, pods)
         self._most_shapes = self.occupancy.shapes_met + _NEW_SHAPES
 
@@ -78,7 +82,7 @@ class Census:
         fresh += [gang.workload for gang in self.altered - gone]
         for gang in gone | self.altered:
             self._strike_off(gang)
-        for key in pods:
+        for key in pods if self.occupancy.outsiders else ():
             self.occupancy.remove_outsider(key)
         self.altered = set()
         self._enrol(fresh, filter(None, pods.values()))
@@ -87,41 +91,43 @@ class Census:
 
     def divide(self) -> None:
         """Works out the pool, and the shares of each resource whose pool or demands have changed."""
-        self.pool = self.occupancy.pool()
+        before, self.pool = self.pool, self.occupancy.pool()
+        leaves, self._undivided = self._undivided, set()
         for resource, pool in enumerate(self.pool):
-            demand = {branch: account.demand[resource] for branch, account in self.accounts.items()}
-            if self._divided[resource] != (pool, demand):
-                self._divided[resource] = (pool, demand)
+            if leaves is None or leaves or pool != before[resource]:
+                demand = {leaf.branch: leaf.demand[resource] for leaf in (self.by_leaf if leaves is None else leaves)}
                 set_shares(self.accounts, resource, pool, self._divisions[resource].update(pool, demand))
 
     def _can_follow(self, difference: Difference) -> bool:
         old, new = difference
-        if not isinstance(old or new, _FOLLOWED):
-            return False
-        if isinstance(new, Pod) and isinstance(old, Pod) and new.shape is old.shape:
-            # By far the commonest change: the status of a bound pod.
-            if new.node and old.node and not new.shape.anti_affinity:
-                return True
-        elif not all(name in self.resources for name in _resources_of(new)):
-            return False
+        if not isinstance(old or new, Pod):
+            in_play = not isinstance(new, PodGroup) or all(map(self.resources.__contains__, new.min_resources))
+            return in_play and isinstance(old or new, _FOLLOWED)
+        for name, _ in new.shape.requests if isinstance(new, Pod) else ():
+            if name not in self.resources:
+                return False
         # Which tallies are kept depends on the rules of waiting pods, and on every pod's anti-affinity.
-        pods = [pod for pod in difference if isinstance(pod, Pod) and not pod.finished]
-        if any(not pod.node and self._peers.concern(pod) for pod in pods):
-            return False
-        repelling = [(pod.shape, pod.labels) for pod in pods if pod.shape.anti_affinity]
+        repelling = []
+        for pod in difference:
+            if isinstance(pod, Pod):
+                if not pod.node and self._peers.concern(pod) and not pod.finished:
+                    return False
+                if pod.shape.anti_affinity and not pod.finished:
+                    repelling.append((pod.shape, pod.labels))
         return not repelling or (len(repelling) == 2 and repelling[0] == repelling[1])
 
     def _changed_pods(self, differences: Sequence[Difference], now: int) -> tuple[dict[str, Pod | None], set[str]]:
         """Also gives the keys of those that only time has changed."""
-        keys = {item.key for old, new in differences if isinstance(item := new or old, Pod)}
-        pods = self.snapshot[Pod]
-        for key in keys:
-            self.ending.pop(key, None)
-            if key in pods and pods[key].gone_by is not None:
-                self.ending[key] = pods[key]
+        keys = [item.key for old, new in differences if isinstance(item := new or old, Pod)]
+        pods = dict(zip(keys, map(self.snapshot[Pod].get, keys), strict=True))
+        for key, pod in pods.items():
+            if pod and pod.gone_by is not None:
+                self.ending[key] = pod
+            elif self.ending:
+                self.ending.pop(key, None)
         was_stuck, self._stuck = self._stuck, self._stuck_at(now)
-        turned = (was_stuck ^ self._stuck) - keys
-        return {key: pods.get(key) for key in keys | turned}, turned
+        turned = (was_stuck ^ self._stuck).difference(pods)
+        return pods | {key: self.snapshot[Pod][key] for key in turned} if turned else pods, turned
 
     def _stuck_at(self, now: int) -> set[str]:
         """Pods that should have ended long ago. They count as foreign, so no job is nominated to their room."""
@@ -134,6 +140,8 @@ class Census:
 
     def _reshapes_tree(self, ended: list[tuple[str, bool]], begun: list[tuple[str, bool]]) -> bool:
         """Takes in a change in the uses of queues."""
+        if ended == begun:
+            return False
         queues = {queue for queue, _ in ended + begun}
         leaves = (queue in self.tree.named and self.tree.is_leaf(self.tree.named[queue]) for queue in queues)
         before = None if DEFAULT_QUEUE not in queues and all(leaves) else self._queues_in_use()
@@ -155,97 +163,96 @@ class Census:
             if pod.scheduler_name not in self.policy.scheduler_names and pod.node and not pod.finished:
                 self.occupancy.add([pod], self._stance(pod), None)
         self.occupancy.settle()
+        while self._unposted:
+            leaf, entries = self._unposted.popitem()
+            changes = entries[0] if len(entries) == 1 else list(map(sum, zip(*entries, strict=True)))
+            leaf.post(changes)
+            if self._undivided is not None and any(changes[: len(self.resources)]):
+                self._undivided.add(leaf)
 
     def _enrol_job(self, workload: Workload) -> None:
         gang = self.gangs[workload.key] = Gang(workload, self.resources)
-        tree = self.tree
-        leaf = None if workload.missing_group else tree.hidden.get(workload.queue, tree.named.get(workload.queue))
-        gang.enrol(self._members(gang, leaf))
+        tree, group, job = self.tree, workload.group, workload.job
+        leaf = None if workload.missing_group else tree.hidden.get(workload.queue) or tree.named.get(workload.queue)
+        samples = self._enrol_pods(gang, leaf)
+        gang.sum_up()
         gang.demand = gang.claims
+        gang.class_names = {pod.priority_class for pod in samples if pod.priority is None}
+        gang.class_names.add(group.priority_class if group else "")
+        for name in gang.class_names:
+            self.class_names[name] += 1
+        if group and not group.admitted:
+            self.unadmitted.add(gang)
         if leaf:
             gang.account = self.accounts[leaf]
-            self.by_leaf[gang.account][gang] = None
-            if len(gang.members) > len(gang.candidates):
-                gang.post()
-            if gang.started and timeout_of(workload, leaf) is not None:
-                self.timed.add(gang)
-            if set(map(_run_time, filter(None, (workload.group, workload.job, *workload.pods)))) - {None}:
-                self.with_run_time.add(gang)
         if wants_pods_placed(gang):
             self.waiting.add(gang)
             self.screen.examine(gang)
-        if workload.group and not workload.group.admitted:
-            self.unadmitted.add(gang)
-        self._count(gang, 1)
+        if leaf:
+            self.by_leaf[gang.account][gang] = None
+            gang.posted = gang.entry()
+            self._unposted[gang.account].append(gang.posted)
+            if gang.started and timeout_of(workload, leaf) is not None:
+                self.timed.add(gang)
+            for source in (group, job, *samples):
+                if source and source.run_time is not None:
+                    self.with_run_time.add(gang)
 
-    def _members(self, gang: Gang, leaf: Branch | None) -> list[Member]:
-        running: list[Pod] = []
-        waiting: list[Pod] = []
-        members: list[Member] = []
-        for pod in gang.workload.pods:
-            if pod.finished:
+    def _enrol_pods(self, gang: Gang, leaf: Branch | None) -> list[Pod]:
+        """Gives one pod of each likeness."""
+        samples, candidates = [], []
+        for _, run in groupby(gang.workload.pods, _likeness):
+            pods = list(run)
+            samples.append(first := pods[0])
+            if first.finished:
+                gang.count_succeeded(first.task, len(pods) * (first.phase is PodPhase.SUCCEEDED))
                 continue
-            if not pod.node:
-                waiting += () if pod.terminating else (pod,)
-            elif leaf and not pod.terminating:
-                running.append(pod)
+            bound = list(filter(_node, pods))
+            if leaf and not first.terminating:
+                if bound:
+                    gang.enrol(self.occupancy.add(bound, BOUND, gang))
             else:
-                owner = gang if leaf and pod.key not in self._stuck else None
-                added = self.occupancy.add([pod], self._stance(pod), owner)
-                members += added if owner else ()
-        members += self.occupancy.add(running, BOUND, gang) if running else ()
-        if waiting:
-            specs = (branch.spec for branch in (leaf.path if leaf else ()))
-            node_groups = next((spec for spec in specs if spec.node_groups or spec.forbidden_node_groups), None)
-            waiting.sort(key=lambda pod: pod_order(pod, self.priorities.of_pod(pod)))
-            gang.candidates = [self.occupancy.candidate(pod, node_groups) for pod in waiting]
-            gang.was_nominated = any(pod.nominated_node for pod in waiting)
+                for pod in bound:
+                    owner = gang if leaf and pod.key not in self._stuck else None
+                    added = self.occupancy.add([pod], self._stance(pod), owner)
+                    if owner:
+                        gang.enrol(added)
+            if len(bound) < len(pods) and not first.terminating:
+                alike = self.occupancy.candidates(list(filterfalse(_node, pods)), leaf.node_groups if leaf else None)
+                gang.enrol(alike)
+                candidates += alike
+        if candidates:
+            priority = self.priorities.of_pod
+            gang.candidates = sorted(candidates, key=lambda member: pod_order(member.pod, priority(member.pod)))
+            gang.was_nominated = any([member.pod.nominated_node for member in candidates])
             gang.may_evict = self.priorities.may_evict(gang.workload)
-        return [*members, *gang.candidates]
+        return samples
 
     def _stance(self, pod: Pod) -> Stance:
         return LEAVING if pod.terminating and pod.key not in self._stuck else BOUND
 
     def _strike_off(self, gang: Gang) -> None:
-        self._count(gang, -1)
         del self.gangs[gang.key]
+        for name in gang.class_names:
+            self.class_names[name] -= 1
         for jobs in (self.waiting, self.unadmitted, self.timed, self.with_run_time):
             jobs.discard(gang)
         for pod in gang.workload.pods if self.occupancy.outsiders else ():
             self.occupancy.remove_outsider(pod.key)
         for member in gang.members:
             self.occupancy.remove(member)
-            gang.count(member, -1)
-            member.stance = WAITING
-        if hasattr(gang, "account"):
+        if gang.posted:
             del self.by_leaf[gang.account][gang]
-            gang.sum_up()
-            gang.post()
-
-    def _count(self, gang: Gang, sign: int) -> None:
-        workload = gang.workload
-        classes = {pod.priority_class for pod in workload.pods if pod.priority is None}
-        for name in classes | {workload.group.priority_class if workload.group else ""}:
-            self.class_names[name] += sign
-        for resource, amount in enumerate(gang.demand):
-            if amount:
-                for account in gang.account.path:
-                    account.demand[resource] += sign * amount
+            self._unposted[gang.account].append(list(map(neg, gang.posted)))
 
 
 def _use(job: Workload) -> tuple[str, bool]:
     """Its queue, and whether it has a pod on a node there."""
-    return job.queue, any(pod.node and not pod.finished for pod in job.pods)
+    return job.queue, not all(map(_is_finished, filter(_node, job.pods)))
 
 
 def _resources(snapshot: Snapshot) -> list[str]:
     names = {name for node in snapshot[Node].values() for name, amount in node.allocatable.items() if amount}
-    names.update(name for shape in {pod.shape for pod in snapshot[Pod].values()} for name, _ in shape.requests)
+    names.update(name for shape in set(map(_shape, snapshot[Pod].values())) for name, _ in shape.requests)
     names.update(name for group in snapshot[PodGroup].values() for name in group.min_resources)
     return display_order(names)
-
-
-def _resources_of(item: Object | None) -> Iterable[str]:
-    if isinstance(item, Pod):
-        return (name for name, _ in item.shape.requests)
-    return item.min_resources if isinstance(item, PodGroup) else ()

@@ -1,27 +1,27 @@
 """A job while a plan is made: where its pods stand, what it claims, and which step it takes next."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from operator import add, attrgetter, sub
 from typing import TypeVar
 
+from msgspec import Struct
+
 from scheduler_core.jobs import Workload
-from scheduler_core.ledger import Account, Ask
+from scheduler_core.ledger import Account, Ask, Entry
 from scheduler_core.nodes.peers import Tally
 from scheduler_core.nodes.placement import runs_of
 from scheduler_core.nodes.room import Profile, Request
-from scheduler_core.objects import Pod, PodPhase
+from scheduler_core.objects import DRIVER, SPARK_ROLE, Pod
 from scheduler_core.plan import Reason
 from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING, Stance
 
 NO_NODE = -1
 _SHAPES_TRIED = 8
-_likeness = attrgetter("request", "stance", "pod.task")
+_request = attrgetter("request")
 
 
-@dataclass(slots=True, eq=False)
-class Member:
+class Member(Struct, eq=False, gc=False):
     pod: Pod
     request: Request
     stance: Stance
@@ -31,8 +31,7 @@ class Member:
     cancelled: bool = False  # It lost a place in this plan, and may now evict nobody.
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Candidate(Member):
+class Candidate(Member, kw_only=True):
     """A pod that has no node in the snapshot."""
 
     profile: Profile
@@ -65,6 +64,7 @@ class Gang:
     # Most gangs only run, and never differ from these.
     candidates: Sequence[Candidate] = ()  # Best first.
     placeable: Sequence[Candidate] = ()  # Those that some node could take.
+    class_names: set[str]  # The priority classes that it names.
     blocked: Reason | None = None
     may_evict = was_nominated = False
     ousted = False  # This plan evicts it whole, so it takes no further step.
@@ -90,21 +90,20 @@ class Gang:
         self.started = self.complete = False
         self.version = 0
         self._task_counts: dict[str, list[int]] = {task: [0, 0, 0, 0] for task in self.task_minimums}
-        self._posted = (zeros, zeros, zeros, zeros, 0, 0)
+        self._zeros = zeros
+        self.posted: Entry = []  # What its leaf counts of it.
 
-    def enrol(self, members: Iterable[Member]) -> None:
-        self.members = list(members)
-        for _, run in groupby(self.members, _likeness):
-            alike = list(run)
-            self.count(alike[0], len(alike))
-        if not any(self.min_resources):
-            self._drivers = [member for member in self.members if member.pod.is_spark_driver]
-        for pod in self.workload.pods if len(self.workload.pods) > len(self.members) else ():
-            if pod.phase is PodPhase.SUCCEEDED:
-                self.succeeded += 1
-                if pod.task in self._task_counts:
-                    self._task_counts[pod.task][BOUND] += 1
-        self.sum_up()
+    def enrol(self, alike: Sequence[Member]) -> None:
+        """Takes pods with the same request, stance and task. Call `sum_up` after the last."""
+        self.members += alike
+        self.count(alike[0], len(alike))
+        if not any(self.min_resources) and (drivers := [m for m in alike if m.pod.labels.get(SPARK_ROLE) == DRIVER]):
+            self._drivers = [*self._drivers, *drivers]
+
+    def count_succeeded(self, task: str, pods: int) -> None:
+        self.succeeded += pods
+        if task in self._task_counts:
+            self._task_counts[task][BOUND] += pods
 
     def count(self, member: Member, pods: int) -> None:
         """Counts that many pods like this one, or takes them off if it is negative."""
@@ -119,10 +118,14 @@ class Gang:
     def sum_up(self) -> None:
         """Call it once its pods have been counted anew."""
         self.version += 1
-        self.started = bool(self.counts[BOUND] or self.counts[NOMINATED])
-        self.complete = not self.shortfall()[0]
-        placed = list(map(add, self.totals[BOUND], self.totals[NOMINATED]))
-        self.claims = list(map(max, placed, self.min_resources)) if self.started else placed
+        counts, totals = self.counts, self.totals
+        self.started = bool(counts[BOUND] or counts[NOMINATED])
+        self.complete = self.succeeded + counts[BOUND] + counts[NOMINATED] >= self.min_member and not (
+            self._task_counts and self.shortfall()[0]
+        )
+        placed = list(map(add, totals[BOUND], totals[NOMINATED])) if counts[NOMINATED] else totals[BOUND].copy()
+        reserves = self.started and self.min_resources is not self._zeros
+        self.claims = list(map(max, placed, self.min_resources)) if reserves else placed
 
     def ask(self, members: Sequence[Member]) -> Ask:
         request = members[0].request if len(members) == 1 else _sparse(self._sum(members))
@@ -137,29 +140,16 @@ class Gang:
         touches = tuple([(resource, amount) for resource, amount in enumerate(claim) if amount or resource in more])
         return Ask(request, _sparse(claim), driver, not self.started, touches)
 
+    def entry(self) -> Entry:
+        """As its pods stand now."""
+        drivers = [member for member in self._drivers if member.stance in (BOUND, NOMINATED)] if self._drivers else ()
+        driven, totals = self._sum(drivers) if drivers else self._zeros, self.totals
+        return [*self.demand, *self.claims, *totals[BOUND], *totals[LEAVING], *driven, self.started, len(drivers)]
+
     def post(self) -> None:
         """Brings the accounts above it up to date with where its pods stand."""
-        claims, allocated, leaving, driven, running, driver_count = self._posted
-        leaf, totals = self.account, self.totals
-        for resource, change in _changes(claims, self.claims):
-            leaf.claim(resource, change)
-        for resource, change in _changes(allocated, totals[BOUND]):
-            for account in leaf.path:
-                account.allocated[resource] += change
-        for resource, change in _changes(leaving, totals[LEAVING]):
-            for account in leaf.path:
-                account.leaving[resource] += change
-        if self.started != running:
-            for account in leaf.path:
-                account.running += self.started - running
-        if self._drivers:
-            drivers = [member for member in self._drivers if member.stance in (BOUND, NOMINATED)]
-            leaf.driver_count += len(drivers) - driver_count
-            was, driven, driver_count = driven, self._sum(drivers), len(drivers)
-            for resource, change in _changes(was, driven):
-                for account in leaf.path:
-                    account.drivers[resource] += change
-        self._posted = (self.claims, totals[BOUND].copy(), totals[LEAVING].copy(), driven, self.started, driver_count)
+        before, self.posted = self.posted, self.entry()
+        self.account.post(list(map(sub, self.posted, before)))
 
     def shortfall(self, *, nominated: bool = True) -> tuple[int, dict[str, int]]:
         """How many pods its minimum lacks, in all and in each task. Nominated pods count unless told otherwise."""
@@ -168,13 +158,18 @@ class Gang:
         for task, counts in self._task_counts.items():
             if (short := self.task_minimums[task] - counts[BOUND] - nominated * counts[NOMINATED]) > 0:
                 by_task[task] = short
-        return max(lacking, sum(by_task.values())), by_task
+        return max(lacking, sum(by_task.values()) if by_task else 0), by_task
 
     def is_surplus(self, member: Member) -> bool:
         """Whether it keeps its minimum without this pod."""
-        self.count(member, -1)
-        lacking, _ = self.shortfall(nominated=member.stance is not BOUND)
-        self.count(member, 1)
+        nominated = member.stance is not BOUND
+        if self.succeeded + self.counts[BOUND] + nominated * self.counts[NOMINATED] <= self.min_member:
+            return False
+        lacking = 0
+        if self._task_counts:
+            self.count(member, -1)
+            lacking, _ = self.shortfall(nominated=nominated)
+            self.count(member, 1)
         return not lacking and not member.pod.is_spark_driver
 
     def minimum_among(self, members: Sequence[M], *, nominated: bool = True) -> list[M]:
@@ -228,9 +223,10 @@ class Gang:
 
     def _sum(self, members: Iterable[Member]) -> list[int]:
         total = [0] * len(self.min_resources)
-        for member in members:
-            for resource, amount in member.request:
-                total[resource] += amount
+        for request, alike in groupby(map(_request, members)):
+            pods = len(list(alike))
+            for resource, amount in request:
+                total[resource] += pods * amount
         return total
 
 
@@ -242,7 +238,3 @@ def pod_order(pod: Pod, priority: int) -> tuple[bool, int, int, int, str]:
 
 def _sparse(amounts: Sequence[int]) -> Request:
     return tuple([(resource, amount) for resource, amount in enumerate(amounts) if amount])
-
-
-def _changes(old: list[int], new: list[int]) -> Iterable[tuple[int, int]]:
-    return () if old == new else enumerate(map(sub, new, old))

@@ -1,6 +1,9 @@
 """Groups pods into the jobs that the scheduler, the pages and the API all speak of."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal
 
 from scheduler_core.objects import DEFAULT_QUEUE, Job, JobMemo, Pod, PodGroup, PriorityClass
@@ -11,6 +14,9 @@ CRITICAL_CLASSES = {
     name: PriorityClass(name=name, value=value)
     for name, value in (("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000))
 }
+_NO_CLASS = PriorityClass(name="")
+_home = attrgetter("scheduler_name", "namespace", "group")
+_standing = attrgetter("priority", "priority_class")
 
 
 @dataclass(slots=True)
@@ -45,7 +51,7 @@ class Workload:
 
     @property
     def started(self) -> bool:
-        return any(pod.node and pod.live for pod in self.pods)
+        return any(pod.live for pod in self.pods if pod.node)
 
     @property
     def finished(self) -> bool:
@@ -67,7 +73,7 @@ class Priorities:
     def __init__(self, snapshot: Snapshot) -> None:
         self._classes = {**CRITICAL_CLASSES, **snapshot[PriorityClass]}
         defaults = [item for item in self._classes.values() if item.global_default]
-        self._default = min(defaults, key=lambda item: (item.value, item.name), default=PriorityClass(name=""))
+        self._default = min(defaults, key=lambda item: (item.value, item.name), default=_NO_CLASS)
 
     def of_pod(self, pod: Pod) -> int:
         return self._classes.get(pod.priority_class, self._default).value if pod.priority is None else pod.priority
@@ -75,8 +81,8 @@ class Priorities:
     def of_job(self, workload: Workload) -> int:
         if own := self._own_class(workload):
             return own.value
-        one_of_each = {(pod.priority, pod.priority_class): pod for pod in workload.pods}
-        return max(map(self.of_pod, one_of_each.values()), default=self._default.value)
+        priorities = [self.of_pod(next(alike)) for _, alike in groupby(workload.pods, _standing)]
+        return max(priorities) if priorities else self._default.value
 
     def may_evict(self, workload: Workload) -> bool:
         own = self._own_class(workload)
@@ -93,18 +99,32 @@ class Priorities:
 
 def workloads(snapshot: Snapshot, policy: Policy) -> dict[str, Workload]:
     """Every job of ours, by key. Where names collide, the later kind's key gains `:podgroup` or `:pod`."""
-    found = {key: Workload(key, job.queue, job.created or 0, job=job) for key, job in snapshot[Job].items()}
-    by_group = _attach_groups(found, snapshot)
-    loners, others_groups = [], set()
-    for pod in snapshot[Pod].values():
-        if pod.scheduler_name not in policy.scheduler_names:
-            others_groups.add((pod.namespace, pod.group))
-        elif not pod.group:
-            loners.append(pod)
-        elif workload := by_group.get((pod.namespace, pod.group)):
-            workload.pods.append(pod)
+    jobs, groups, pods = snapshot[Job].values(), snapshot[PodGroup].values(), snapshot[Pod].values()
+    return group_into_jobs(jobs, groups, pods, snapshot[JobMemo], Priorities(snapshot), policy)
+
+
+def group_into_jobs(
+    jobs: Iterable[Job],
+    groups: Iterable[PodGroup],
+    pods: Iterable[Pod],
+    memos: Mapping[str, JobMemo],
+    priorities: Priorities,
+    policy: Policy,
+) -> dict[str, Workload]:
+    found = {(key := job.key): Workload(key, job.queue, job.created or 0, job=job) for job in jobs}
+    by_group = _attach_groups(found, groups)
+    loners: list[Pod] = []
+    others_groups = set()
+    for (scheduler, namespace, group), alike in groupby(pods, _home):
+        if scheduler not in policy.scheduler_names:
+            others_groups.add((namespace, group))
+        elif not group:
+            loners += alike
+        elif workload := by_group.get((namespace, group)):
+            workload.pods += alike
         else:
-            _attach_orphan(found, pod)
+            for pod in alike:
+                _attach_orphan(found, pod)
     for pod in loners:
         key = _free_key(found, pod.key, "pod")
         found[key] = Workload(key, pod.queue or DEFAULT_QUEUE, pod.created or 0, pods=[pod])
@@ -113,7 +133,6 @@ def workloads(snapshot: Snapshot, policy: Policy) -> dict[str, Workload]:
         if not by_group[name].pods:
             del found[by_group[name].key]
 
-    priorities, memos = Priorities(snapshot), snapshot[JobMemo]
     for workload in found.values():
         workload.priority = priorities.of_job(workload)
         workload.memo = memos.get(workload.key)
@@ -123,14 +142,14 @@ def workloads(snapshot: Snapshot, policy: Policy) -> dict[str, Workload]:
     return found
 
 
-def _attach_groups(found: dict[str, Workload], snapshot: Snapshot) -> dict[tuple[str, str], Workload]:
+def _attach_groups(found: dict[str, Workload], groups: Iterable[PodGroup]) -> dict[tuple[str, str], Workload]:
     by_group = {}
     # Newest first: a Job that was made again under its old name can overlap with its old group.
-    for group in sorted(snapshot[PodGroup].values(), key=lambda g: (not g.owner_job, -(g.created or 0), g.key)):
+    for group in sorted(groups, key=lambda g: (not g.owner_job, -(g.created or 0), g.key)):
         key = f"{group.namespace}/{group.owner_job}"
         if not group.owner_job or (key in found and found[key].group):
             key = _free_key(found, group.key, "podgroup")
-        workload = found.setdefault(key, Workload(key, group.queue, group.created or 0))
+        workload = found[key] = found.get(key) or Workload(key, group.queue, group.created or 0)
         workload.group, workload.queue = group, group.queue
         by_group[group.namespace, group.name] = workload
     return by_group

@@ -5,13 +5,21 @@ Figures are lists with one place for each resource, and cover a queue's whole su
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from itertools import compress, count
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from scheduler_core.nodes.room import Request
 from scheduler_core.shares import Share
 from scheduler_core.tree import Branch, Tree
 
 UNLIMITED = 2**256
+
+# What jobs add to a leaf, in one flat list so that entries are quick to sum and subtract: their demand, claims,
+# allocated, leaving and drivers by resource, and then how many of them have started and how many drivers they run.
+Entry = list[int]
+_CLAIMS = 1
 
 
 class Account:
@@ -29,9 +37,14 @@ class Account:
         self.claims, self.allocated, self.leaving, self.drivers = (zeros.copy() for _ in range(4))
         self.inside = zeros  # A leaf's claims, or what the children hold.
         self.running = self.driver_count = 0
+        # For each figure of an entry, its list in this queue and in all above it.
+        own = (self.demand, self.claims, self.allocated, self.leaving, self.drivers)
+        above = parent._upwards if parent else [()] * len(own)
+        self._upwards: list[tuple[list[int], ...]] = [(mine, *rest) for mine, rest in zip(own, above, strict=True)]
 
     def holds(self, resource: int) -> int:
-        return max(self.guarantee[resource], self.inside[resource])
+        guarantee, inside = self.guarantee[resource], self.inside[resource]
+        return guarantee if guarantee > inside else inside
 
     def is_above_deserved(self, resource: int) -> bool:
         return self.inside[resource] > self.deserved[resource]
@@ -41,8 +54,21 @@ class Account:
             account.claims[resource] += amount
         _carry(self.path, resource, amount)
 
+    def post(self, changes: Entry) -> None:
+        """Adds to a leaf and all above it."""
+        *amounts, jobs, drivers = changes
+        for place in compress(count(), amounts):
+            (figure, resource), change = divmod(place, len(self.claims)), amounts[place]
+            for figures in self._upwards[figure]:
+                figures[resource] += change
+            if figure == _CLAIMS:
+                _carry(self.path, resource, change)
+        for account in self.path if jobs else ():
+            account.running += jobs
+        self.driver_count += drivers
 
-class Ask(NamedTuple):
+
+class Ask(Struct, frozen=True, gc=False):
     """What a step would add to its leaf."""
 
     request: Request
@@ -75,7 +101,7 @@ def open_accounts(tree: Tree, resources: Sequence[str]) -> dict[Branch, Account]
 def set_shares(accounts: Mapping[Branch, Account], resource: int, pool: int, shares: Mapping[Branch, Share]) -> None:
     for branch, share in shares.items():
         account = accounts[branch]
-        account.deserved[resource], guarantee, _ = share
+        account.deserved[resource], guarantee = share.deserved, share.guarantee
         if guarantee != account.guarantee[resource]:
             held, account.guarantee[resource] = account.holds(resource), guarantee
             _carry(account.path[1:], resource, account.holds(resource) - held)

@@ -14,12 +14,14 @@ from scheduler_core.shapes import NodeTerm, Selector, Shape, Taint
 ROOT = "root"
 DEFAULT_QUEUE = "default"
 DEFAULT_SCHEDULER = "volcano"
+SPARK_ROLE, DRIVER = "spark-role", "driver"
 # Of a Volcano Job.
 FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
 ABORTED_PHASES = ("Aborting", "Aborted")
 
 
-class Object(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
+# No object is part of a cycle, so the garbage collector need not walk a cluster's hundreds of thousands.
+class Object(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", gc=False):
     name: str
     namespace: str = ""  # Empty for a kind that has none.
     uid: str = ""  # Empty until a cluster, real or simulated, has created the object.
@@ -133,7 +135,7 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def is_spark_driver(self) -> bool:
-        return self.labels.get("spark-role") == "driver"
+        return self.labels.get(SPARK_ROLE) == DRIVER
 
 
 _FINISHED = frozenset((PodPhase.SUCCEEDED, PodPhase.FAILED))

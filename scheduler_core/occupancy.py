@@ -1,34 +1,40 @@
 """Which pods are on which node, and the pool that this leaves to share."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import groupby, repeat
 from operator import attrgetter
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member
-from scheduler_core.nodes.peers import Peers
+from scheduler_core.nodes.peers import Peers, Tally
 from scheduler_core.nodes.room import LATER, Need, Profile, Request, Room
 from scheduler_core.objects import Pod, Queue
 from scheduler_core.shapes import Shape
 from scheduler_core.stance import BOUND, WAITING, Stance
 
+_node = attrgetter("node")
+_looks = attrgetter("shape", "namespace", "labels")  # All that pod rules go by.
+
 
 class Occupancy:
-    def __init__(self, room: Room, peers: Peers, resources: Sequence[str], waiting: Sequence[Pod]) -> None:
+    def __init__(self, room: Room, peers: Peers, resources: Sequence[str], waiting: Iterable[Pod]) -> None:
         """`waiting` holds every waiting pod that has pod rules, or will ever be made a candidate with any."""
         self._room, self._peers, self._resources = room, peers, resources
         self.tenants: list[dict[Member, Gang]] = [{} for _ in room.nodes.nodes]
         self.outsiders: dict[str, Member] = {}  # Pods that take room, and count in no queue.
         self.stranded: set[Member] = set()  # Pods whose node has gone.
-        self._foreign = np.zeros_like(room.allocatable[:-1])
+        self._unpooled = room.allocatable[:-1] * ~room.nodes.pooled
+        self._offered = [sum(row) for row in (room.allocatable[:-1] - self._unpooled).tolist()]
         self._request, self._profile = cache(self._request_of), cache(Profile)
-        self._needs: dict[tuple[Shape, str, str], Need] = {}
-        self._rules = {pod.key: peers.rules_of(pod) for pod in waiting}
+        self._need_of_shape, self._need = cache(self._find_need), cache(self._make_need)
+        self._node_groups: dict[str, Queue] = {}
         self._arrivals: defaultdict[tuple[Request, Stance], list[int]] = defaultdict(list)
-        self._has_rules = bool(self._rules)
+        samples = (next(alike) for _, alike in groupby(waiting, _looks))
+        self._has_rules = bool([peers.rules_of(pod) for pod in samples if peers.concern(pod)])
 
     @property
     def shapes_met(self) -> int:
@@ -36,47 +42,49 @@ class Occupancy:
 
     def pool(self) -> list[int]:
         """Only right while no plan has moved a pod."""
-        room = self._room
-        ours = room.allocatable[:-1] - room.free[LATER, :-1] - self._foreign
-        offered = np.maximum(ours, room.allocatable[:-1] * room.nodes.pooled - self._foreign)
-        sums_fit = int(offered.max(initial=0)) * offered.shape[1] < 2**63
-        pool: list[int] = offered.sum(axis=1).tolist() if sums_fit else list(map(sum, offered.tolist()))
+        pool = self._offered.copy()
+        # What our pods hold beyond that: on nodes that are outside the pool, or overfull.
+        beyond = self._unpooled - self._room.free[LATER, :-1]
+        if beyond.max(initial=0) > 0:
+            pool = [amount + sum(row[row > 0].tolist()) for amount, row in zip(pool, beyond, strict=True)]
         for member in self.stranded:
             if member.stance is BOUND and member.pod.key not in self.outsiders:
                 for resource, amount in member.request:
                     pool[resource] += amount
         return pool
 
-    def candidate(self, pod: Pod, node_groups: Queue | None) -> Candidate:
-        """`node_groups` is the nearest queue that names any."""
-        key = (pod.shape, pod.namespace if pod.shape.volume_claims else "", node_groups.name if node_groups else "")
-        if (need := self._needs.get(key)) is None:
-            nodes = self._room.nodes
-            hard_rules, penalties = nodes.hard_rules(pod, node_groups), nodes.penalties(pod.shape)
-            need = self._needs[key] = self._room.need(self._request(pod.shape), hard_rules, penalties)
-        rules, tallies = (self._rules.get(pod.key), self._peers.tallies_of(pod)) if self._has_rules else (None, ())
-        return Candidate(pod, need.request, WAITING, tallies=tallies, profile=self._profile(need, rules, tallies))
+    def candidates(self, pods: list[Pod], node_groups: Queue | None) -> list[Candidate]:
+        """For pods of one shape and namespace. `node_groups` is the nearest queue that names any."""
+        shape, queue = pods[0].shape, node_groups.name if node_groups else ""
+        if node_groups:
+            self._node_groups[queue] = node_groups
+        need, found = self._need_of_shape(shape, pods[0].namespace if shape.volume_claims else "", queue), []
+        for alike, tallies in self._by_tallies(pods):
+            rules = self._peers.rules_of(alike[0]) if self._has_rules and self._peers.concern(alike[0]) else None
+            profile = self._profile(need, rules, tallies)
+            found += [Candidate(pod, need.request, WAITING, NO_NODE, tallies, profile=profile) for pod in alike]
+        return found
 
-    def add(self, pods: Iterable[Pod], stance: Stance, gang: Gang | None) -> list[Member]:
-        """Puts pods on their nodes, as of the next `settle`. With no gang, they count in no queue."""
-        members, index = [], self._room.nodes.index
-        for shape, alike in groupby(pods, attrgetter("shape")):
-            request = self._request(shape)
-            added = [Member(pod, request, stance, index.get(pod.node, NO_NODE)) for pod in alike]
-            self._arrivals[request, stance] += [member.node for member in added if member.node != NO_NODE]
-            members += added
-        for member in members:
-            if member.node == NO_NODE:
-                self.stranded.add(member)
-            elif gang:
-                self.tenants[member.node][member] = gang
-        for member in members if self._has_rules else ():
-            member.tallies = self._peers.tallies_of(member.pod)
-            for tally in member.tallies if member.node != NO_NODE else ():
-                tally.add(member.node, stance, 1)
-        for member in () if gang else members:
-            self.outsiders[member.pod.key] = member
-            self._count_foreign(member, 1)
+    def add(self, pods: list[Pod], stance: Stance, gang: Gang | None) -> list[Member]:
+        """Puts pods of one shape on their nodes, as of the next `settle`. With no gang, they count in no queue."""
+        request = self._request(pods[0].shape)
+        nodes = list(map(self._room.nodes.index.get, map(_node, pods), repeat(NO_NODE)))
+        members = placed = list(map(Member, pods, repeat(request), repeat(stance), nodes))
+        if NO_NODE in nodes:
+            self.stranded.update(member for member in members if member.node == NO_NODE)
+            placed = [member for member in members if member.node != NO_NODE]
+            nodes = [member.node for member in placed]
+        self._arrivals[request, stance] += nodes
+        if self._has_rules:
+            self._tally(pods, members)
+        if gang:
+            tenants = self.tenants
+            for member in placed:
+                tenants[member.node][member] = gang
+        else:
+            for member in members:
+                self.outsiders[member.pod.key] = member
+                self._count_foreign(member, 1)
         return members
 
     def settle(self) -> None:
@@ -96,10 +104,36 @@ class Occupancy:
             self.remove(member)
             self._count_foreign(member, -1)
 
+    def _by_tallies(self, pods: list[Pod]) -> Iterator[tuple[list[Pod], tuple[Tally, ...]]]:
+        if not self._has_rules:
+            yield pods, ()
+            return
+        for _, run in groupby(pods, _looks):
+            alike = list(run)
+            yield alike, self._peers.tallies_of(alike[0])
+
+    def _tally(self, pods: list[Pod], members: list[Member]) -> None:
+        start = 0
+        for alike, tallies in self._by_tallies(pods):
+            for member in members[start : start + len(alike)] if tallies else ():
+                member.tallies = tallies
+                for tally in tallies if member.node != NO_NODE else ():
+                    tally.add(member.node, member.stance, 1)
+            start += len(alike)
+
     def _count_foreign(self, member: Member, sign: int) -> None:
         if member.stance is BOUND and member.node != NO_NODE:
             for resource, amount in member.request:
-                self._foreign[resource, member.node] += sign * amount
+                self._offered[resource] -= sign * amount
+
+    def _find_need(self, shape: Shape, namespace: str, queue: str) -> Need:
+        # These often name their own job, and make no difference to a node by itself.
+        return self._need(replace(shape, anti_affinity=(), preferred_pods=(), host_ports=()), namespace, queue)
+
+    def _make_need(self, shape: Shape, namespace: str, queue: str) -> Need:
+        nodes = self._room.nodes
+        rules = nodes.hard_rules(shape, namespace, self._node_groups.get(queue))
+        return self._room.need(self._request(shape), rules, nodes.penalties(shape))
 
     def _request_of(self, shape: Shape) -> Request:
         return tuple(sorted((self._resources.index(name), amount) for name, amount in shape.requests))

@@ -2,76 +2,101 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from typing import Any
 
-from scheduler_core.jobs import Workload, workloads
+from scheduler_core.jobs import Priorities, Workload, group_into_jobs, workloads
 from scheduler_core.objects import Job, JobMemo, Object, Pod, PodGroup, PriorityClass
 from scheduler_core.snapshot import Difference, Policy, Snapshot
 
 Name = tuple[str, str]
-Bearers = defaultdict[Name, dict[tuple[type[Object], str], Object]]
+_KINDS = (Job, PodGroup, Pod, JobMemo)
 _KEY_SUFFIXES = ("", ":podgroup", ":pod")
 
 
 class Roster:
     def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
-        self._snapshot, self._policy = snapshot, policy
+        self._snapshot, self._policy, self._priorities = snapshot, policy, Priorities(snapshot)
         self.jobs = workloads(snapshot, policy)
+        self._index: _Index | None = None  # One cycle alone never needs it.
 
     def update(self, differences: Iterable[Difference]) -> tuple[list[Workload], list[Workload]]:
         """Call it once its snapshot has changed. Gives the jobs that are outdated, and those that replace them."""
-        bearers = self._bearers
+        index = self._index = self._index or _Index(self._snapshot)
         names: set[Name] = set()
         for old, new in differences:
-            if isinstance(old or new, PriorityClass):
-                names.update(bearers)
-            names.update(_names(old), _names(new))
-            if old:
-                for name in _names(old):
-                    bearers[name].pop((type(old), old.name), None)
-            if new:
-                _index(bearers, new)
-
-        related, unvisited = Snapshot(self._snapshot[PriorityClass].values()), list(names)
-        while unvisited:
-            name = unvisited.pop()
-            for item in bearers[name].values():
-                related.put(item)
-                for other in _names(item):
-                    if other not in names:
-                        names.add(other)
-                        unvisited.append(other)
-            if not bearers[name]:
-                del bearers[name]
-
-        keys = (f"{namespace}/{name}{suffix}" for namespace, name in names for suffix in _KEY_SUFFIXES)
+            if (kind := type(old or new)) is PriorityClass:
+                self._priorities = Priorities(self._snapshot)
+                names.update(index.names)
+            elif kind in _KINDS:
+                if old:
+                    names.add(index.remove(old))
+                if new:
+                    names.add(index.add(new))
+        related = index.gather(names)
+        keys = [f"{namespace}/{name}{suffix}" for namespace, name in names for suffix in _KEY_SUFFIXES]
         outdated = [self.jobs.pop(key) for key in keys if key in self.jobs]
-        fresh = workloads(related, self._policy)
+        memos = self._snapshot[JobMemo]
+        fresh = group_into_jobs(related[Job], related[PodGroup], related[Pod], memos, self._priorities, self._policy)
         self.jobs.update(fresh)
         return outdated, list(fresh.values())
 
-    @cached_property
-    def _bearers(self) -> Bearers:
-        """Objects by the names that tie them to a job. One cycle alone never needs this."""
-        bearers: Bearers = defaultdict(dict)
-        for kind in (Job, PodGroup, Pod, JobMemo):
-            for item in self._snapshot[kind].values():
-                _index(bearers, item)
-        return bearers
+
+class _Index:
+    """Objects by the name that ties them to a job, which for a pod is its group's."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._bearers: defaultdict[Name, dict[tuple[type[Object], str], Object]] = defaultdict(dict)
+        # The Jobs that a name's bearers belong to, and the other way round. A tie lasts while the name is borne.
+        self._owners: defaultdict[Name, set[Name]] = defaultdict(set)
+        self._owned: defaultdict[Name, set[Name]] = defaultdict(set)
+        for kind in _KINDS:
+            for item in snapshot[kind].values():
+                self.add(item)
+
+    @property
+    def names(self) -> Iterable[Name]:
+        return self._bearers
+
+    def add(self, item: Object) -> Name:
+        name = _name_of(item)
+        self._bearers[name][type(item), item.name] = item
+        if job := getattr(item, "owner_job", ""):
+            owner = item.namespace, job
+            self._owners[name].add(owner)
+            self._owned[owner].add(name)
+        return name
+
+    def remove(self, item: Object) -> Name:
+        name = _name_of(item)
+        self._bearers[name].pop((type(item), item.name), None)
+        return name
+
+    def gather(self, names: set[Name]) -> dict[type[Object], list[Any]]:
+        """Adds to `names` all that are tied to them, and gives their bearers by kind."""
+        found: dict[type[Object], list[Any]] = {Job: [], PodGroup: [], Pod: [], JobMemo: []}
+        unvisited = list(names)
+        while unvisited:
+            name = unvisited.pop()
+            for other in (*self._owners.get(name, ()), *self._owned.get(name, ())):
+                if other not in names:
+                    names.add(other)
+                    unvisited.append(other)
+            if bearers := self._bearers.get(name):
+                for item in bearers.values():
+                    found[type(item)].append(item)
+            else:
+                self._forget(name)
+        return found
+
+    def _forget(self, name: Name) -> None:
+        self._bearers.pop(name, None)
+        for owner in self._owners.pop(name, ()):
+            self._owned[owner].remove(name)
+            if not self._owned[owner]:
+                del self._owned[owner]
 
 
-def _index(bearers: Bearers, item: Object) -> None:
-    for name in _names(item):
-        bearers[name][type(item), item.name] = item
-
-
-def _names(item: Object | None) -> list[Name]:
+def _name_of(item: Object) -> Name:
     if isinstance(item, Pod):
-        names = [item.group, item.owner_job] if item.group else [item.name]
-    elif isinstance(item, PodGroup):
-        names = [item.name, item.owner_job]
-    elif isinstance(item, Job | JobMemo):
-        names = [item.name.partition(":")[0]]
-    else:
-        return []
-    return [(item.namespace, name) for name in names if name]
+        return item.namespace, item.group or item.name
+    return item.namespace, item.name.partition(":")[0]

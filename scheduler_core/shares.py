@@ -1,13 +1,17 @@
 """Deserved shares: one resource, divided down the tree by weight between each queue's floor and its ceiling."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from operator import attrgetter
+
+from msgspec import Struct
 
 from scheduler_core.plan import Decider
 from scheduler_core.tree import Branch, Tree
 
+_guarantee, _floor, _ceiling = attrgetter("guarantee"), attrgetter("floor"), attrgetter("ceiling")
 
-class Bounds(NamedTuple):
+
+class Bounds(Struct, frozen=True, gc=False):
     weight: int
     guarantee: int
     floor: int
@@ -15,7 +19,7 @@ class Bounds(NamedTuple):
     ceiling_from: Decider
 
 
-class Share(NamedTuple):
+class Share(Struct, frozen=True, gc=False):
     deserved: int
     guarantee: int
     decided_by: Decider
@@ -26,40 +30,46 @@ class Division:
 
     def __init__(self, tree: Tree, resource: str) -> None:
         self._tree, self._resource = tree, resource
-        self._demand: Mapping[Branch, int] = {}
         self._bounds: dict[Branch, Bounds] = {}
         self.shares: dict[Branch, Share] = {}
 
     def update(self, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
-        """Gives the shares that have changed, and the root's. `demand` is read for leaves only."""
+        """Gives the shares that have changed, and the root's. `demand` need have only the leaves where it changed."""
         bounds, shares, root = self._bounds, self.shares, self._tree.root
         unsettled = self._update_bounds(demand)
         top = bounds[root]
         deserved, decider = (top.ceiling, top.ceiling_from) if top.ceiling < pool else (pool, Decider.POOL)
         changed = {root: Share(deserved, min(top.guarantee, deserved), decider)}
-        if changed[root] != shares.get(root):
-            unsettled.add(root)
+        to_split = [root] if root in unsettled or changed[root] != shares.get(root) else []
         shares.update(changed)
-        for branch in self._tree.branches:
-            if branch in unsettled and branch.children:
-                below = _split(shares[branch].deserved, [bounds[child] for child in branch.children])
-                for child, (deserved, decider) in zip(branch.children, below, strict=True):
-                    if (share := (deserved, min(bounds[child].guarantee, deserved), decider)) != shares.get(child):
-                        shares[child] = changed[child] = Share(*share)
-                        unsettled.add(child)
+        while to_split:
+            branch = to_split.pop()
+            limits = [bounds[child] for child in branch.children]
+            below = _split(shares[branch].deserved, limits)
+            for child, limit, (deserved, decider) in zip(branch.children, limits, below, strict=True):
+                share = Share(deserved, limit.guarantee and min(limit.guarantee, deserved), decider)
+                if share != shares.get(child):
+                    shares[child] = changed[child] = share
+                elif child not in unsettled:
+                    continue
+                if child.children:
+                    to_split.append(child)
         return changed
 
-    def _update_bounds(self, demand: Mapping[Branch, int]) -> set[Branch | None]:
-        """Gives the parents of the queues whose bounds have changed."""
-        bounds, before, self._demand = self._bounds, self._demand, demand
-        parents: set[Branch | None] = set()
-        for branch in reversed(self._tree.branches):
-            if branch in parents or branch not in bounds or demand.get(branch) != before.get(branch):
-                fresh = _bounds(branch, self._resource, demand.get(branch, 0), [bounds[c] for c in branch.children])
-                if fresh != bounds.get(branch):
-                    bounds[branch] = fresh
-                    parents.add(branch.parent)
-        return parents
+    def _update_bounds(self, demand: Mapping[Branch, int]) -> set[Branch]:
+        """Gives the queues above those whose bounds have changed."""
+        bounds = self._bounds
+        if not bounds:
+            bounds.update(bounds_of(self._tree, self._resource, demand))
+            return set(bounds)
+        above: set[Branch] = set()
+        for leaf, amount in demand.items():
+            if (fresh := _bounds(leaf, self._resource, amount, ())) != bounds[leaf]:
+                bounds[leaf] = fresh
+                above.update(leaf.path[1:])
+        for branch in sorted(above, key=_depth, reverse=True):
+            bounds[branch] = _bounds(branch, self._resource, 0, [bounds[child] for child in branch.children])
+        return above
 
 
 def divide(tree: Tree, resource: str, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
@@ -78,24 +88,29 @@ def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bound
     spec = branch.spec
     guarantee, floor, wanted = spec.guarantee.get(resource, 0), spec.floor.get(resource, 0), demand
     if children:
-        guarantee = max(guarantee, sum(child.guarantee for child in children))
-        floor = max(floor, sum(child.floor for child in children))
-        wanted = sum(child.ceiling for child in children)
+        guarantee = max(guarantee, sum(map(_guarantee, children)))
+        floor = max(floor, sum(map(_floor, children)))
+        wanted = sum(map(_ceiling, children))
 
     ceiling, source = (guarantee, Decider.GUARANTEE) if guarantee > wanted else (wanted, Decider.DEMAND)
     if (capability := spec.capability.get(resource)) is not None and capability < ceiling:
         ceiling, source = capability, Decider.CAPABILITY
     guarantee = min(guarantee, ceiling)
     floor = min(ceiling, max(guarantee, floor))
-    if not branch.weight and floor < ceiling:
+    weight = branch.weight
+    if not weight and floor < ceiling:
         ceiling, source = floor, Decider.PAUSED
-    return Bounds(branch.weight, guarantee, floor, ceiling, source)
+    return Bounds(weight, guarantee, floor, ceiling, source)
+
+
+def _depth(branch: Branch) -> int:
+    return len(branch.path)
 
 
 def _split(amount: int, children: Sequence[Bounds]) -> list[tuple[int, Decider]]:
-    if amount >= sum(child.ceiling for child in children):
+    if amount >= sum(map(_ceiling, children)):
         return [(child.ceiling, child.ceiling_from) for child in children]
-    if amount < sum(child.floor for child in children):
+    if amount < sum(map(_floor, children)):
         return [
             (portion, Decider.SHORTFALL if child.ceiling else child.ceiling_from)
             for portion, child in zip(_ration_floors(amount, children), children, strict=True)
@@ -113,10 +128,10 @@ def _clamp(by_weight: int, child: Bounds) -> tuple[int, Decider]:
 
 
 def _ration_floors(amount: int, children: Sequence[Bounds]) -> list[int]:
-    guaranteed = sum(child.guarantee for child in children)
+    guaranteed = sum(map(_guarantee, children))
     if amount < guaranteed:
         return [amount * child.guarantee // guaranteed for child in children]
-    above = sum(child.floor for child in children) - guaranteed
+    above = sum(map(_floor, children)) - guaranteed
     return [child.guarantee + (amount - guaranteed) * (child.floor - child.guarantee) // above for child in children]
 
 
@@ -129,7 +144,7 @@ def _water_level(amount: int, children: Sequence[Bounds]) -> tuple[int, int]:
         if child.floor < child.ceiling
         for bound, joins in ((child.floor, 1), (child.ceiling, -1))
     )
-    fixed, following = sum(child.floor for child in children), 0
+    fixed, following = sum(map(_floor, children)), 0
     for _, bound, weight, joins in turns:
         if following and fixed * weight + following * bound >= amount * weight:
             break

@@ -36,18 +36,26 @@ class Snapshot:
         return iter([item for objects in self._by_kind.values() for item in objects.values()])
 
     def put(self, item: Object) -> None:
-        kind, key = ref = type(item), item.key
-        self._by_kind[kind][key] = item
-        self._note(ref)
+        self.write((type(item), item.key), item)
 
     def discard(self, kind: type[Object], key: str) -> None:
-        self._by_kind[kind].pop(key, None)
-        self._note((kind, key))
+        self.write((kind, key), None)
+
+    def write(self, ref: Ref, item: Object | None) -> None:
+        kind, key = ref
+        if item:
+            self._by_kind[kind][key] = item
+        else:
+            self._by_kind[kind].pop(key, None)
+        if len(self._log) >= _LONGEST_LOG:
+            self._log = []
+        # A new tuple, since it is the entry's identity that marks this write.
+        self._log.append((kind, key))
 
     def copy(self) -> "Snapshot":
         twin = Snapshot()
         twin._by_kind.update({kind: dict(objects) for kind, objects in self._by_kind.items()})
-        twin._log = self._shared_log()
+        twin._log = self._begun_log().copy()
         return twin
 
     def follow(self, other: "Snapshot") -> list[Difference]:
@@ -56,9 +64,11 @@ class Snapshot:
         It is quick where the two share their objects, and quicker still where they were equal a few writes ago.
         """
         differences: list[Difference] = []
-        log = other._shared_log()
-        shared = bisect_left(range(min(len(log), len(self._log))), True, key=lambda at: log[at] is not self._log[at])
-        for kind, key in dict.fromkeys(log[shared:] + self._log[shared:]) if shared else list(self._unshared(other)):
+        log, theirs = self._log, other._begun_log()
+        shared = min(len(log), len(theirs))
+        if shared and log[shared - 1] is not theirs[shared - 1]:
+            shared = bisect_left(range(shared), True, key=lambda at: log[at] is not theirs[at])
+        for kind, key in dict.fromkeys(theirs[shared:] + log[shared:]) if shared else list(self._unshared(other)):
             mine = self._by_kind[kind]
             old, new = mine.get(key), other._by_kind[kind].get(key)
             if old != new:
@@ -67,7 +77,7 @@ class Snapshot:
                 mine[key] = new
             elif old:
                 del mine[key]
-        self._log = log
+        log[shared:] = theirs[shared:]
         return differences
 
     def _unshared(self, other: "Snapshot") -> Iterator[Ref]:
@@ -78,15 +88,10 @@ class Snapshot:
                 keys += filterfalse(theirs.__contains__, mine)
             yield from zip(repeat(kind), keys)
 
-    def _note(self, ref: Ref) -> None:
-        if len(self._log) >= _LONGEST_LOG:
-            self._log = []
-        self._log.append(ref)
-
-    def _shared_log(self) -> list[Ref]:
+    def _begun_log(self) -> list[Ref]:
         if not self._log:
             self._log.append((Object, str(id(self))))
-        return self._log.copy()
+        return self._log
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -48,14 +48,16 @@ class CycleState:
     @contextmanager
     def tentative(self) -> Iterator[Transaction]:
         """Every exit short of `commit()` rolls back. An inner commit still falls with the transaction around it."""
-        transaction, mark = Transaction(), len(self._undo)
+        transaction, mark, room_mark = Transaction(), len(self._undo), self.room.mark
         self._open += 1
         try:
             yield transaction
         finally:
             self._open -= 1
-            while not transaction.committed and len(self._undo) > mark:
-                self._apply(*self._undo.pop())
+            if not transaction.committed:
+                while len(self._undo) > mark:
+                    self._apply(*self._undo.pop())
+                self.room.forget_changes_since(room_mark)
             if not self._open:
                 self.census.altered.update(gang for gang, _ in self._undo)
                 self._undo.clear()

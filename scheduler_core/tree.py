@@ -47,6 +47,14 @@ class Branch:
         return next((branch for branch in self.path if not branch.weight), None)
 
     @property
+    def node_groups(self) -> Queue | None:
+        """The nearest queue that names any."""
+        for branch in self.path:
+            if branch.spec.node_groups or branch.spec.forbidden_node_groups:
+                return branch.spec
+        return None
+
+    @property
     def closed_by(self) -> "Branch | None":
         return next((branch for branch in self.path if branch.spec.state != "Open"), None)
 

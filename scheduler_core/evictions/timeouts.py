@@ -76,9 +76,12 @@ class Timeouts:
 
 
 def timeout_of(workload: Workload, leaf: Branch) -> int | None:
-    for source in _sources(workload, leaf):
-        if source.pods_ready_timeout is not None:
+    for source in (workload.group, workload.job):
+        if source and source.pods_ready_timeout is not None:
             return source.pods_ready_timeout
+    for above in leaf.path:
+        if above.spec.pods_ready_timeout is not None:
+            return above.spec.pods_ready_timeout
     return None
 
 

@@ -37,11 +37,12 @@ class _Draft:
 
 @contextmanager
 def _drafting(room: Room, stance: Stance) -> Iterator[_Draft]:
-    draft = _Draft(room, stance)
+    draft, mark = _Draft(room, stance), room.mark
     try:
         yield draft
     finally:
         draft.take_back()
+        room.forget_changes_since(mark)
 
 
 def runs_of(pods: Sequence[Profile]) -> Runs:

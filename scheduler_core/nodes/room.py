@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -54,7 +53,16 @@ class Ranking:
     slots: Numbers  # How many such pods each node could take.
     cost: Numbers
     total: int  # Of the slots.
-    seen: int  # How much of the room's log of changes it reflects.
+    seen: int  # How much of the room's log of changes it reflects,
+    undone: list[int]  # but for these nodes, whose changes have since been undone.
+
+
+@dataclass(slots=True, eq=False)
+class Withholding:
+    """Room that is made to look taken later."""
+
+    nodes: Numbers
+    amounts: Numbers  # A column for each of those.
 
 
 class Room:
@@ -73,7 +81,9 @@ class Room:
         self._gpus = [position for position, resource in enumerate(resources) if is_gpu(resource)]
         self.leaving = 0
         self._changed: list[int] = []
-        self._cached_ranking = lru_cache(_RANKINGS_KEPT)(self._fresh_ranking)
+        self._withheld: frozenset[Withholding] = frozenset()
+        # In the order of `seen`. Each is only ever brought up to date while the same room is withheld.
+        self._rankings: dict[tuple[Need, Stance, frozenset[Withholding]], Ranking] = {}
 
     def need(self, request: Request, rules: list[Rule], penalties: Numbers) -> Need:
         # The fit is added to this, or taken from it, and stays within its bits.
@@ -107,10 +117,24 @@ class Room:
         self.leaving += len(nodes) * (stance is LEAVING)
         self._changed += np.flatnonzero(pods).tolist()
 
-    def withhold(self, node: int, amounts: Sequence[int], sign: int) -> None:
-        for row, amount in zip(self._cells[LATER], amounts, strict=True):
-            row[node] -= sign * amount
-        self._changed.append(node)
+    def withhold(self, wanted: frozenset[Withholding]) -> None:
+        """These, and no others."""
+        for item in self._withheld ^ wanted:
+            self.free[LATER][:, item.nodes] += item.amounts if item in self._withheld else -item.amounts
+        self._withheld = wanted
+
+    @property
+    def mark(self) -> int:
+        return len(self._changed)
+
+    def forget_changes_since(self, mark: int) -> None:
+        """Call it once they have all been undone. Most rankings never saw them, and then have nothing to catch up on."""
+        for ranking in reversed(self._rankings.values()):
+            if ranking.seen <= mark:
+                break
+            ranking.undone += self._changed[mark : ranking.seen]
+            ranking.seen = mark
+        del self._changed[mark:]
 
     def has_room(self, request: Request, node: int, layer: int) -> bool:
         rows = self._cells[layer]
@@ -123,22 +147,36 @@ class Room:
         """Keeps a room that lives for many cycles from growing."""
         if len(self._changed) > _CHANGES_KEPT:
             self._changed.clear()
-            self._cached_ranking.cache_clear()
+            self._rankings.clear()
 
     def ranking(self, need: Need, stance: Stance) -> Ranking:
-        ranking = self._cached_ranking(need, stance)
-        behind = len(self._changed) - ranking.seen
-        if behind:
-            # NumPy takes as long to start as Python does for a few nodes, and to gather as to do all nodes.
-            nodes = set(self._changed[ranking.seen :]) if behind * 8 < len(self.nodes.nodes) + 800 else None
-            if nodes is not None and len(nodes) <= _RANKED_ONE_BY_ONE:
-                self._rank_each(need, stance, ranking, nodes)
-            else:
-                where = slice(None) if nodes is None else np.fromiter(nodes, np.int64)
-                ranking.slots[where], ranking.cost[where] = self._rank(need, stance, where)
-                ranking.total = int(ranking.slots.sum())
-            ranking.seen = len(self._changed)
+        # With no pod leaving, what is free later is free now.
+        stance = NOMINATED if stance is BOUND and not self.leaving else stance
+        key, rankings, changed = (need, stance, self._withheld), self._rankings, self._changed
+        ranking = rankings.get(key)
+        if ranking is None:
+            slots, cost = self._rank(need, stance, None)
+            ranking = rankings[key] = Ranking(slots, cost, int(slots.sum()), len(changed), [])
+            if len(rankings) > _RANKINGS_KEPT:
+                del rankings[next(iter(rankings))]
+        elif ranking.seen < len(changed) or ranking.undone:
+            self._catch_up(need, stance, ranking)
+            rankings[key] = rankings.pop(key)
         return ranking
+
+    def _catch_up(self, need: Need, stance: Stance, ranking: Ranking) -> None:
+        # NumPy takes as long to start as Python does for a few nodes, and to gather as to do all nodes.
+        if (len(self._changed) - ranking.seen + len(ranking.undone)) * 5 > len(self.nodes.nodes) + 500:
+            ranking.slots, ranking.cost = self._rank(need, stance, None)
+            ranking.total = int(ranking.slots.sum())
+        elif len(nodes := {*ranking.undone, *self._changed[ranking.seen :]}) <= _RANKED_ONE_BY_ONE:
+            self._rank_each(need, stance, ranking, nodes)
+        else:
+            where = np.fromiter(nodes, np.int64, len(nodes))
+            slots, ranking.cost[where] = self._rank(need, stance, where)
+            ranking.total += int((slots - ranking.slots[where]).sum())
+            ranking.slots[where] = slots
+        ranking.seen, ranking.undone = len(self._changed), []
 
     def costs(self, profile: Profile, stance: Stance) -> Numbers:
         """For one more pod: lower is better, and UNSUITABLE where it cannot go. The caller must not change it."""
@@ -154,7 +192,7 @@ class Room:
 
     def all_rules(self, profile: Profile, stance: Stance) -> Iterator[Rule]:
         yield from profile.need.rules
-        free = self._usable(stance, slice(None))
+        free = self._usable(stance, None)
         # GPUs first: a node that lacks them usually lacks more, and they are what the reader must hear about.
         for position, amount in sorted(profile.need.request, key=lambda item: item[0] not in self._gpus):
             name = self._resources[position]
@@ -170,23 +208,24 @@ class Room:
         """Whether the best node stays the best until it is full."""
         return self._tightest
 
-    def _usable(self, stance: Stance, where: Numbers | slice) -> Numbers:
-        if stance is BOUND:
-            return np.asarray(np.minimum(self.free[NOW][:, where], self.free[LATER][:, where]))
-        return np.asarray(self.free[EMPTY if stance is TRIAL else LATER][:, where])
+    def _usable(self, stance: Stance, where: Numbers | None) -> Numbers:
+        layers = [self.free[layer] for layer in _TAKES_FROM[stance]]
+        if where is not None:
+            layers = [layer.take(where, axis=1) for layer in layers]
+        return np.asarray(layers[0] if len(layers) == 1 else np.minimum(*layers))
 
-    def _fresh_ranking(self, need: Need, stance: Stance) -> Ranking:
-        slots, cost = self._rank(need, stance, slice(None))
-        return Ranking(slots, cost, int(slots.sum()), seen=len(self._changed))
-
-    def _rank(self, need: Need, stance: Stance, where: Numbers | slice) -> tuple[Numbers, Numbers]:
+    def _rank(self, need: Need, stance: Stance, where: Numbers | None) -> tuple[Numbers, Numbers]:
         free = self._usable(stance, where)
-        slots, cost = free[-1] * need.allowed[where], need.base_cost[where]
+        slots = free[-1] * (need.allowed if where is None else need.allowed[where])
+        cost = need.base_cost.copy() if where is None else need.base_cost[where]
         for position, amount in need.request:
-            slots = np.minimum(slots, free[position] // amount)
-            shift, scale = self._scales[position]
-            cost = cost + ((free[position] >> shift) * scale >> _SCALE_BITS)
-        return np.maximum(slots, 0), np.where(slots > 0, cost, UNSUITABLE)
+            row, (shift, scale) = free[position], self._scales[position]
+            np.minimum(slots, row // amount, out=slots)
+            cost += (row >> shift if shift else row) * scale >> _SCALE_BITS
+        full = slots <= 0
+        np.putmask(slots, full, 0)
+        np.putmask(cost, full, UNSUITABLE)
+        return slots, cost
 
     def _rank_each(self, need: Need, stance: Stance, ranking: Ranking, nodes: Iterable[int]) -> None:
         """The same as `_rank`."""
@@ -200,15 +239,22 @@ class Room:
         )
         for node in nodes:
             if allowed[node]:
-                slots, cost = min(one[-1][node], other[-1][node]), base_cost[node]
+                slots, cost = one[-1][node], base_cost[node]
+                if one is not other and other[-1][node] < slots:
+                    slots = other[-1][node]
+                # Calls of `min` would take a third of the time.
                 for position, amount in need.request:
-                    free = min(one[position][node], other[position][node])
-                    slots = min(slots, free // amount)
+                    free = one[position][node]
+                    if one is not other and other[position][node] < free:
+                        free = other[position][node]
+                    if free < slots * amount:
+                        slots = free // amount
                     shift, scale = scales[position]
                     cost += (free >> shift) * scale >> _SCALE_BITS
-                slots = max(slots, 0)
+                if slots <= 0:
+                    slots, cost = 0, UNSUITABLE
                 ranking.total += slots - all_slots[node]
-                all_slots[node], all_costs[node] = slots, cost if slots else UNSUITABLE
+                all_slots[node], all_costs[node] = slots, cost
 
 
 def _scale(largest: int, tightest: bool) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler_core.objects import Node, Pod, Queue, StorageClass, Volume, VolumeClaim
+from scheduler_core.objects import Node, Queue, StorageClass, Volume, VolumeClaim
 from scheduler_core.shapes import NodeTerm, Requirement, Selector, Shape, Taint, Toleration
 from scheduler_core.snapshot import Policy, Snapshot
 
@@ -74,9 +74,8 @@ class NodeRules:
             if taint.key in _CONTROL_PLANE and taint.effect != "PreferNoSchedule":
                 self.pooled &= ~mask
 
-    def hard_rules(self, pod: Pod, queue: Queue | None) -> list[Rule]:
+    def hard_rules(self, shape: Shape, namespace: str, queue: Queue | None) -> list[Rule]:
         """In the order in which a node is blamed. `queue` is the nearest one that names node groups."""
-        shape = pod.shape
         rules = [Rule("not ready", self._ready), Rule("outside the cluster's node selector", self._selected)]
         if not _tolerated(_CORDON, shape.tolerations):
             rules.append(Rule("cordoned", ~self._cordoned))
@@ -84,7 +83,7 @@ class NodeRules:
         rules += self._taint_rules(shape)
         if queue:
             rules.append(Rule(f"outside the node groups of queue {queue.name}", self._in_node_groups(queue)))
-        rules += [self._volume_rule(pod.namespace, claim) for claim in shape.volume_claims]
+        rules += [self._volume_rule(namespace, claim) for claim in shape.volume_claims]
         keys = [term.topology_key for term in shape.affinity] + [s.topology_key for s in shape.spread if s.hard]
         return rules + [Rule(f"without the label {key}", self.topology(key).labelled) for key in keys]
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import add, sub
 
 from scheduler_core.gangs import Gang, Member, Step
 from scheduler_core.ledger import Account, first_overuse
-from scheduler_core.nodes.room import Room
+from scheduler_core.nodes.room import Room, Withholding
 
 
 @dataclass(eq=False)
@@ -15,7 +16,7 @@ class Hold:
     step: Step
     nodes: list[int]  # One for each of the step's pods.
     at: int | None  # None where one of those pods has no known end.
-    room: dict[int, list[int]]
+    room: Withholding
     quota: dict[Account, list[int]]
     job_slots: list[Account]
     passed_by: set[str] = field(default_factory=set)  # The jobs that backfilled it.
@@ -74,14 +75,15 @@ class Book:
     def delayed_on(self, step: Step, nodes: Sequence[int]) -> list[Hold]:
         """All that the step could delay, whether they bind it or not, if it might delay one on these nodes."""
         others = [hold for hold in self.holds.values() if hold.gang is not step.gang]
-        touched = [hold for hold in others if hold not in self.in_force and not hold.room.keys().isdisjoint(nodes)]
+        chosen = set(nodes)
+        touched = [hold for hold in others if hold not in self.in_force and not chosen.isdisjoint(hold.nodes)]
         return self._delayed(step, others) if self._delayed(step, touched) else []
 
     def gaps_for(self, step: Step) -> list[int]:
         """The reserved nodes that the step would leave in time."""
         end = last_end(step.gang, step.members, self._now)
         holds = (hold for hold in self.holds.values() if end is not None and hold.at is not None and end <= hold.at)
-        return [node for hold in holds for node in hold.room]
+        return [node for hold in holds for node in hold.nodes]
 
     def _delayed(self, step: Step, holds: list[Hold]) -> list[Hold]:
         end = last_end(step.gang, step.members, self._now) if holds else None
@@ -89,16 +91,15 @@ class Book:
 
     def keep(self, holds: Sequence[Hold]) -> None:
         """Makes the nodes and the limits look as if these, and no others, had taken what they keep."""
-        if holds or self.in_force:
-            for hold in self.in_force.symmetric_difference(holds):
-                self._apply(hold, -1 if hold in self.in_force else 1)
+        if (holds or self.in_force) and (changed := self.in_force.symmetric_difference(holds)):
+            for hold in changed:
+                self._keep_limits(hold, -1 if hold in self.in_force else 1)
+            self._room.withhold(frozenset(hold.room for hold in holds))
             self.in_force = frozenset(holds)
 
-    def _apply(self, hold: Hold, sign: int) -> None:
-        for node, amounts in hold.room.items():
-            self._room.withhold(node, amounts, sign)
+    def _keep_limits(self, hold: Hold, sign: int) -> None:
         for account, amounts in hold.quota.items():
-            account.limit = [limit - sign * amount for limit, amount in zip(account.limit, amounts, strict=True)]
+            account.limit = list(map(sub if sign > 0 else add, account.limit, amounts))
         for account in hold.job_slots:
             account.job_limit -= sign
 

@@ -100,8 +100,9 @@ class Future:
 
 @contextmanager
 def looking_ahead(state: CycleState, step: Step) -> Iterator[Future]:
-    future = Future(state, step)
+    future, mark = Future(state, step), state.room.mark
     try:
         yield future
     finally:
         future.undo()
+        state.room.forget_changes_since(mark)

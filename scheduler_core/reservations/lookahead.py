@@ -9,7 +9,7 @@ import numpy as np
 from scheduler_core.gangs import Gang, Member, Step
 from scheduler_core.ledger import UNLIMITED, Account, obstacles
 from scheduler_core.nodes.placement import find_nodes, fit_on
-from scheduler_core.nodes.room import LATER, Profile
+from scheduler_core.nodes.room import LATER, Profile, Withholding
 from scheduler_core.nodes.rules import Mask
 from scheduler_core.reservations.book import Hold
 from scheduler_core.reservations.future import NEVER, Future, looking_ahead
@@ -22,19 +22,18 @@ _NODES_DRAINED = 32
 
 
 def soonest_nodes(state: CycleState, step: Step, taken: Collection[int]) -> list[int] | None:
-    """A node for each of its pods, among those that are not `taken` by other reservations."""
-    room, closed = state.room, [0] * len(state.resources) + [_ALL_SLOTS]
+    """A node for each of its pods, among those that are not `taken` by other reservations. None may be in force."""
+    room, others = state.room, np.array(list(taken), dtype=np.int64)
     usable = np.logical_or.reduce([profile.need.allowed for profile, _ in step.runs])
-    usable[list(taken)] = False
-    for node in taken:
-        room.withhold(node, closed, 1)
+    usable[others] = False
+    closed = Withholding(others, np.array([[0]] * len(state.resources) + [[_ALL_SLOTS]]))
+    room.withhold(frozenset([closed] if taken else []))
     try:
         with looking_ahead(state, step) as future:
             tries = (find_nodes(room, step.runs, NOMINATED) for _ in _draining(state, future, step, usable))
             return next((nodes for nodes in tries if nodes is not None), None)
     finally:
-        for node in taken:
-            room.withhold(node, closed, -1)
+        room.withhold(frozenset())
 
 
 def _draining(state: CycleState, future: Future, step: Step, usable: Mask) -> Iterator[None]:
@@ -59,7 +58,8 @@ def _draining(state: CycleState, future: Future, step: Step, usable: Mask) -> It
 def hold_on(state: CycleState, step: Step, nodes: list[int]) -> Hold | None:
     """What the step must keep to start on these nodes. None if it never could."""
     path, resources = step.gang.account.path, range(len(state.resources))
-    free = {node: state.room.free_on(node, LATER) for node in nodes}
+    where = np.array(list(set(nodes)), dtype=np.int64)
+    free = state.room.free[LATER][:, where]
     held = [([account.holds(resource) for resource in resources], account.running) for account in path]
     with looking_ahead(state, step) as future:
         ends = [*_clear_nodes(state, future, step, nodes), *_clear_limits(state, future, step)]
@@ -67,12 +67,9 @@ def hold_on(state: CycleState, step: Step, nodes: list[int]) -> Hold | None:
             return None
         at = max(ends, default=state.now)
         if at != NEVER:
-            _pass_time(state, future, step, free, at)
+            _pass_time(state, future, step, set(nodes), at)
         future.start(nodes)
-        room = {
-            node: [max(now - then, 0) for now, then in zip(amounts, state.room.free_on(node, LATER), strict=True)]
-            for node, amounts in free.items()
-        }
+        room = Withholding(where, np.maximum(free - state.room.free[LATER][:, where], 0))
         quota = {
             account: [max(account.holds(resource) - before[resource], 0) for resource in resources]
             for account, (before, _) in zip(path, held, strict=True)

@@ -81,9 +81,8 @@ def test_shares_equal_the_naive_exact_model():
         shares = divide(tree, resource, pool, {tree.named[name]: amount for name, amount in demand.items()})
         model = {branch.name: (branch.parent and branch.parent.name, branch.spec) for branch in tree.branches}
         deserved, guarantee = deserved_shares(model, resource, pool, demand)
-        assert {b.name: share[:2] for b, share in shares.items()} == {q: (deserved[q], guarantee[q]) for q in model}, (
-            seed
-        )
+        found = {branch.name: (share.deserved, share.guarantee) for branch, share in shares.items()}
+        assert found == {name: (deserved[name], guarantee[name]) for name in model}, seed
 
 
 def test_hierarchy_annotations_imply_inner_queues():
