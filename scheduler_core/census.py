@@ -17,7 +17,17 @@ from scheduler_core.ledger import Account, Entry, open_accounts, set_shares
 from scheduler_core.nodes.peers import Peers
 from scheduler_core.nodes.room import Room
 from scheduler_core.nodes.rules import NodeRules
-from scheduler_core.objects import DEFAULT_QUEUE, DisruptionBudget, Job, JobMemo, Node, Object, Pod, PodGroup, PodPhase, Queue
+from scheduler_core.objects import (
+    DEFAULT_QUEUE,
+    DisruptionBudget,
+    Job,
+    JobMemo,
+    Node,
+    Pod,
+    PodGroup,
+    PodPhase,
+    Queue,
+)
 from scheduler_core.occupancy import Occupancy
 from scheduler_core.roster import Roster
 from scheduler_core.screening import Screen, wants_pods_placed

@@ -1,8 +1,10 @@
 """Each queue's figures, for people and tools."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import compress, repeat
 from operator import sub
+from typing import Any
 
 from scheduler_core.amounts import Amounts, say, say_named
 from scheduler_core.census import Census
@@ -12,6 +14,8 @@ from scheduler_core.plan import Decider, QueueFigures
 from scheduler_core.reasons import say_names
 from scheduler_core.shares import Share, divide
 from scheduler_core.tree import Branch
+
+_AMOUNTS_KEPT = 16_384
 
 
 class Figures:
@@ -25,33 +29,43 @@ class Figures:
             for account in self._accounts
             if census.tree.is_leaf(account.branch) and not (account.branch.paused_by or account.branch.closed_by)
         }
+        places = {account: place for place, account in enumerate(self._accounts)}
+        self._parents = [places[account.path[1]] if account.path[1:] else 0 for account in self._accounts]
         self._entitlements = lru_cache(len(census.resources))(self._entitled)
+        self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, census.resources))
         self._last: dict[Account, tuple[object, QueueFigures]] = {}
+        self._last_of_all: tuple[object, list[QueueFigures]] = None, []
         self._held: dict[Account, list[int]] = {}
         self._has_floors = any(branch.spec.guarantee or branch.spec.floor for branch in census.tree.branches)
 
     def of_queues(self) -> list[QueueFigures]:
         """As the accounts stand now."""
-        census, found = self._census, []
-        resources = range(len(census.resources))
-        hidden = [census.accounts[branch] for branch in census.tree.hidden.values()]
-        entitled = [self._entitlements(r, census.pool[r], tuple(a.demand[r] for a in hidden)) for r in resources]
-        limited = [account for account in self._accounts if account.running >= account.job_limit]
-        starting = {account for account in self._open if not any(top in account.path for top in limited)}
-        available = [self._available(resource, starting) for resource in resources]
-        shares = self._shares_in_play()
-        for account in self._accounts:
-            branch = account.branch
-            outside = (
-                [amounts[branch].deserved for amounts in entitled],
-                [amounts[account] for amounts in available],
-                {name: amounts[branch].decided_by for name, amounts in shares.items()},
-            )
-            numbers = (*account.demand, *account.deserved, *account.guarantee, *account.claims, *account.allocated)
-            if account not in self._last or self._last[account][0] != (numbers, outside):
-                self._last[account] = (numbers, outside), self._of_queue(account, *outside)
-            found.append(self._last[account][1])
-        return found
+        census = self._census
+        numbers = [(*a.demand, *a.deserved, *a.guarantee, *a.claims, *a.allocated) for a in self._accounts]
+        hidden = [census.accounts[branch].demand.copy() for branch in census.tree.hidden.values()]
+        limited = {account for account in self._accounts if account.running >= account.job_limit}
+        if self._last_of_all[0] != (basis := (numbers, hidden, limited, census.pool)):
+            self._last_of_all = basis, list(self._work_out(numbers, hidden, limited))
+        return self._last_of_all[1]
+
+    def _work_out(
+        self, numbers: Sequence[object], hidden: list[list[int]], limited: set[Account]
+    ) -> Iterator[QueueFigures]:
+        census, accounts, shares = self._census, self._accounts, self._shares_in_play()
+        starting = [account in self._open and limited.isdisjoint(account.path) for account in accounts]
+        entitled = [
+            self._entitlements(r, pool, tuple(demand[r] for demand in hidden)) for r, pool in enumerate(census.pool)
+        ]
+        available = [self._available(resource, starting) for resource in range(len(census.resources))]
+        deciders = [[amounts[account.branch].decided_by for account in accounts] for amounts in shares.values()]
+        names, bases = tuple(shares), zip(numbers, *map(_by_queue, (entitled, available, deciders)), strict=False)
+        for account, basis in zip(accounts, bases, strict=True):
+            last = self._last.get(account)
+            if last is None or last[0] != (basis, names):
+                _, entitlement, free, decided_by = basis
+                figures = self._of_queue(account, entitlement, free, dict(zip(names, decided_by, strict=True)))
+                last = self._last[account] = (basis, names), figures
+            yield last[1]
 
     def changed_holdings(self) -> Iterator[tuple[str, Amounts, Amounts]]:
         """The name, allocated and deserved of each queue where those differ from the last call."""
@@ -61,7 +75,8 @@ class Figures:
                 yield account.name, self.named(account.allocated), self.named(account.deserved)
 
     def named(self, amounts: Iterable[int]) -> Amounts:
-        return {name: amount for name, amount in zip(self._census.resources, amounts, strict=True) if amount}
+        """The caller must not change it."""
+        return self._named(*amounts)
 
     def shortfalls(self) -> list[str]:
         if not self._has_floors:
@@ -83,13 +98,14 @@ class Figures:
             if census.pool[resource] or census.root.demand[resource]
         }
 
-    def _entitled(self, resource: int, pool: int, hidden_demands: tuple[int, ...]) -> dict[Branch, Share]:
+    def _entitled(self, resource: int, pool: int, hidden_demands: tuple[int, ...]) -> list[int]:
         tree = self._census.tree
         demand = dict.fromkeys(tree.branches, pool) | dict(zip(tree.hidden.values(), hidden_demands, strict=True))
-        return divide(tree, self._census.resources[resource], pool, demand)
+        shares = divide(tree, self._census.resources[resource], pool, demand)
+        return [shares[account.branch].deserved for account in self._accounts]
 
     def _of_queue(
-        self, account: Account, entitlement: list[int], available: list[int], decided_by: dict[str, Decider]
+        self, account: Account, entitlement: Sequence[int], available: Sequence[int], decided_by: dict[str, Decider]
     ) -> QueueFigures:
         branch, share = account.branch, scaled_share(account)
         return QueueFigures(
@@ -110,24 +126,34 @@ class Figures:
             decided_by=decided_by,
         )
 
-    def _available(self, resource: int, starting: set[Account]) -> dict[Account, int]:
-        census = self._census
-        unclaimed = max(census.pool[resource] - census.root.claims[resource], 0)
-        inward: dict[Account, int] = {}  # By how much what is inside it may rise.
-        for account in self._accounts:
+    def _available(self, resource: int, starting: list[bool]) -> list[int]:
+        census, accounts, parents = self._census, self._accounts, self._parents
+        unclaimed = census.pool[resource] - census.root.claims[resource]
+        available = [0] * len(accounts)
+        if unclaimed <= 0:
+            return available
+        inward: list[int] = []  # By how much what is inside it may rise.
+        for account, parent in zip(accounts, parents, strict=True):
             held = account.holds(resource)
-            growth = max(account.limit[resource] - held, 0)
-            if account is not census.root:
-                growth = min(growth, inward[account.path[1]])
-            inward[account] = growth + held - account.inside[resource]
-
-        available = dict.fromkeys(self._accounts, 0)
-        for account in reversed(self._accounts):
-            most = min(inward[account] + account.inside[resource] - account.claims[resource], unclaimed)
-            available[account] = most if account in starting else min(most, available[account])
-            if account is not census.root:
-                available[account.path[1]] += available[account]
+            growth = account.limit[resource] - held
+            if inward and inward[parent] < growth:
+                growth = inward[parent]
+            inward.append((growth if growth > 0 else 0) + held - account.inside[resource])
+        for place in reversed(range(len(accounts))):
+            account = accounts[place]
+            most = inward[place] + account.inside[resource] - account.claims[resource]
+            available[place] = min(most, unclaimed, most if starting[place] else available[place])
+            if place:
+                available[parents[place]] += available[place]
         return available
+
+
+def _named(resources: Sequence[str], *amounts: int) -> Amounts:
+    return dict(compress(zip(resources, amounts, strict=True), amounts))
+
+
+def _by_queue(by_resource: list[list[Any]]) -> Iterator[tuple[Any, ...]]:
+    return zip(*by_resource, strict=True) if by_resource else repeat(())
 
 
 def _portions(resource: str, queues: list[Branch], shares: Mapping[Branch, Share]) -> str:

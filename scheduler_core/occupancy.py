@@ -6,7 +6,6 @@ from functools import cache
 from itertools import groupby, repeat
 from operator import attrgetter
 
-import numpy as np
 from msgspec.structs import replace
 
 from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member
@@ -34,7 +33,7 @@ class Occupancy:
         self._node_groups: dict[str, Queue] = {}
         self._arrivals: defaultdict[tuple[Request, Stance], list[int]] = defaultdict(list)
         samples = (next(alike) for _, alike in groupby(waiting, _looks))
-        self._has_rules = bool([peers.rules_of(pod) for pod in samples if peers.concern(pod)])
+        self.has_rules = bool([peers.rules_of(pod) for pod in samples if peers.concern(pod)])
 
     @property
     def shapes_met(self) -> int:
@@ -60,7 +59,7 @@ class Occupancy:
             self._node_groups[queue] = node_groups
         need, found = self._need_of_shape(shape, pods[0].namespace if shape.volume_claims else "", queue), []
         for alike, tallies in self._by_tallies(pods):
-            rules = self._peers.rules_of(alike[0]) if self._has_rules and self._peers.concern(alike[0]) else None
+            rules = self._peers.rules_of(alike[0]) if self.has_rules and self._peers.concern(alike[0]) else None
             profile = self._profile(need, rules, tallies)
             found += [Candidate(pod, need.request, WAITING, NO_NODE, tallies, profile=profile) for pod in alike]
         return found
@@ -75,7 +74,7 @@ class Occupancy:
             placed = [member for member in members if member.node != NO_NODE]
             nodes = [member.node for member in placed]
         self._arrivals[request, stance] += nodes
-        if self._has_rules:
+        if self.has_rules:
             self._tally(pods, members)
         if gang:
             tenants = self.tenants
@@ -105,7 +104,7 @@ class Occupancy:
             self._count_foreign(member, -1)
 
     def _by_tallies(self, pods: list[Pod]) -> Iterator[tuple[list[Pod], tuple[Tally, ...]]]:
-        if not self._has_rules:
+        if not self.has_rules:
             yield pods, ()
             return
         for _, run in groupby(pods, _looks):

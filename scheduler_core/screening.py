@@ -6,7 +6,7 @@ from functools import lru_cache
 from scheduler_core import reasons
 from scheduler_core.gangs import Candidate, Gang
 from scheduler_core.ledger import Ask
-from scheduler_core.nodes.placement import Runs, find_nodes, refusals, runs_of
+from scheduler_core.nodes.placement import Runs, fits, refusals, runs_of
 from scheduler_core.nodes.room import Room
 from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES
 from scheduler_core.plan import Reason
@@ -97,7 +97,7 @@ class Screen:
         return None
 
     def _try_on_empty_nodes(self, runs: Runs) -> Reason | None:
-        if not runs or find_nodes(self._room, runs, TRIAL) is not None:
+        if not runs or fits(self._room, runs, TRIAL):
             return None
         fitting, refused = refusals(self._room, runs, TRIAL)
         return reasons.NoNodeMatches(fitting, sum(count for _, count in runs), refused)

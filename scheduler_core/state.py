@@ -4,17 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 from scheduler_core.census import Census
 from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member, Step
 from scheduler_core.ledger import Account, obstacles, still_occupied
 from scheduler_core.nodes.peers import PeerRules, Tally
-from scheduler_core.nodes.placement import find_nodes
+from scheduler_core.nodes.placement import find_nodes, fits
 from scheduler_core.nodes.room import FIT_BITS
 from scheduler_core.reservations.book import Book
 from scheduler_core.stance import BOUND, NOMINATED, WAITING, Stance
 
 Move = tuple[Member, Stance, int]
+_likeness = attrgetter("request", "stance", "pod.task")
 
 
 @dataclass(slots=True)
@@ -84,7 +87,7 @@ class CycleState:
         self.move(step.gang, [(member, WAITING, NO_NODE) for member in step.members])
 
     def fits_later(self, step: Step) -> bool:
-        return not obstacles(step.gang.account, step.ask) and find_nodes(self.room, step.runs, NOMINATED) is not None
+        return not obstacles(step.gang.account, step.ask) and fits(self.room, step.runs, NOMINATED)
 
     def may_bind(self, step: Step) -> bool:
         """Whether only the nodes could keep it from binding now."""
@@ -133,19 +136,24 @@ class CycleState:
         return None
 
     def _apply(self, gang: Gang, moves: Sequence[Move]) -> None:
-        add, count = self.room.add, gang.count
+        members = [member for member, _, _ in moves]
+        self._count(gang, members, -1)
         for member, stance, node in moves:
-            count(member, -1)
-            if member.node != NO_NODE:
-                add(member.request, member.tallies, member.node, member.stance, -1)
             member.stance, member.node = stance, node
-            count(member, 1)
-            if node != NO_NODE:
-                add(member.request, member.tallies, node, stance, 1)
-            if isinstance(member, Candidate) and member.profile.peers:
-                self._note_reader(gang, member, member.profile.peers)
+        self._count(gang, members, 1)
         gang.sum_up()
         gang.post()
+
+    def _count(self, gang: Gang, members: list[Member], sign: int) -> None:
+        for alike in [members] if len(members) == 1 else [list(run) for _, run in groupby(members, _likeness)]:
+            gang.count(first := alike[0], sign * len(alike))
+            if first.stance is not WAITING:
+                self.room.add_many(first.request, [m.node for m in alike if m.node != NO_NODE], first.stance, sign)
+            for member in alike if self.census.occupancy.has_rules else ():
+                for tally in member.tallies if member.node != NO_NODE else ():
+                    tally.add(member.node, member.stance, sign)
+                if sign > 0 and isinstance(member, Candidate) and member.profile.peers:
+                    self._note_reader(gang, member, member.profile.peers)
 
     def _note_reader(self, gang: Gang, member: Candidate, peers: PeerRules) -> None:
         readers = [self.supported[tally] for tally in peers.supports()]

@@ -92,7 +92,10 @@ class Evictor:
             limits = frozenset(obstacle.account for obstacle in obstacles(leaf, step.ask)) - {self._state.root}
             yield Reclaim(self._state, step, levels), (leaf.path[levels], limits)
         if priority > self._lowest(leaf):
-            yield Preemption(step, self._rivals.contest, cancels_only=displaced), (leaf, priority, displaced)
+            yield (
+                Preemption(self._state, step, self._rivals.contest, cancels_only=displaced),
+                (leaf, priority, displaced),
+            )
 
     def _overrunning(self, holder: Gang) -> set[Gang]:
         state, late = self._state, set()
@@ -171,9 +174,10 @@ class Evictor:
         """Lets evicted pods stay, if nothing that the plan places is in their way."""
         state = self._state
         state.book.keep(())
-        exceeded = obstacles(gang.account, gang.ask(members))
+        # Nearly always the answer, and far cheaper than the trial below, in which each also meets the others.
         if not all(member.node == NO_NODE or self._has_its_place(member) for member in members):
             return False
+        exceeded = obstacles(gang.account, gang.ask(members))
         with state.tentative() as transaction:
             for member in members:
                 if member.node != NO_NODE and not self._has_its_place(member):

@@ -1,7 +1,7 @@
 """Whom a step may take room from: other leaves that borrow (reclaim), or lower priorities in its own (preemption)."""
 
-from collections.abc import Callable, Collection, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import repeat, takewhile
 from typing import Protocol
 
 from scheduler_core.evictions.victims import Cause, Target, Targets, Victim
@@ -17,6 +17,9 @@ class Right(Protocol):
 
     def reaches_below(self, account: Account) -> bool:
         """Whether any victim could come from this subtree."""
+
+    def few_jobs(self) -> Iterable[Gang] | None:
+        """All that it extends to, where those are few enough to go through for each step."""
 
     def targets(self, source: Targets) -> list[Target]:
         """Least harm first. It includes all that this right extends to."""
@@ -51,6 +54,9 @@ class Reclaim:
                 stack += account.children
         return False
 
+    def few_jobs(self) -> None:
+        return None
+
     def targets(self, source: Targets) -> list[Target]:
         return source.borrowed_below(self._own[-1])
 
@@ -63,7 +69,7 @@ class Reclaim:
 
     def covers(self, target: Target, members: Sequence[Member]) -> bool:
         contested = self._resources & _held_by(target, members)
-        return all(_borrows(account, contested) for account in self._paths[target.gang.account])
+        return all(map(_borrows, self._paths[target.gang.account], repeat(contested)))
 
     def _lends(self, account: Account) -> bool:
         return account.branch.spec.reclaimable and _borrows(account, self._resources)
@@ -93,11 +99,15 @@ class Preemption:
     cause: Cause = "preempted"
     retries = 1
 
-    def __init__(self, step: Step, is_contested: Callable[[Account], bool], *, cancels_only: bool) -> None:
+    def __init__(self, state: CycleState, step: Step, is_contested: Callable[[Account], bool], *, cancels_only: bool):
         self._step, self._is_contested, self._cancels_only = step, is_contested, cancels_only
+        self._neighbours = state.census.by_leaf[step.gang.account]
 
     def reaches_below(self, account: Account) -> bool:
         return True
+
+    def few_jobs(self) -> Iterable[Gang]:
+        return filter(self.extends_to, self._neighbours)
 
     def targets(self, source: Targets) -> list[Target]:
         return source.in_leaf(self._step.gang.account)
@@ -127,6 +137,9 @@ class Overrun:
 
     def reaches_below(self, account: Account) -> bool:
         return any(account in gang.account.path for gang in self._gangs)
+
+    def few_jobs(self) -> Iterable[Gang]:
+        return self._gangs
 
     def targets(self, source: Targets) -> list[Target]:
         leaves = {gang.account for gang in self._gangs}
@@ -167,7 +180,11 @@ class Rivals:
 
 
 def _borrows(account: Account, resources: set[int]) -> bool:
-    return any(map(account.is_above_deserved, resources))
+    inside, deserved = account.inside, account.deserved
+    for resource in resources:
+        if inside[resource] > deserved[resource]:
+            return True
+    return False
 
 
 def _held_by(target: Target, members: Sequence[Member]) -> set[int]:

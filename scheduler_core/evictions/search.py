@@ -1,6 +1,6 @@
 """Finds the fewest and least harmful victims after which a step fits. If there are none, nobody is touched."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -10,7 +10,7 @@ from scheduler_core.evictions.victims import Target, Targets, Victim
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
 from scheduler_core.ledger import obstacles
 from scheduler_core.nodes.room import LATER, UNSUITABLE
-from scheduler_core.stance import NOMINATED
+from scheduler_core.stance import BOUND, NOMINATED
 from scheduler_core.state import CycleState
 
 # Bounds that only a large cluster reaches. Victims in a row that free no slot, before the search turns to single nodes:
@@ -38,7 +38,7 @@ class Search:
         """On success the victims stay removed, and the step fits."""
         state, step = self._state, self._step
         in_the_way = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} or {state.root}
-        if not all(map(self._right.reaches_below, in_the_way)):
+        if not all(map(self._right.reaches_below, in_the_way)) or self._is_hopeless():
             return None
         self._usable = np.logical_or.reduce([profile.need.allowed for profile, _ in step.runs]).data
         self._has_peers = any(profile.peers for profile, _ in step.runs)
@@ -51,6 +51,14 @@ class Search:
             if not self._barred or self.was_costly:
                 break
         return None
+
+    def _is_hopeless(self) -> bool:
+        """Whether the nodes would be short even if all went that the right extends to."""
+        if (gangs := self._right.few_jobs()) is None:
+            return False
+        members = (member for gang in gangs for member in gang.members if member.stance in (BOUND, NOMINATED))
+        freed = [(member.node, member.request) for member in members if member.node != NO_NODE]
+        return any(self._state.room.slots_with(profile.need, freed) < count for profile, count in self._step.runs)
 
     def _attempt(self, first_node: int | None) -> bool:
         self._barred = set()
@@ -67,20 +75,24 @@ class Search:
             self._barred.update((victim.gang, victim.target.member) for victim in objections)
         return False
 
-    def _in_order(self) -> Iterator[Target]:
-        extends_to = self._right.extends_to
+    def _in_order(self, is_wanted: Callable[[Target], bool] | None = None) -> Iterator[Target]:
+        extends_to, counted = self._right.extends_to, 0
         for place, target in enumerate(self._candidates, 1):
-            self._looked_at += 1
-            self.passed = max(self.passed, place)
-            if extends_to(target.gang):
+            if (is_wanted is None or is_wanted(target)) and extends_to(target.gang):
+                self._looked_at, self.passed, counted = (
+                    self._looked_at + place - counted,
+                    max(self.passed, place),
+                    place,
+                )
                 yield target
+        self._looked_at, self.passed = self._looked_at + len(self._candidates) - counted, len(self._candidates)
 
     def _take_anywhere(self) -> bool:
-        fruitless, slots = 0, self._slots()
-        for _ in self._take(filter(self._could_help, self._in_order())):
+        fruitless, slots, self._any_node_helps = 0, self._slots(), self._lacks_more_than_room()
+        for _ in self._take(self._in_order(self._could_help)):
             if self._state.fits_later(self._step):
                 return True
-            slots, before = self._slots(), slots
+            slots, before, self._any_node_helps = self._slots(), slots, self._lacks_more_than_room()
             fruitless = 0 if slots > before or slots == len(self._step.members) else fruitless + 1
             if fruitless > _FRUITLESS_VICTIMS:
                 break
@@ -156,11 +168,19 @@ class Search:
                 yield victim
 
     def _could_help(self, target: Target) -> bool:
-        return (
-            self._has_peers
-            or any(member.node != NO_NODE and self._usable[member.node] for member in target.members)
-            or bool(obstacles(self._step.gang.account, self._step.ask))
+        """A search may pass thousands that cannot, so this is kept short."""
+        usable = self._usable
+        if member := target.member:
+            is_useful = self._any_node_helps or (member.node != NO_NODE and usable[member.node])
+            return is_useful and target.gang.is_surplus(member)
+        if self._any_node_helps:
+            return True
+        return any(map(usable.__getitem__, target.nodes)) and any(
+            member.node != NO_NODE and usable[member.node] for member in target.members
         )
+
+    def _lacks_more_than_room(self) -> bool:
+        return self._has_peers or bool(obstacles(self._step.gang.account, self._step.ask))
 
     def _spare_the_unneeded(self) -> None:
         needed: list[Victim] = []

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter, gt
@@ -28,12 +28,19 @@ class Target:
     harm: Harm
     gang: Gang
     member: Member | None
+    nodes: Collection[int] = ()  # Of a whole job, as it was listed.
     stale: bool = False  # Its job has changed, and has new targets.
 
     @property
     def members(self) -> list[Member]:
         members = () if self.stale else [self.member] if self.member else self.gang.members
         return [member for member in members if member.stance is BOUND or member.stance is NOMINATED]
+
+    @property
+    def is_spent(self) -> bool:
+        if self.stale or self.member is None:
+            return self.stale or not self.gang.started
+        return self.member.stance is not BOUND and self.member.stance is not NOMINATED
 
 
 @dataclass(eq=False)
@@ -109,7 +116,7 @@ class Targets:
             for leaf in {target.gang.account for target in targets[:count]} & leaves:
                 if not _is_borrower(leaf):
                     leaves.remove(leaf)
-            targets[:count] = [target for target in targets[:count] if target.gang.account in leaves and target.members]
+            targets[:count] = [item for item in targets[:count] if item.gang.account in leaves and not item.is_spent]
 
     def _catch_up(self) -> None:
         changed, self._changed = self._changed, {}
@@ -163,8 +170,10 @@ class Targets:
             members.sort(key=lambda member: pod_order(member.pod, priority(member.pod)), reverse=True)
         # Work lost is size times run time. A pod that has just started counts as a second, so that size still matters.
         lost = [self._size(member.request) * (run_time(member.pod, state.now) + 1) for member in members]
-        targets = self._by_gang[gang] = [Target(_harm(gang, members, sum(lost), place=None), gang, None)]
-        for node in {member.node for member in members}:
+        nodes = {member.node for member in members}
+        targets = [Target(_harm(gang, members, sum(lost), place=None), gang, None, nodes - {NO_NODE})]
+        self._by_gang[gang] = targets
+        for node in nodes:
             self._by_node[node].append(targets[0])
         for place, member in enumerate(members if elastic else ()):
             targets.append(Target(_harm(gang, [member], lost[place], place), gang, member))

@@ -9,7 +9,7 @@ import numpy as np
 from scheduler_core.nodes.room import UNSUITABLE, Profile, Room
 from scheduler_core.nodes.rules import Mask
 from scheduler_core.reasons import Refusal
-from scheduler_core.stance import Stance
+from scheduler_core.stance import TRIAL, Stance
 
 # Pods by profile, with the count of each.
 Runs = tuple[tuple[Profile, int], ...]
@@ -62,6 +62,19 @@ def find_nodes(room: Room, runs: Runs, stance: Stance) -> list[int] | None:
         return [node for profile, _ in runs for placed, node in draft.placed if placed is profile]
 
 
+def fits(room: Room, runs: Runs, stance: Stance) -> bool:
+    """Whether `find_nodes` would find them, which is often quicker to tell."""
+    if len(runs) == 1:
+        ((profile, count),) = runs
+        slots = room.ranking(profile.need, stance).total
+        # On trial, a first pod meets no other.
+        if slots < count or not profile.peers or (stance, count) == (TRIAL, 1):
+            return slots >= count
+        if _takes_one_node_each(profile):
+            return int(np.count_nonzero(room.costs(profile, stance) != UNSUITABLE)) >= count
+    return find_nodes(room, runs, stance) is not None
+
+
 def fit_on(room: Room, pods: Sequence[Profile], nodes: Sequence[int], stance: Stance) -> bool:
     """Whether the pods pass every rule on exactly these nodes, in some order."""
     with _drafting(room, stance) as draft:
@@ -97,26 +110,34 @@ def refusals(room: Room, runs: Runs, stance: Stance) -> tuple[int, tuple[Refusal
 
 def _in_one_step(room: Room, profile: Profile, count: int, stance: Stance) -> list[int] | None:
     """Nodes for as many of these equal pods as fit, just as if placed one by one. None where that takes more steps."""
-    peers = profile.peers
     if count == 1:
         costs = room.costs(profile, stance)
         return [best] if len(costs) and costs[best := int(costs.argmin())] != UNSUITABLE else []
-    if peers and (peers.drawn_to or peers.skews or peers.preferences):
+    apart = _takes_one_node_each(profile)
+    if apart is None or not (apart or room.fills_nodes):
         return None
-    apart = [tally.topology for tally, _ in (peers.repelled_by if peers else ()) if tally in profile.tallies]
-    if not all(topology.is_each_node for topology in apart) or not (apart or room.fills_nodes):
-        return None
-    costs = room.costs(profile, stance)
-    nodes = np.flatnonzero(costs != UNSUITABLE)
-    if len(nodes) > count:
-        nodes = nodes[costs[nodes] <= np.partition(costs[nodes], count - 1)[count - 1]]
-    nodes = nodes[np.argsort(costs[nodes], kind="stable")[:count]]
+    costs, slots = room.costs(profile, stance), room.ranking(profile.need, stance).slots
+    if not apart and len(costs) and costs[best := int(costs.argmin())] != UNSUITABLE and slots[best] >= count:
+        return [best] * count
+    worst = min(np.partition(costs, count - 1)[count - 1], UNSUITABLE - 1) if len(costs) > count else UNSUITABLE - 1
+    (nodes,) = (costs <= worst).nonzero()
+    nodes = nodes[costs[nodes].argsort(kind="stable")[:count]]
     if apart:
         return list(nodes.tolist())
     found: list[int] = []
-    for node, slots in zip(nodes.tolist(), room.ranking(profile.need, stance).slots[nodes].tolist(), strict=True):
-        found += [node] * min(slots, count - len(found))
-    return found
+    for node, pods in zip(nodes.tolist(), slots[nodes].tolist(), strict=True):
+        found += [node] * min(pods, count)
+        if len(found) >= count:
+            break
+    return found[:count]
+
+
+def _takes_one_node_each(profile: Profile) -> bool | None:
+    """False where such pods ignore each other, and None where one bears on the next in any other way."""
+    if (peers := profile.peers) is None:
+        return False
+    apart = [tally.topology.is_each_node for tally, _ in peers.repelled_by if tally in profile.tallies]
+    return None if peers.drawn_to or peers.skews or peers.preferences or not all(apart) else bool(apart)
 
 
 def _most_constrained_first(room: Room, runs: Runs, stance: Stance) -> list[tuple[Profile, int]]:

@@ -1,7 +1,9 @@
 """How much room each node has, and how well it suits a pod."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -25,7 +27,7 @@ _FIT_STEPS = 2**22
 _SCALE_BITS = 30
 _RANKINGS_KEPT = 512
 _RANKED_ONE_BY_ONE = 12
-_ADDED_ONE_BY_ONE = 32
+_ADDED_ONE_BY_ONE = 48
 _CHANGES_KEPT = 20_000
 
 
@@ -104,18 +106,19 @@ class Room:
             self.leaving += pods
         self._changed.append(node)
 
-    def add_many(self, request: Request, nodes: Sequence[int], stance: Stance) -> None:
-        """Counts one pod for each of `nodes`."""
+    def add_many(self, request: Request, nodes: Sequence[int], stance: Stance, sign: int = 1) -> None:
+        """Counts one pod for each of `nodes`, and in no tally."""
         if len(nodes) < _ADDED_ONE_BY_ONE:
-            for node in nodes:
-                self.add(request, (), node, stance, 1)
+            for node, same in groupby(nodes):
+                self.add(request, (), node, stance, sign * len(list(same)))
             return
-        pods = np.bincount(nodes, minlength=len(self.nodes.nodes))
-        for layer in _TAKES_FROM[stance]:
-            for position, amount in (*request, (-1, 1)):
-                self.free[layer, position] -= amount * pods
-        self.leaving += len(nodes) * (stance is LEAVING)
-        self._changed += np.flatnonzero(pods).tolist()
+        where, pods = np.unique(nodes, return_counts=True)
+        for position, amount in (*request, (-1, 1)):
+            taken = sign * amount * pods
+            for layer in _TAKES_FROM[stance]:
+                self.free[layer, position][where] -= taken
+        self.leaving += sign * len(nodes) * (stance is LEAVING)
+        self._changed += where.tolist()
 
     def withhold(self, wanted: frozenset[Withholding]) -> None:
         """These, and no others."""
@@ -136,12 +139,42 @@ class Room:
             ranking.seen = mark
         del self._changed[mark:]
 
-    def has_room(self, request: Request, node: int, layer: int) -> bool:
+    def has_room(self, request: Request, node: int, layer: int, pods: int = 1) -> bool:
         rows = self._cells[layer]
-        return rows[-1][node] >= 1 and all(rows[position][node] >= amount for position, amount in request)
+        for position, amount in request:
+            if rows[position][node] < amount * pods:
+                return False
+        return rows[-1][node] >= pods
 
     def free_on(self, node: int, layer: int) -> list[int]:
         return [row[node] for row in self._cells[layer]]
+
+    def slots_with(self, need: Need, freed: Iterable[tuple[int, Request]]) -> int:
+        """How many such pods there would be room for later, were these pods gone from their nodes."""
+        free: dict[int, list[int]] = {}
+        allowed = need.allowed.data
+        for node, request in freed:
+            if allowed[node]:
+                amounts = free[node] = free.get(node) or self.free_on(node, LATER)
+                amounts[-1] += 1
+                for position, amount in request:
+                    amounts[position] += amount
+        ranking = self.ranking(need, NOMINATED)
+        slots, wanted = ranking.slots.data, (*need.request, (-1, 1))
+        return ranking.total + sum(
+            max(min([amounts[position] // amount for position, amount in wanted]), 0) - slots[node]
+            for node, amounts in free.items()
+        )
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Whatever is counted meanwhile is taken back, but for the tallies."""
+        mark, leaving, free = self.mark, self.leaving, self.free.copy()
+        try:
+            yield
+        finally:
+            self.leaving, self.free[:] = leaving, free
+            self.forget_changes_since(mark)
 
     def forget_old_changes(self) -> None:
         """Keeps a room that lives for many cycles from growing."""
@@ -183,12 +216,13 @@ class Room:
         cost = self.ranking(profile.need, stance).cost
         if profile.peers is None:
             return cost
-        passing = cost != UNSUITABLE
+        unsuitable, cost = cost == UNSUITABLE, cost.copy()
         for rule in profile.peers.hard_rules(stance):
-            passing &= rule.passes
+            unsuitable |= ~rule.passes
         for penalty in profile.peers.penalties():
-            cost = cost + (penalty << PREFERENCE_BITS)
-        return np.where(passing, cost, UNSUITABLE)
+            cost += penalty << PREFERENCE_BITS
+        np.putmask(cost, unsuitable, UNSUITABLE)
+        return cost
 
     def all_rules(self, profile: Profile, stance: Stance) -> Iterator[Rule]:
         yield from profile.need.rules

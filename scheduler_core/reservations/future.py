@@ -6,22 +6,23 @@ Looking ahead lets thousands of pods end in a cycle, so it changes these directl
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from operator import add, itemgetter
-from typing import NamedTuple
+from itertools import groupby
+from operator import add, attrgetter, itemgetter
 
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
 from scheduler_core.ledger import UNLIMITED, Account
+from scheduler_core.nodes.peers import Tally
 from scheduler_core.reservations.book import end_of
 from scheduler_core.stance import BOUND, NOMINATED, Stance
 from scheduler_core.state import CycleState
 
 NEVER = UNLIMITED
+_exit = itemgetter(0, -2, -1)
+_PRESENT = (BOUND, NOMINATED)
+_request, _likeness = attrgetter("request"), attrgetter("request", "stance", "tallies")
 
 
-class Exit(NamedTuple):
-    at: int
-    gang: Gang
-    member: Member
+Exit = tuple[int, Gang, Member]  # With the time.
 
 
 class Future:
@@ -29,25 +30,32 @@ class Future:
         self._state, self._step = state, step
         self._gone: set[Member] = set()
         self._left: dict[Gang, tuple[list[int], int]] = {}  # What its pods still request, and how many there are.
-        self._room: list[tuple[Member, int, Stance, int]] = []
+        self._tallied: list[tuple[Tally, int, Stance, int]] = []
         self._claimed: Counter[tuple[Account, int]] = Counter()
         self._started: Counter[Account] = Counter()
 
     def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:
         """Soonest first. A pod that has overrun has no known end, and of those the oldest job's are expected first."""
         now, timed, found = self._state.now, self._state.census.with_run_time, []
-        for gang, member in pods:
-            if member.stance in (BOUND, NOMINATED) and member not in self._gone and gang is not self._step.gang:
-                end = end_of(gang, member, now) if gang in timed else None
-                at = NEVER if end is None or end <= now else end
-                found.append(((at, gang.workload.created, gang.key, member.pod.name), Exit(at, gang, member)))
-        return [item for _, item in sorted(found, key=itemgetter(0))]
+        for gang, member in self._staying(pods):
+            end = end_of(gang, member, now) if gang in timed else None
+            at = NEVER if end is None or end <= now else end
+            found.append((at, gang.workload.created, gang.key, member.pod.name, gang, member))
+        # No two have the same name, so the sort never gets past that.
+        return list(map(_exit, sorted(found)))
 
     def vacate(self, member: Member) -> None:
         """Frees a pod's room, and not its quota."""
         self._gone.add(member)
         if member.node != NO_NODE:
             self._count(member, member.node, member.stance, -1)
+
+    def vacate_node(self, node: int) -> None:
+        members = sorted((member for _, member in self._staying(self._state.tenants(node))), key=_request)
+        self._gone.update(members)
+        for _, run in groupby(members, _likeness):
+            alike = list(run)
+            self._count(alike[0], node, alike[0].stance, -len(alike))
 
     def end(self, gang: Gang, member: Member) -> None:
         if member in self._gone:
@@ -76,16 +84,21 @@ class Future:
         self._start(step.gang, step.ask.starts)
 
     def undo(self) -> None:
-        for member, node, stance, pods in self._room:
-            self._state.room.add(member.request, member.tallies, node, stance, -pods)
+        for tally, node, stance, pods in self._tallied:
+            tally.add(node, stance, -pods)
         for (leaf, resource), amount in self._claimed.items():
             leaf.claim(resource, -amount)
         for account, jobs in self._started.items():
             account.running -= jobs
 
+    def _staying(self, pods: Iterable[tuple[Gang, Member]]) -> list[tuple[Gang, Member]]:
+        gone, own = self._gone, self._step.gang
+        return [(gang, m) for gang, m in pods if m.stance in _PRESENT and m not in gone and gang is not own]
+
     def _count(self, member: Member, node: int, stance: Stance, pods: int) -> None:
         self._state.room.add(member.request, member.tallies, node, stance, pods)
-        self._room.append((member, node, stance, pods))
+        for tally in member.tallies:
+            self._tallied.append((tally, node, stance, pods))
 
     def _claim(self, gang: Gang, resource: int, amount: int) -> None:
         if amount:
@@ -100,9 +113,9 @@ class Future:
 
 @contextmanager
 def looking_ahead(state: CycleState, step: Step) -> Iterator[Future]:
-    future, mark = Future(state, step), state.room.mark
-    try:
-        yield future
-    finally:
-        future.undo()
-        state.room.forget_changes_since(mark)
+    future = Future(state, step)
+    with state.room.borrowed():
+        try:
+            yield future
+        finally:
+            future.undo()

@@ -1,8 +1,9 @@
 """Where and when a step will fit, if running pods end in their expected order."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
+from operator import itemgetter
 
 import numpy as np
 
@@ -41,17 +42,17 @@ def _draining(state: CycleState, future: Future, step: Step, usable: Mask) -> It
     yield None
     cells = usable.data
     timed = ((gang, member) for gang in state.census.with_run_time for member in gang.members if cells[member.node])
-    known = takewhile(lambda item: item.at != NEVER, future.exits(timed))
-    for _, together in groupby(known, key=lambda item: item.at):
-        for item in together:
-            future.vacate(item.member)
+    for at, together in groupby(future.exits(timed), itemgetter(0)):
+        if at == NEVER:
+            break
+        for _, _, member in together:
+            future.vacate(member)
         yield None
     nodes, free = np.flatnonzero(usable), state.room.free[LATER]
     emptiness = [free[resource, nodes] // (amount // 1024 + 1) for resource, amount in step.runs[0][0].need.request]
     order = np.argsort(-np.minimum.reduce(emptiness or [free[-1, nodes]]), kind="stable")
     for node in nodes[order[: len(step.members) + _NODES_DRAINED]].tolist():
-        for item in future.exits(state.tenants(node)):
-            future.vacate(item.member)
+        future.vacate_node(node)
         yield None
 
 
@@ -91,8 +92,9 @@ def _fit(state: CycleState, profiles: list[Profile], nodes: Sequence[int]) -> bo
     first = profiles[0]
     if first.peers or profiles.count(first) < len(profiles):
         return fit_on(state.room, profiles, nodes, NOMINATED)
-    slots = state.room.ranking(first.need, NOMINATED).slots
-    return all(slots[node] >= pods for node, pods in Counter(nodes).items())
+    room, need = state.room, first.need
+    counts = [(node, len(list(same))) for node, same in groupby(sorted(nodes))]
+    return all(need.allowed[node] and room.has_room(need.request, node, LATER, pods) for node, pods in counts)
 
 
 def _clear_nodes(state: CycleState, future: Future, step: Step, nodes: Sequence[int]) -> Iterator[int]:
@@ -124,7 +126,7 @@ def _pass_time(state: CycleState, future: Future, step: Step, nodes: Iterable[in
         limited = [account for account in path if min(account.job_limit, *account.capability, UNLIMITED) < UNLIMITED]
         pods = [pair for node in nodes for pair in state.tenants(node)]
         pods += _pods_below(state, limited[-1] if limited else path[0])
-        for _, gang, member in takewhile(lambda item: item.at <= until, future.exits(pods)):
+        for _, gang, member in takewhile(lambda item: item[0] <= until, future.exits(pods)):
             future.end(gang, member)
 
 
