@@ -49,7 +49,10 @@ def _play(seed: int, count: int, queue_count: int, policy: Policy) -> tuple[floa
     span = int(sum(job.pods * job.cores * job.run_time for job in jobs.values()) / (LOAD * NODES * CORES))
     cluster = [Node(name=f"node-{number:02}", allocatable={"cpu": CORES * 1000}) for number in range(NODES)]
     sandbox = Sandbox(
-        Snapshot([*cluster, *(Queue(name=name) for name in queues)]), START, policy, Scheduler(explains=False)
+        Snapshot([*cluster, *(Queue(name=name) for name in queues)]),
+        START,
+        policy,
+        Scheduler(explains=False, admits_first=True),
     )
     for job, arrival in zip(jobs.values(), sorted(rng.randrange(span) for _ in jobs), strict=True):
         job.arrival = START + arrival

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from scheduler_core.census import Census
 from scheduler_core.gangs import Gang
 from scheduler_core.state import CycleState
 
@@ -22,6 +23,16 @@ def held_back(state: CycleState) -> dict[Gang, int]:
             elif gang in pending or gang.candidates:
                 ahead += 1
     return waiting
+
+
+def certain(census: Census) -> list[str]:
+    """What `admitted` will give, where that includes a Volcano Job's group and is plain before any pod is placed."""
+    gangs = [gang for gang in census.unadmitted if gang.started or (gang in census.waiting and not gang.blocked)]
+    groups = [gang.workload.group for gang in gangs if gang.workload.group]
+    is_plain = len(census.waiting) <= MOST_AHEAD or all(
+        gang.started or len(census.by_leaf[gang.account]) <= MOST_AHEAD for gang in gangs
+    )
+    return sorted(group.key for group in groups) if is_plain and any(group.owner_job for group in groups) else []
 
 
 def admitted(state: CycleState, held: Collection[Gang]) -> list[str]:

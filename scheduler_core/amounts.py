@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import lru_cache
 
 # Bytes for memory and storage; thousandths of a core, a GPU or any other unit for the rest.
 Amounts = dict[str, int]
@@ -50,6 +51,7 @@ def resource_label(resource: str) -> str:
     return {CPU: "CPU", MEMORY: "Memory"}.get(resource, resource)
 
 
+@lru_cache(maxsize=4096)
 def say(resource: str, amount: int) -> str:
     """An amount where the resource is known from the context: `1.5 TiB`, `12 GPUs`."""
     if is_bytes(resource):

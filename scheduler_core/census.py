@@ -228,13 +228,15 @@ class Census:
                     if owner:
                         gang.enrol(added)
             if len(bound) < len(pods) and not first.terminating:
-                alike = self.occupancy.candidates(list(filterfalse(_node, pods)), leaf.node_groups if leaf else None)
+                alike = self.occupancy.candidates(
+                    list(filterfalse(_node, pods)), leaf.names_node_groups if leaf else None
+                )
                 gang.enrol(alike)
                 candidates += alike
         if candidates:
             priority = self.priorities.of_pod
             gang.candidates = sorted(candidates, key=lambda member: pod_order(member.pod, priority(member.pod)))
-            gang.was_nominated = any([member.pod.nominated_node for member in candidates])
+            gang.was_nominated = any(member.pod.nominated_node for member in candidates)
             gang.may_evict = self.priorities.may_evict(gang.workload)
         return samples
 

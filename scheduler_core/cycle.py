@@ -13,8 +13,7 @@ from scheduler_core.evictions.evictor import Evictor
 from scheduler_core.evictions.protection import Protection
 from scheduler_core.evictions.timeouts import Timeouts
 from scheduler_core.figures import Figures
-from scheduler_core.jobs import CRITICAL_CLASSES
-from scheduler_core.objects import JobMemo, PriorityClass
+from scheduler_core.objects import JobMemo
 from scheduler_core.passes import Passes
 from scheduler_core.plan import Binding, Plan
 from scheduler_core.reasons import say_names
@@ -34,11 +33,12 @@ def schedule(snapshot: Snapshot, now: int, policy: Policy = _DEFAULTS) -> Plan:
 class Scheduler:
     """Gives the same plans as `schedule`, and much sooner where few jobs differ from the snapshot before.
 
-    With `explains=False` its plans have decisions only: no queue figures, reasons or warnings.
+    With `explains=False` its plans have decisions only: no queue figures, reasons or warnings. With `admits_first`, a
+    plan that admits the group of a Volcano Job may have nothing else, for a sandbox, which would use nothing else.
     """
 
-    def __init__(self, *, explains: bool = True) -> None:
-        self._explains = explains
+    def __init__(self, *, explains: bool = True, admits_first: bool = False) -> None:
+        self._explains, self._admits_first = explains, admits_first
         self._snapshot = Snapshot()
         self._warm: tuple[Census, Figures] | None = None
 
@@ -59,12 +59,14 @@ class Scheduler:
                 self._snapshot.put(item)
             census, figures = self._follow((census, figures), differences, now)
 
-        census.divide()
-        if self._explains or _may_need_decisions(census):
-            plan = self._plan(CycleState(census, now), figures, protection, timeouts)
-        else:
+        admitted = admission.certain(census) if self._admits_first and census.unadmitted else []
+        if not admitted:
+            census.divide()
+        if admitted or not (self._explains or _may_need_decisions(census)):
             invalid = list(census.tree.invalid.values())
-            plan = Plan(figures.named(census.pool), [], [], invalid, [], [], [], [], [], [], None, [])
+            plan = Plan(figures.named(census.pool), [], [], invalid, admitted, [], [], [], [], [], None, [])
+        else:
+            plan = self._plan(CycleState(census, now), figures, protection, timeouts)
         self._warm = census, figures
         return plan
 
@@ -156,7 +158,7 @@ def _placed(state: CycleState, stance: Stance) -> list[Binding]:
 
 
 def _missing_references(census: Census) -> Iterator[str]:
-    if gone := sorted({member.pod.node for member in census.occupancy.stranded}):
-        yield f"Pods are bound to nodes that do not exist: {say_names(gone)}."
-    if unknown := sorted((+census.class_names).keys() - {"", *CRITICAL_CLASSES, *census.snapshot[PriorityClass]}):
-        yield f"These priority classes do not exist, and are ignored: {say_names(unknown)}."
+    if stranded := census.occupancy.stranded:
+        yield f"Pods are bound to nodes that do not exist: {say_names(sorted({item.pod.node for item in stranded}))}."
+    if unknown := [name for name, uses in census.class_names.items() if uses and not census.priorities.knows(name)]:
+        yield f"These priority classes do not exist, and are ignored: {say_names(sorted(unknown))}."

@@ -58,7 +58,8 @@ class Figures:
         ]
         available = [self._available(resource, starting) for resource in range(len(census.resources))]
         deciders = [[amounts[account.branch].decided_by for account in accounts] for amounts in shares.values()]
-        names, bases = tuple(shares), zip(numbers, *map(_by_queue, (entitled, available, deciders)), strict=False)
+        names = tuple(shares)
+        bases = zip(numbers, _by_queue(entitled), _by_queue(available), _by_queue(deciders), strict=False)
         for account, basis in zip(accounts, bases, strict=True):
             last = self._last.get(account)
             if last is None or last[0] != (basis, names):

@@ -75,6 +75,9 @@ class Priorities:
         defaults = [item for item in self._classes.values() if item.global_default]
         self._default = min(defaults, key=lambda item: (item.value, item.name), default=_NO_CLASS)
 
+    def knows(self, name: str) -> bool:
+        return not name or name in self._classes
+
     def of_pod(self, pod: Pod) -> int:
         return self._classes.get(pod.priority_class, self._default).value if pod.priority is None else pod.priority
 

@@ -15,6 +15,17 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def collector_rested() -> Iterator[None]:
+    """For long work that keeps most of what it makes, and leaves too much garbage for the collector to pause."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def keep_until_exit(*objects: object) -> None:
     """For a command: the collector never walks what exists now, and the system frees these far sooner than Python."""
     ring: list[object] = [objects]

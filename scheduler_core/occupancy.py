@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby, repeat
-from operator import attrgetter
+from operator import add, attrgetter, sub
 
 from msgspec.structs import replace
 
@@ -26,8 +26,10 @@ class Occupancy:
         self.tenants: list[dict[Member, Gang]] = [{} for _ in room.nodes.nodes]
         self.outsiders: dict[str, Member] = {}  # Pods that take room, and count in no queue.
         self.stranded: set[Member] = set()  # Pods whose node has gone.
-        self._unpooled = room.allocatable[:-1] * ~room.nodes.pooled
-        self._offered = [sum(row) for row in (room.allocatable[:-1] - self._unpooled).tolist()]
+        self._offered = [sum(row) for row in (room.allocatable[:-1] * room.nodes.pooled).tolist()]
+        self._unoffered: list[list[int]] = (room.allocatable[:-1] * ~room.nodes.pooled).T.tolist()
+        # Nodes on which pods may hold more than is offered: those that are outside the pool, or overfull.
+        self._suspects: set[int] = set()
         self._request, self._profile = cache(self._request_of), cache(Profile)
         self._need_of_shape, self._need = cache(self._find_need), cache(self._make_need)
         self._node_groups: dict[str, Queue] = {}
@@ -42,10 +44,12 @@ class Occupancy:
     def pool(self) -> list[int]:
         """Only right while no plan has moved a pod."""
         pool = self._offered.copy()
-        # What our pods hold beyond that: on nodes that are outside the pool, or overfull.
-        beyond = self._unpooled - self._room.free[LATER, :-1]
-        if beyond.max(initial=0) > 0:
-            pool = [amount + sum(row[row > 0].tolist()) for amount, row in zip(pool, beyond, strict=True)]
+        for node in list(self._suspects):
+            beyond = list(map(sub, self._unoffered[node], self._room.free_on(node, LATER)))
+            if beyond and max(beyond) > 0:
+                pool = list(map(add, pool, map(max, beyond, repeat(0))))
+            else:
+                self._suspects.remove(node)
         for member in self.stranded:
             if member.stance is BOUND and member.pod.key not in self.outsiders:
                 for resource, amount in member.request:
@@ -90,6 +94,7 @@ class Occupancy:
         while self._arrivals:
             (request, stance), nodes = self._arrivals.popitem()
             self._room.add_many(request, nodes, stance)
+            self._suspects.update(nodes)
 
     def remove(self, member: Member) -> None:
         if member.node == NO_NODE:

@@ -111,7 +111,10 @@ def _lanes(state: CycleState) -> _Lane:
     lanes = {state.root: _Lane(state.root)}
     for leaf, gangs in state.waiting_in.items():
         if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable]:
-            lanes.update({account: _Lane(account) for account in leaf.path if account not in lanes})
+            for account in leaf.path:
+                if account in lanes:
+                    break
+                lanes[account] = _Lane(account)
             lanes[leaf].steps = steps_of(waiting)
             lanes[leaf].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
     for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:

@@ -9,6 +9,7 @@ from scheduler_core.plan import Decider
 from scheduler_core.tree import Branch, Tree
 
 _guarantee, _floor, _ceiling = attrgetter("guarantee"), attrgetter("floor"), attrgetter("ceiling")
+_DEMAND, _GUARANTEE = Decider.DEMAND, Decider.GUARANTEE  # An enum's members are slow to look up.
 
 
 class Bounds(Struct, frozen=True, gc=False):
@@ -88,19 +89,22 @@ def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bound
     spec = branch.spec
     guarantee, floor, wanted = spec.guarantee.get(resource, 0), spec.floor.get(resource, 0), demand
     if children:
-        guarantee = max(guarantee, sum(map(_guarantee, children)))
-        floor = max(floor, sum(map(_floor, children)))
-        wanted = sum(map(_ceiling, children))
+        guarantees = floors = wanted = 0
+        for child in children:
+            guarantees += child.guarantee
+            floors += child.floor
+            wanted += child.ceiling
+        guarantee, floor = max(guarantee, guarantees), max(floor, floors)
 
-    ceiling, source = (guarantee, Decider.GUARANTEE) if guarantee > wanted else (wanted, Decider.DEMAND)
+    ceiling, source = (guarantee, _GUARANTEE) if guarantee > wanted else (wanted, _DEMAND)
     if (capability := spec.capability.get(resource)) is not None and capability < ceiling:
         ceiling, source = capability, Decider.CAPABILITY
-    guarantee = min(guarantee, ceiling)
-    floor = min(ceiling, max(guarantee, floor))
-    weight = branch.weight
-    if not weight and floor < ceiling:
+    if guarantee or floor:
+        guarantee = min(guarantee, ceiling)
+        floor = min(ceiling, max(guarantee, floor))
+    if not branch.weight and floor < ceiling:
         ceiling, source = floor, Decider.PAUSED
-    return Bounds(weight, guarantee, floor, ceiling, source)
+    return Bounds(branch.weight, guarantee, floor, ceiling, source)
 
 
 def _depth(branch: Branch) -> int:

@@ -27,36 +27,29 @@ class Branch:
     parent: "Branch | None" = field(default=None, repr=False)
     hidden: bool = False  # Stands for the pods that already run in its parent, an inner queue.
     children: list["Branch"] = field(default_factory=list, repr=False)
-    path: tuple["Branch", ...] = field(default=(), repr=False)  # From itself up to the root.
+    name: str = field(init=False)
+    weight: int = field(init=False)  # 0 while it is paused.
+    path: tuple["Branch", ...] = field(init=False, repr=False)  # From itself up to the root.
+    # Each is the nearest such queue on that path.
+    paused_by: "Branch | None" = field(init=False, repr=False)
+    closed_by: "Branch | None" = field(init=False, repr=False)
+    names_node_groups: Queue | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.path = (self, *self.parent.path) if self.parent else (self,)
-        if self.parent:
-            self.parent.children.append(self)
-
-    @property
-    def name(self) -> str:
-        return self.spec.name
-
-    @property
-    def weight(self) -> int:
-        return 0 if self.spec.paused else self.spec.weight
-
-    @property
-    def paused_by(self) -> "Branch | None":
-        return next((branch for branch in self.path if not branch.weight), None)
-
-    @property
-    def node_groups(self) -> Queue | None:
-        """The nearest queue that names any."""
-        for branch in self.path:
-            if branch.spec.node_groups or branch.spec.forbidden_node_groups:
-                return branch.spec
-        return None
-
-    @property
-    def closed_by(self) -> "Branch | None":
-        return next((branch for branch in self.path if branch.spec.state != "Open"), None)
+        spec, parent = self.spec, self.parent
+        self.name, self.weight = spec.name, 0 if spec.paused else spec.weight
+        self.path, self.paused_by, self.closed_by, self.names_node_groups = (self,), None, None, None
+        if parent:
+            parent.children.append(self)
+            self.path += parent.path
+            self.paused_by, self.closed_by = parent.paused_by, parent.closed_by
+            self.names_node_groups = parent.names_node_groups
+        if not self.weight:
+            self.paused_by = self
+        if spec.state != "Open":
+            self.closed_by = self
+        if spec.node_groups or spec.forbidden_node_groups:
+            self.names_node_groups = spec
 
 
 class Tree:

@@ -13,7 +13,7 @@ from rich.text import Text
 from apportion.cli import inputs
 from scheduler_core.amounts import display_order, say_duration
 from scheduler_core.manifests import parse_duration
-from scheduler_core.memory import keep_until_exit
+from scheduler_core.memory import collector_rested, keep_until_exit
 from scheduler_core.objects import AnyObject
 from scheduler_core.sandbox import Refused, simulation
 from scheduler_core.sandbox.record import Record
@@ -74,6 +74,7 @@ def simulate(
             raise click.FileError(str(report), error.strerror) from None
 
 
+@collector_rested()
 def _run(objects: list[AnyObject], until: int | None) -> Record:
     console = Console(stderr=True)
     columns = (TextColumn("Simulating"), BarColumn(), TextColumn("{task.description}"))

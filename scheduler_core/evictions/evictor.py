@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 
 from scheduler_core.evictions.protection import Protection
 from scheduler_core.evictions.rights import Overrun, Preemption, Reclaim, Right, Rivals
@@ -30,7 +29,7 @@ class Evictor:
         self._reclaimed_by: defaultdict[Account, dict[int, list[Victim]]] = defaultdict(dict)
         self._rivals = Rivals(state)
         self.deadlines: set[int] = set()  # When a job that backfilled will have overrun.
-        self._lowest = cache(lambda leaf: min(gang.priority for gang in state.census.by_leaf[leaf]))
+        self._lowest_priority: dict[Account, int] = {}
         self._failed: set[object] = set()  # Until the next placement.
         self._costly_failures: dict[object, int] = {}  # For the whole cycle, with the fewest pods that failed.
 
@@ -91,7 +90,9 @@ class Evictor:
         if not displaced and (levels := levels_within_deserved(leaf, step.ask)):
             limits = frozenset(obstacle.account for obstacle in obstacles(leaf, step.ask)) - {self._state.root}
             yield Reclaim(self._state, step, levels), (leaf.path[levels], limits)
-        if priority > self._lowest(leaf):
+        if leaf not in self._lowest_priority:
+            self._lowest_priority[leaf] = min(gang.priority for gang in self._state.census.by_leaf[leaf])
+        if priority > self._lowest_priority[leaf]:
             yield (
                 Preemption(self._state, step, self._rivals.contest, cancels_only=displaced),
                 (leaf, priority, displaced),

@@ -24,23 +24,26 @@ class Protection:
         for budget in snapshot[DisruptionBudget].values():
             self._budgets[budget.namespace].append(budget)
         self._covering: dict[str, list[DisruptionBudget]] = {}
-        self._spent: Counter[str] = Counter()
+        self._spent: defaultdict[str, int] = defaultdict(int)
         self.cooldown_ends: set[int] = set()  # Of the pods that were spared for that reason.
 
     def allows(self, pods: Sequence[Pod], also: Iterable[Pod] = ()) -> bool:
         """Whether these may go together, on top of those spent and `also`."""
         if any(self._is_protected(pod) for pod in pods):
             return False
-        wanted = self._by_budget(pods)
-        if wanted:
-            wanted += Counter({key: count for key, count in self._by_budget(also).items() if key in wanted})
+        if not self._budgets or not (wanted := self._by_budget(pods)):
+            return True
+        wanted += Counter({key: count for key, count in self._by_budget(also).items() if key in wanted})
         return all(self._spent[key] + count <= self._allowed[key] for key, count in wanted.items())
 
     def spend(self, pods: Iterable[Pod]) -> None:
-        self._spent.update(self._by_budget(pods))
+        for pod in pods:
+            for budget in self._budgets_of(pod):
+                self._spent[budget.key] += 1
 
     def refund(self, pods: Iterable[Pod]) -> None:
-        self._spent.subtract(self._by_budget(pods))
+        for key, count in self._by_budget(pods).items():
+            self._spent[key] -= count
 
     def budgets_after(self, evicted: Iterable[Pod]) -> list[DisruptionBudget]:
         """For a sandbox, where no controller would stop a budget's status from allowing as many again.

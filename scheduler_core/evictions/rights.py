@@ -181,7 +181,7 @@ class Rivals:
 
 def _borrows(account: Account, resources: set[int]) -> bool:
     inside, deserved = account.inside, account.deserved
-    for resource in resources:
+    for resource in resources:  # noqa: SIM110 - with `any` it takes three times as long.
         if inside[resource] > deserved[resource]:
             return True
     return False

@@ -4,7 +4,6 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cache
 from operator import attrgetter, gt
 from typing import Literal
 
@@ -76,7 +75,7 @@ class Targets:
 
     def __init__(self, state: CycleState, protection: Protection) -> None:
         self._state, self._protection = state, protection
-        self._size = cache(self._share_of_pool)
+        self._sizes: dict[Request, int] = {}
         self._by_gang: dict[Gang, list[Target]] = {}
         self._by_node: defaultdict[int, list[Target]] = defaultdict(list)
         self._by_leaf: dict[Account, list[Target]] = {}
@@ -180,9 +179,12 @@ class Targets:
             self._by_node[member.node].append(targets[-1])
         return targets
 
-    def _share_of_pool(self, request: Request) -> int:
-        pool = self._state.pool
-        return max((amount * _SIZE_STEPS // max(pool[resource], 1) for resource, amount in request), default=0)
+    def _size(self, request: Request) -> int:
+        """As a share of the pool."""
+        if (size := self._sizes.get(request)) is None:
+            shares = (amount * _SIZE_STEPS // max(self._state.pool[resource], 1) for resource, amount in request)
+            size = self._sizes[request] = max(shares, default=0)
+        return size
 
 
 _by_harm = attrgetter("harm")

@@ -26,7 +26,7 @@ FIT_BITS = 32
 _FIT_STEPS = 2**22
 _SCALE_BITS = 30
 _RANKINGS_KEPT = 512
-_RANKED_ONE_BY_ONE = 12
+_RANKED_ONE_BY_ONE = 28
 _ADDED_ONE_BY_ONE = 48
 _CHANGES_KEPT = 20_000
 
@@ -131,7 +131,7 @@ class Room:
         return len(self._changed)
 
     def forget_changes_since(self, mark: int) -> None:
-        """Call it once they have all been undone. Most rankings never saw them, and then have nothing to catch up on."""
+        """Call it once they have all been undone. A ranking that never saw them has nothing to catch up on."""
         for ranking in reversed(self._rankings.values()):
             if ranking.seen <= mark:
                 break
@@ -144,7 +144,7 @@ class Room:
         for position, amount in request:
             if rows[position][node] < amount * pods:
                 return False
-        return rows[-1][node] >= pods
+        return bool(rows[-1][node] >= pods)
 
     def free_on(self, node: int, layer: int) -> list[int]:
         return [row[node] for row in self._cells[layer]]

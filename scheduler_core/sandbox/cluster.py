@@ -76,11 +76,12 @@ class Sandbox:
     @property
     def next_at(self) -> int | None:
         """When anything can next happen by itself: `now` if a change awaits `advance`, and None for never."""
-        store = self._store
-        waiting = store.dirty or store.unscheduled or store.everything[Command]
-        times = (self.now if waiting else None, self._controllers.next_timer(), self._wake_at)
-        at = min((at for at in times if at is not None), default=None)
-        return None if at is None else max(at, self.now, self._not_before)
+        store, now = self._store, self._controllers.now
+        if store.dirty or store.unscheduled or store.everything[Command]:
+            return max(now, self._not_before)
+        timer, wake_at = self._controllers.next_timer(), self._wake_at
+        at = timer if wake_at is None else wake_at if timer is None else min(timer, wake_at)
+        return None if at is None else max(at, now, self._not_before)
 
     def explain(self) -> Plan:
         """A plan with figures and reasons, for a sandbox whose own scheduler leaves those out."""
@@ -171,8 +172,9 @@ class Sandbox:
     def react(self) -> None:
         """Lets the controllers answer the changes and commands so far, with no cycle and no time passing."""
         self._controllers.reconcile()
-        for command in sorted(self.snapshot[Command].values(), key=lambda item: (item.created or 0, item.name)):
-            self._controllers.obey(command)
+        if orders := self.snapshot[Command]:
+            for command in sorted(orders.values(), key=lambda item: (item.created or 0, item.name)):
+                self._controllers.obey(command)
 
     def advance(self, to: int, arrivals: Iterable[Object] = ()) -> None:
         """Moves the clock, jumping from event to event, and leaves the cluster settled. `to` may be `now`.
@@ -185,7 +187,8 @@ class Sandbox:
             self._controllers.now = at
             self._settle()
         self._controllers.now = to
-        self.apply(arrivals)
+        if arrivals:
+            self.apply(arrivals)
         self._settle()
 
     def prune(self, *, max_age: int = 6 * 3600, keep: int = 200) -> None:
@@ -246,7 +249,8 @@ class Sandbox:
         for key, node in plan.bindings:
             store.put(replace(pods[key], node=node, nominated_node="", bound_at=self.now))
         self._binds += len(plan.bindings)
-        self._evict(plan.evictions)
+        if plan.evictions:
+            self._evict(plan.evictions)
         self._remember(plan.memos)
         self._controllers.reconcile()
         self._controllers.write_group_statuses()
@@ -261,7 +265,7 @@ class Sandbox:
             )
             if family := family_of(pod):
                 victims[family].append(pod)
-        for budget in Protection(self.snapshot, self.now).budgets_after(chain(*victims.values())) if victims else ():
+        for budget in Protection(self.snapshot, self.now).budgets_after(chain(*victims.values())):
             self._store.put(budget)
         for family, pods in victims.items():
             self._controllers.evict(family, pods)

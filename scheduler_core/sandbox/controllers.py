@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
-from scheduler_core.jobs import Priorities, Workload
+from scheduler_core.jobs import Workload
 from scheduler_core.objects import FINAL_PHASES, Command, DormantPod, Pod, PodPhase
 from scheduler_core.sandbox import job_controller, kubelet
 from scheduler_core.sandbox.events import Event, Standing, news, say_exit
@@ -117,7 +117,11 @@ class Controllers:
         for family in families:
             workload = self._store.workload(family)
             if workload.group and (status := group_phase(workload, workload.group)) != workload.group.phase:
+                at_rest = family not in self._store.dirty and family not in self._store.ended
                 self._store.put(replace(workload.group, phase=status))
+                # By far the commonest change, and one that no controller answers.
+                if at_rest and status == "Running" and workload.group.admitted:
+                    self._store.dirty.remove(family)
                 # Volcano stamps this event with version 0, so it counts only until the Job's first kill.
                 if status == "Unknown" and workload.job and not workload.job.version:
                     self._control_job(family, lambda job: job.handle(Signal("Unknown")))
@@ -212,15 +216,21 @@ class Controllers:
         controller = JobController(workload.job, workload, self.now)
         if feed:
             feed(controller)
-        controller.sync(Priorities(store.everything))
-        gone = [pod for pod in workload.pods if pod.name not in controller.pods]
-        for item in (*gone, None if controller.group else workload.group):
-            if item:
-                store.delete(item)
-        untouched = set(map(id, (workload.job, workload.group, *workload.pods)))
-        for kept in (controller.job, controller.group, *controller.pods.values()):
-            if kept and id(kept) not in untouched:
-                store.put(kept)
+        controller.sync(store.priorities)
+        changed = controller.pods
+        for pod in workload.pods:
+            if pod.name not in changed:
+                store.delete(pod)
+            elif changed[pod.name] is pod:
+                del changed[pod.name]
+        if workload.group and not controller.group:
+            store.delete(workload.group)
+        if controller.job is not workload.job:
+            store.put(controller.job)
+        if controller.group and controller.group != workload.group:
+            store.put(controller.group)
+        for pod in changed.values():
+            store.put(pod)
         self._synced[family] = store.workload(family)
         for entered, why in controller.transitions:
             self.emit(workload, entered, why)

@@ -9,7 +9,7 @@ from scheduler_core.amounts import Amounts, total
 from scheduler_core.jobs import Priorities
 from scheduler_core.objects import Job, Pod, PodGroup, PodPhase, Task
 from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES
-from scheduler_core.sandbox.updates import stamped
+from scheduler_core.sandbox.updates import stamped, uid_for
 from scheduler_core.snapshot import Snapshot
 
 
@@ -41,9 +41,11 @@ def expand_jobs(snapshot: Snapshot) -> Snapshot:
 
 def new_group(job: Job, pods: Mapping[str, Pod], now: int) -> PodGroup:
     name = max((pod.group for pod in pods.values()), default="") or f"{job.name}-{job.uid or stamped(job, now).uid}"
-    group = PodGroup(
+    return PodGroup(
         name=name,
         namespace=job.namespace,
+        uid=uid_for(PodGroup, f"{job.namespace}/{name}", now),
+        created=now,
         owner_job=job.name,
         queue=job.queue,
         unsupported=job.unsupported,
@@ -51,7 +53,6 @@ def new_group(job: Job, pods: Mapping[str, Pod], now: int) -> PodGroup:
         pods_ready_timeout=job.pods_ready_timeout,
         requeue_limit=job.requeue_limit,
     )
-    return stamped(group, now)
 
 
 def fitted_group(group: PodGroup, job: Job, priorities: Priorities) -> PodGroup:
@@ -70,17 +71,20 @@ def pod_names(job: Job, task: Task) -> list[str]:
 
 
 def missing_pods(job: Job, group: PodGroup, pods: Mapping[str, Pod], now: int) -> Iterator[Pod]:
-    up = Counter(pod.task for pod in pods.values() if pod.ready or pod.phase == PodPhase.SUCCEEDED)
-    tasks_up = {task.name for task in job.tasks if up[task.name] >= task.min_available}
     for task in job.tasks:
-        enough = any if task.depends_on_any else all
-        if not task.depends_on or enough(name in tasks_up for name in task.depends_on):
+        if not task.depends_on or _may_follow(job, task, pods):
             for index, name in enumerate(pod_names(job, task)):
                 if name not in pods:
-                    yield stamped(_pod(job, task, name, index, group), now)
+                    yield _pod(job, task, name, index, group, now)
 
 
-def _pod(job: Job, task: Task, name: str, index: int, group: PodGroup) -> Pod:
+def _may_follow(job: Job, task: Task, pods: Mapping[str, Pod]) -> bool:
+    up = Counter(pod.task for pod in pods.values() if pod.ready or pod.phase == PodPhase.SUCCEEDED)
+    tasks_up = {other.name for other in job.tasks if up[other.name] >= other.min_available}
+    return (any if task.depends_on_any else all)(name in tasks_up for name in task.depends_on)
+
+
+def _pod(job: Job, task: Task, name: str, index: int, group: PodGroup, now: int) -> Pod:
     labels = {
         "volcano.sh/job-name": job.name,
         "volcano.sh/job-namespace": job.namespace,
@@ -92,8 +96,8 @@ def _pod(job: Job, task: Task, name: str, index: int, group: PodGroup) -> Pod:
         task.template,
         name=name,
         namespace=job.namespace,
-        uid="",
-        created=None,
+        uid=uid_for(Pod, f"{job.namespace}/{name}", now),
+        created=now,
         labels=task.template.labels | labels,
         group=group.name,
         task=task.name,
@@ -103,6 +107,9 @@ def _pod(job: Job, task: Task, name: str, index: int, group: PodGroup) -> Pod:
 
 
 def _min_resources(job: Job, priorities: Priorities) -> Amounts:
+    if len(job.tasks) == 1:
+        count = min(job.min_available, job.tasks[0].replicas)
+        return {resource: amount * count for resource, amount in job.tasks[0].template.shape.requests if count}
     tasks = sorted(job.tasks, key=lambda task: -priorities.of_pod(task.template))
     if job.min_available < sum(task.min_available for task in tasks):
         portions = [(task, task.replicas) for task in tasks]

@@ -1,11 +1,22 @@
 """The sandbox's objects, indexed by the job that they belong to, with a record of what changed."""
 
 import copy
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import DEFAULT_QUEUE, Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup
+from scheduler_core.jobs import Priorities, Workload
+from scheduler_core.objects import (
+    DEFAULT_QUEUE,
+    Command,
+    DormantPod,
+    Job,
+    JobMemo,
+    Object,
+    Pod,
+    PodGroup,
+    PriorityClass,
+)
 from scheduler_core.snapshot import Ref, Snapshot
 
 Key = TypeVar("Key")
@@ -13,6 +24,7 @@ Value = TypeVar("Value")
 
 # The kinds of job that keep the plain key, where each kind's name is taken twice.
 _SENIORS = {"job": (), "podgroup": ("job",), "pod": ("job", "podgroup")}
+_UNSEEN_BY_THE_ENGINE = (Command, DormantPod)
 _name = attrgetter("name")
 
 
@@ -26,13 +38,18 @@ class Family(NamedTuple):
 def family_of(item: Object) -> Family | None:
     if isinstance(item, (Pod, PodGroup)):
         if item.owner_job:
-            return Family(f"{item.namespace}/{item.owner_job}", "job")
+            return _family(item.namespace, item.owner_job, "job")
         if isinstance(item, PodGroup):
             return Family(item.key, "podgroup")
-        return Family(f"{item.namespace}/{item.group}", "podgroup") if item.group else Family(item.key, "pod")
+        return _family(item.namespace, item.group, "podgroup") if item.group else Family(item.key, "pod")
     if isinstance(item, Job):
         return Family(item.key, "job")
     return family_of(item.pod) if isinstance(item, DormantPod) else None
+
+
+@lru_cache(maxsize=4096)
+def _family(namespace: str, name: str, head: str) -> Family:
+    return Family(f"{namespace}/{name}", head)
 
 
 class Store:
@@ -47,6 +64,7 @@ class Store:
         self._owned: dict[str, dict[Ref, Family]] = {}  # By the key of the owning pod.
         self._drained: dict[Ref, Object | None] = {}  # What changed objects were at the last drain.
         self._workloads: dict[Family, Workload] = {}
+        self._priorities: Priorities | None = None
         for item in snapshot:
             self.put(item)
         self._drained.clear()
@@ -70,16 +88,16 @@ class Store:
         if old and _ties(old) != _ties(item):
             self._index(ref, old, present=False)
         self._index(ref, item, present=True)
-        self.everything.put(item)
-        self.active.put(item)
+        self.everything.write(ref, item)
+        self.active.write(ref, item)
 
     def delete(self, item: Object) -> None:
-        if old := self.everything[type(item)].get(item.key):
-            ref = type(old), old.key
+        kind, key = ref = type(item), item.key
+        if old := self.everything[kind].get(key):
             self._drained.setdefault(ref, old)
             self._index(ref, old, present=False)
-            self.everything.discard(*ref)
-            self.active.discard(*ref)
+            self.everything.write(ref, None)
+            self.active.write(ref, None)
 
     def delete_family(self, family: Family) -> None:
         was_ended, unscheduled = family in self.ended, self.unscheduled
@@ -94,7 +112,12 @@ class Store:
         self.ended[family] = ended_at
         self._workloads.pop(family, None)
         for ref in self.families.get(family, ()):
-            self.active.discard(*ref)
+            self.active.write(ref, None)
+
+    @property
+    def priorities(self) -> Priorities:
+        self._priorities = self._priorities or Priorities(self.everything)
+        return self._priorities
 
     def members(self, family: Family) -> list[Object]:
         return list(self.families.get(family, {}).values())
@@ -151,30 +174,37 @@ class Store:
         return put, deleted
 
     def _index(self, ref: Ref, item: Object, *, present: bool) -> None:
-        self.unscheduled |= not isinstance(item, (Command, DormantPod))
+        if not isinstance(item, _UNSEEN_BY_THE_ENGINE):
+            self.unscheduled = True
         family = family_of(item)
         if family is None:
+            if isinstance(item, PriorityClass):
+                self._priorities = None
             return
         self.dirty.add(family)
         self._workloads.pop(family, None)
         if self.ended.pop(family, None) is not None:
             for member in self.members(family):
                 self.active.put(member)
-        pod = item.pod if isinstance(item, DormantPod) else item
-        owner = f"{pod.namespace}/{pod.owner_pod}" if isinstance(pod, Pod) and pod.owner_pod else None
         if present:
             self.families.setdefault(family, {})[ref] = item
-            if owner:
-                self._owned.setdefault(owner, {})[ref] = family
         else:
             _forget(self.families, family, ref)
-            if owner:
+        pod = item.pod if isinstance(item, DormantPod) else item
+        if isinstance(pod, Pod) and pod.owner_pod:
+            owner = f"{pod.namespace}/{pod.owner_pod}"
+            if present:
+                self._owned.setdefault(owner, {})[ref] = family
+            else:
                 _forget(self._owned, owner, ref)
         if isinstance(item, Pod):
             key = ref[1]
             if key in self._owned:
                 self.dirty.update(self._owned[key].values())
-            (self.nominated.add if present and item.nominated_node else self.nominated.discard)(key)
+            if present and item.nominated_node:
+                self.nominated.add(key)
+            else:
+                self.nominated.discard(key)
 
 
 def _ties(item: Object) -> object:

@@ -1,7 +1,7 @@
 """What an API server does to an object that is applied: it names a new one, and keeps an old one's status."""
 
+from hashlib import blake2s
 from typing import TypeVar
-from uuid import NAMESPACE_OID, uuid5
 
 from msgspec.structs import replace
 
@@ -35,8 +35,11 @@ class Refused(ValueError):
 def stamped(item: Kind, now: int) -> Kind:
     """With the uid and creation time that it lacks. The same object at the same time always gets the same uid."""
     created = now if item.created is None else item.created
-    uid = item.uid or str(uuid5(NAMESPACE_OID, f"{type(item).__name__}/{item.key}/{created}"))
-    return replace(item, uid=uid, created=created)
+    return replace(item, uid=item.uid or uid_for(type(item), item.key, created), created=created)
+
+
+def uid_for(kind: type[Object], key: str, created: int) -> str:
+    return blake2s(f"{kind.__name__}/{key}/{created}".encode(), digest_size=16).hexdigest()
 
 
 def remade(pod: Pod) -> Pod:

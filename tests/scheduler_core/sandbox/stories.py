@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from scheduler_core.cycle import Scheduler, schedule
+from scheduler_core.objects import PodGroup
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.sandbox.simulation import simulate
 from scheduler_core.snapshot import Snapshot
@@ -27,12 +28,15 @@ class CheckedScheduler(Scheduler):
 
     def __call__(self, *given):
         full, quick = checked_schedule(*given), super().__call__(*given)
-        assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[])
+        if any(given[0][PodGroup][key].owner_job for key in full.admitted):
+            assert quick.admitted == full.admitted
+        else:
+            assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[])
         return quick
 
 
 def play(*manifests, until=None):
-    return simulate(read(CLASSES, *manifests), until, scheduler=CheckedScheduler(explains=False))
+    return simulate(read(CLASSES, *manifests), until, scheduler=CheckedScheduler(explains=False, admits_first=True))
 
 
 def at_time(seconds, *manifests):
