@@ -29,6 +29,7 @@ from scheduler_core.objects import (
     Queue,
 )
 from scheduler_core.occupancy import Occupancy
+from scheduler_core.reservations.timetable import Timetable
 from scheduler_core.roster import Roster
 from scheduler_core.screening import Screen, wants_pods_placed
 from scheduler_core.shares import Division
@@ -66,6 +67,7 @@ class Census:
         self.unadmitted: set[Gang] = set()
         self.timed: set[Gang] = set()  # Those with a pods-ready timeout.
         self.with_run_time: set[Gang] = set()
+        self.timetable = Timetable(self.with_run_time)
         self.altered: set[Gang] = set()  # By a plan. They are put back before the next one.
         self.class_names: Counter[str] = Counter()
         self.ending = {pod.key: pod for pod in pods if pod.gone_by is not None}

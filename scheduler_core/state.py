@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
 
@@ -14,6 +15,7 @@ from scheduler_core.nodes.peers import PeerRules, Tally
 from scheduler_core.nodes.placement import find_nodes, fits
 from scheduler_core.nodes.room import FIT_BITS
 from scheduler_core.reservations.book import Book
+from scheduler_core.reservations.timetable import Timetable
 from scheduler_core.stance import BOUND, NOMINATED, WAITING, Stance
 
 Move = tuple[Member, Stance, int]
@@ -47,6 +49,11 @@ class CycleState:
         self._newcomers: defaultdict[int, dict[Member, Gang]] = defaultdict(dict)
         self._undo: list[tuple[Gang, list[Move]]] = []
         self._open = 0
+
+    @cached_property
+    def timetable(self) -> Timetable:
+        self.census.timetable.catch_up()
+        return self.census.timetable
 
     @contextmanager
     def tentative(self) -> Iterator[Transaction]:

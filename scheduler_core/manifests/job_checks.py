@@ -33,7 +33,8 @@ def check(job: Job, spec: wire_volcano.JobSpec, notes: Notes) -> None:
         _check_task(job, task, spec.tasks[index], f"spec.tasks[{index}]", notes)
     if job.min_available > replicas:
         notes.refuse("spec.minAvailable", f"{job.min_available} is more than the tasks' total replicas, {replicas}.")
-    _check_dependencies(job, notes)
+    if any(task.depends_on for task in job.tasks):
+        _check_dependencies(job, notes)
     _check_plugins(job, spec.plugins, notes)
     _check_volumes(spec.volumes, notes)
 
@@ -57,7 +58,8 @@ def check_policies(policies: tuple[LifecyclePolicy, ...], field: str, notes: Not
 
 
 def _repeated(items: Iterable[Item]) -> list[Item]:
-    return [item for item, count in Counter(items).items() if count > 1]
+    given = list(items)
+    return [item for item, count in Counter(given).items() if count > 1] if len(given) > 1 else []
 
 
 def _check_task(job: Job, task: Task, given: wire_volcano.Task, field: str, notes: Notes) -> None:
@@ -92,7 +94,7 @@ def _check_dependencies(job: Job, notes: Notes) -> None:
         notes.refuse("spec.tasks", f"dependsOn makes a cycle: {quote(' -> '.join(error.args[1]))}.")
         return
     at_first = sum(task.replicas for task in job.tasks if not task.depends_on)
-    if at_first < job.min_available and any(graph.values()):
+    if at_first < job.min_available:
         cause = f"the gang needs {job.min_available} pods, but dependsOn lets only {at_first} exist before it starts"
         notes.warn("spec.minAvailable", f"{cause}, so it never will. Set minAvailable to {at_first} or less.")
 

@@ -100,6 +100,8 @@ def _inherited(settings: wire.Labels) -> wire.Labels:
 
 
 def _policies(given: tuple[wire_volcano.Policy, ...], field: str, notes: Notes) -> tuple[LifecyclePolicy, ...]:
+    if not given:
+        return ()
     policies = tuple(
         LifecyclePolicy(
             action=policy.action,

@@ -124,7 +124,7 @@ def format_quantity(resource: str, amount: int) -> str:
     return min([*exact, str(amount)], key=len)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=32_768)
 def parse_duration(text: str) -> int:
     """Seconds, rounded up, from Go's durations with days added: `90s`, `1h30m`, `2d`."""
     text = text.strip()
@@ -177,6 +177,7 @@ def parse_common_name(text: str) -> str:
     return parse_name(text)
 
 
+@lru_cache(maxsize=4096)
 def parse_short_name(text: str) -> str:
     """The name of a namespace or a task."""
     return _name(text, _DNS_LABEL, 63, "lower-case letters, digits and '-'")

@@ -52,6 +52,7 @@ class Book:
         self._room, self._now = room, now
         self.holds: dict[Account, Hold] = {}  # At most one for a leaf; the most senior first.
         self.in_force: frozenset[Hold] = frozenset()
+        self._ends: dict[Step, int | None] = {}
 
     def hold_of(self, gang: Gang) -> Hold | None:
         hold = self.holds.get(gang.account)
@@ -70,7 +71,7 @@ class Book:
         return found
 
     def in_the_way(self, step: Step) -> list[Hold]:
-        return self._delayed(step, self.binding(step))
+        return self._delayed(step, self.binding(step)) if self.holds else []
 
     def delayed_on(self, step: Step, nodes: Sequence[int]) -> list[Hold]:
         """All that the step could delay, whether they bind it or not, if it might delay one on these nodes."""
@@ -81,13 +82,18 @@ class Book:
 
     def gaps_for(self, step: Step) -> list[int]:
         """The reserved nodes that the step would leave in time."""
-        end = last_end(step.gang, step.members, self._now)
+        end = self._end(step)
         holds = (hold for hold in self.holds.values() if end is not None and hold.at is not None and end <= hold.at)
         return [node for hold in holds for node in hold.nodes]
 
     def _delayed(self, step: Step, holds: list[Hold]) -> list[Hold]:
-        end = last_end(step.gang, step.members, self._now) if holds else None
+        end = self._end(step) if holds else None
         return [hold for hold in holds if end is None or hold.at is None or end > hold.at]
+
+    def _end(self, step: Step) -> int | None:
+        if step not in self._ends:
+            self._ends[step] = last_end(step.gang, step.members, self._now)
+        return self._ends[step]
 
     def keep(self, holds: Sequence[Hold]) -> None:
         """Makes the nodes and the limits look as if these, and no others, had taken what they keep."""

@@ -6,23 +6,19 @@ Looking ahead lets thousands of pods end in a cycle, so it changes these directl
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
-from operator import add, attrgetter, itemgetter
+from itertools import groupby, takewhile
+from operator import add, attrgetter
 
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
-from scheduler_core.ledger import UNLIMITED, Account
+from scheduler_core.ledger import Account
 from scheduler_core.nodes.peers import Tally
 from scheduler_core.reservations.book import end_of
+from scheduler_core.reservations.timetable import NEVER, Exit
 from scheduler_core.stance import BOUND, NOMINATED, Stance
 from scheduler_core.state import CycleState
 
-NEVER = UNLIMITED
-_exit = itemgetter(0, -2, -1)
 _PRESENT = (BOUND, NOMINATED)
 _request, _likeness = attrgetter("request"), attrgetter("request", "stance", "tallies")
-
-
-Exit = tuple[int, Gang, Member]  # With the time.
 
 
 class Future:
@@ -41,8 +37,30 @@ class Future:
             end = end_of(gang, member, now) if gang in timed else None
             at = NEVER if end is None or end <= now else end
             found.append((at, gang.workload.created, gang.key, member.pod.name, gang, member))
-        # No two have the same name, so the sort never gets past that.
-        return list(map(_exit, sorted(found)))
+        return sorted(found)
+
+    def known_exits_below(self, top: Account, until: int = NEVER) -> Iterator[Exit]:
+        """The start of `exits_below`, and far quicker to begin."""
+        timetable, now, gone, own = self._state.timetable, self._state.now, self._gone, self._step.gang
+        rows: Iterable[Exit]
+        if top is self._state.root:
+            rows = takewhile(lambda row: row[0] <= until, timetable.of_all(now))
+        else:
+            rows = timetable.of(self._gangs_below(top), now, until)
+        return (row for row in rows if row[-1].stance in _PRESENT and row[-1] not in gone and row[-2] is not own)
+
+    def exits_below(self, top: Account) -> Iterator[Exit]:
+        """For a caller that ends each pod as it comes."""
+        yield from self.known_exits_below(top)
+        yield from self.exits((gang, member) for gang in self._gangs_below(top) for member in gang.members)
+
+    def _gangs_below(self, top: Account) -> list[Gang]:
+        stack, found = [top], list[Gang]()
+        while stack:
+            account = stack.pop()
+            stack += account.children
+            found += self._state.census.by_leaf.get(account, ())
+        return found
 
     def vacate(self, member: Member) -> None:
         """Frees a pod's room, and not its quota."""

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import groupby, takewhile
+from itertools import chain, groupby, takewhile
 from operator import itemgetter
 
 import numpy as np
 
-from scheduler_core.gangs import Gang, Member, Step
+from scheduler_core.gangs import Step
 from scheduler_core.ledger import UNLIMITED, Account, obstacles
 from scheduler_core.nodes.placement import find_nodes, fit_on
 from scheduler_core.nodes.room import LATER, Profile, Withholding
 from scheduler_core.nodes.rules import Mask
 from scheduler_core.reservations.book import Hold
-from scheduler_core.reservations.future import NEVER, Future, looking_ahead
+from scheduler_core.reservations.future import Future, looking_ahead
+from scheduler_core.reservations.timetable import NEVER
 from scheduler_core.stance import NOMINATED
 from scheduler_core.state import CycleState
 
@@ -41,11 +42,9 @@ def _draining(state: CycleState, future: Future, step: Step, usable: Mask) -> It
     """First the pods whose end is known, in that order, and then whole nodes, the emptiest first."""
     yield None
     cells = usable.data
-    timed = ((gang, member) for gang in state.census.with_run_time for member in gang.members if cells[member.node])
-    for at, together in groupby(future.exits(timed), itemgetter(0)):
-        if at == NEVER:
-            break
-        for _, _, member in together:
+    known = (row for row in future.known_exits_below(state.root) if cells[row[-1].node])
+    for _, together in groupby(known, itemgetter(0)):
+        for *_, member in together:
             future.vacate(member)
         yield None
     nodes, free = np.flatnonzero(usable), state.room.free[LATER]
@@ -63,7 +62,7 @@ def hold_on(state: CycleState, step: Step, nodes: list[int]) -> Hold | None:
     free = state.room.free[LATER][:, where]
     held = [([account.holds(resource) for resource in resources], account.running) for account in path]
     with looking_ahead(state, step) as future:
-        ends = [*_clear_nodes(state, future, step, nodes), *_clear_limits(state, future, step)]
+        ends = [*_clear_nodes(state, future, step, nodes), *_clear_limits(future, step)]
         if obstacles(path[0], step.ask) or not _fit(state, [member.profile for member in step.members], nodes):
             return None
         at = max(ends, default=state.now)
@@ -103,16 +102,16 @@ def _clear_nodes(state: CycleState, future: Future, step: Step, nodes: Sequence[
         profiles_on[node].append(candidate.profile)
     for node, profiles in profiles_on.items():
         here = [node] * len(profiles)
-        for at, gang, member in () if _fit(state, profiles, here) else future.exits(state.tenants(node)):
+        for at, *_, gang, member in () if _fit(state, profiles, here) else future.exits(state.tenants(node)):
             future.end(gang, member)
             yield at
             if _fit(state, profiles, here):
                 break
 
 
-def _clear_limits(state: CycleState, future: Future, step: Step) -> Iterator[int]:
+def _clear_limits(future: Future, step: Step) -> Iterator[int]:
     for account in step.gang.account.path:
-        for at, gang, member in future.exits(_pods_below(state, account)) if _is_in_the_way(account, step) else ():
+        for at, *_, gang, member in future.exits_below(account) if _is_in_the_way(account, step) else ():
             future.end(gang, member)
             yield at
             if not _is_in_the_way(account, step):
@@ -124,20 +123,11 @@ def _pass_time(state: CycleState, future: Future, step: Step, nodes: Iterable[in
     if until > state.now:
         path = step.gang.account.path
         limited = [account for account in path if min(account.job_limit, *account.capability, UNLIMITED) < UNLIMITED]
-        pods = [pair for node in nodes for pair in state.tenants(node)]
-        pods += _pods_below(state, limited[-1] if limited else path[0])
-        for _, gang, member in takewhile(lambda item: item[0] <= until, future.exits(pods)):
+        on_nodes = future.exits(pair for node in nodes for pair in state.tenants(node))
+        below = future.known_exits_below(limited[-1] if limited else path[0], until)
+        for *_, gang, member in chain(takewhile(lambda row: row[0] <= until, on_nodes), below):
             future.end(gang, member)
 
 
 def _is_in_the_way(account: Account, step: Step) -> bool:
     return any(obstacle.account is account for obstacle in obstacles(step.gang.account, step.ask))
-
-
-def _pods_below(state: CycleState, top: Account) -> Iterator[tuple[Gang, Member]]:
-    stack = [top]
-    while stack:
-        account = stack.pop()
-        stack += account.children
-        for gang in state.census.by_leaf.get(account, ()):
-            yield from ((gang, member) for member in gang.members)
