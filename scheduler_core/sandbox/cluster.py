@@ -13,6 +13,7 @@ from scheduler_core.evictions.protection import Protection
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup, PriorityClass
 from scheduler_core.plan import Eviction, Plan
+from scheduler_core.sandbox import kubelet
 from scheduler_core.sandbox.controllers import Controllers
 from scheduler_core.sandbox.events import Event, say_eviction, say_requeue
 from scheduler_core.sandbox.lifecycle import Action, commands, phase
@@ -247,7 +248,9 @@ class Sandbox:
         for key in sorted(store.nominated | nominations.keys()):
             store.put(replace(store.everything[Pod][key], nominated_node=nominations.get(key, "")))
         for key, node in plan.bindings:
-            store.put(replace(pods[key], node=node, nominated_node="", bound_at=self.now))
+            pod = replace(pods[key], node=node, nominated_node="", bound_at=self.now)
+            # It would start in a moment anyway, unless its owner or its job is about to lose its place.
+            store.put(pod if pod.owner_pod or plan.evictions else kubelet.start(pod, self.now))
         self._binds += len(plan.bindings)
         if plan.evictions:
             self._evict(plan.evictions)

@@ -170,7 +170,7 @@ class Controllers:
             return
         before = self._standings.get(family, Standing())
         after = self._standings[family] = Standing.of(workload)
-        for kind, message in news(before, after, workload, self.now):
+        for kind, message in news(before, after, workload, self.now) if after != before else ():
             self.emit(workload, kind, message)
 
         times = [kubelet.next_change(pod, self.run_time(pod, workload)) for pod in workload.pods]

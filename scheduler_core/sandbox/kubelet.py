@@ -5,18 +5,19 @@ from msgspec.structs import replace
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import Pod, PodPhase
 
+_PENDING, _RUNNING = PodPhase.PENDING, PodPhase.RUNNING  # An enum's members are slow to look up.
 _FIRST_BACKOFF = 10
 _LONGEST_BACKOFF = 300
 _BACKOFF_RESET_AFTER = 600
 
 
 def needs_start(pod: Pod) -> bool:
-    return bool(pod.node) and pod.live and (pod.phase == PodPhase.PENDING or pod.bound_at is None)
+    return bool(pod.node) and (pod.phase == _PENDING or pod.bound_at is None) and pod.live
 
 
 def start(pod: Pod, now: int) -> Pod:
     bound_at = now if pod.bound_at is None else pod.bound_at
-    return replace(pod, phase=PodPhase.RUNNING, bound_at=bound_at, ready=pod.ready or pod.script.ready_after == 0)
+    return replace(pod, phase=_RUNNING, bound_at=bound_at, ready=pod.ready or pod.script.ready_after == 0)
 
 
 def run_time(pod: Pod, workload: Workload) -> int | None:
@@ -27,16 +28,18 @@ def run_time(pod: Pod, workload: Workload) -> int | None:
 
 
 def crashed(pod: Pod) -> bool:
-    return pod.exit_code is not None and pod.restart_at is not None and pod.phase == PodPhase.RUNNING
+    return pod.exit_code is not None and pod.restart_at is not None and pod.phase == _RUNNING
 
 
 def next_change(pod: Pod, run_time: int | None) -> int | None:
-    if pod.phase != PodPhase.RUNNING or pod.bound_at is None:
+    if pod.phase != _RUNNING or pod.bound_at is None:
         return None
     if crashed(pod):
         return pod.restart_at
-    delays = [delay for delay in (run_time, None if pod.ready else pod.script.ready_after) if delay is not None]
-    return container_start(pod) + min(delays) if delays else None
+    delay = None if pod.ready else pod.script.ready_after
+    if delay is None or (run_time is not None and run_time < delay):
+        delay = run_time
+    return None if delay is None else container_start(pod) + delay
 
 
 def step(pod: Pod, run_time: int | None, now: int) -> Pod:

@@ -141,7 +141,7 @@ class Store:
 
         Until the job changes, this is the same object each time: read it, and do not change it.
         """
-        key = self.job_key(family)
+        key = self.job_key(family) if _SENIORS[family.head] else family.key
         memo, known = self.everything[JobMemo].get(key), self._workloads.get(family)
         if known and known.key == key and known.memo is memo:
             return known
