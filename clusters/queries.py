@@ -31,7 +31,7 @@ def queue_tree(cluster: Cluster) -> Branch:
     """The root's branch. Invalid queues are outside the tree: see `invalid_queues`."""
     children: defaultdict[str, list[QueueRow]] = defaultdict(list)
     # In the engine's order, whatever the database's collation.
-    for queue in sorted(cluster.queues.exclude(state=QueueRow.INVALID), key=str):
+    for queue in sorted(cluster.queues.exclude(state=QueueRow.INVALID).order_by(), key=str):
         children[queue.parent].append(queue)
     root = Branch(children[""][0])
     for branch in root.walk():

@@ -602,7 +602,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["key"],
-                "indexes": [models.Index(fields=["cluster", "queue"], name="jobs_by_queue")],
+                "indexes": [models.Index(fields=["cluster", "queue", "state", "reason"], name="jobs_by_queue")],
                 "constraints": [models.UniqueConstraint(fields=("cluster", "key"), name="one_job_row")],
             },
         ),

@@ -113,7 +113,8 @@ class JobRow(models.Model):
     class Meta:
         ordering = ["key"]
         constraints = [models.UniqueConstraint(fields=["cluster", "key"], name="one_job_row")]
-        indexes = [models.Index(fields=["cluster", "queue"], name="jobs_by_queue")]
+        # With state and reason, the tree counts jobs and marks queues from the index alone.
+        indexes = [models.Index(fields=["cluster", "queue", "state", "reason"], name="jobs_by_queue")]
 
     def __str__(self) -> str:
         return self.key
