@@ -50,8 +50,8 @@ class Account:
         return self.inside[resource] > self.deserved[resource]
 
     def claim(self, resource: int, amount: int) -> None:
-        for account in self.path:
-            account.claims[resource] += amount
+        for claims in self._upwards[_CLAIMS]:
+            claims[resource] += amount
         _carry(self.path, resource, amount)
 
     def post(self, changes: Entry) -> None:
@@ -112,10 +112,10 @@ def set_shares(accounts: Mapping[Branch, Account], resource: int, pool: int, sha
 def _carry(path: Sequence[Account], resource: int, amount: int) -> None:
     """Adds to what is inside the first queue, and passes on what its guarantee does not absorb."""
     for account in path:
-        before = account.inside[resource]
-        account.inside[resource] = before + amount
+        account.inside[resource] += amount
         if guarantee := account.guarantee[resource]:
-            amount = max(guarantee, before + amount) - max(guarantee, before)
+            after = account.inside[resource]
+            amount = max(guarantee, after) - max(guarantee, after - amount)
 
 
 def obstacles(leaf: Account, ask: Ask) -> list[Obstacle]:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from scheduler_core.gangs import Gang, Step
 from scheduler_core.ledger import Account
@@ -16,8 +17,13 @@ _ENDLESS = 2**400
 
 def scaled_share(account: Account) -> int | None:
     """The largest claims ÷ deserved over the resources; None where it claims what it does not deserve at all."""
+    return _scaled(tuple(account.claims), tuple(account.deserved))
+
+
+@lru_cache(maxsize=8192)
+def _scaled(claims: tuple[int, ...], shares: tuple[int, ...]) -> int | None:
     share = 0
-    for claimed, deserved in zip(account.claims, account.deserved, strict=True):
+    for claimed, deserved in zip(claims, shares, strict=True):
         if claimed:
             if not deserved:
                 return None

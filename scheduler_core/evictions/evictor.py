@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from scheduler_core.evictions.protection import Protection
-from scheduler_core.evictions.rights import Overrun, Preemption, Reclaim, Right, Rivals
+from scheduler_core.evictions.rights import Lenders, Overrun, Preemption, Reclaim, Right, Rivals
 from scheduler_core.evictions.search import Search
 from scheduler_core.evictions.victims import Targets, Victim, run_time
 from scheduler_core.gangs import NO_NODE, Gang, Member, Step
@@ -27,7 +27,7 @@ class Evictor:
         self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
         self._of_gang: defaultdict[Gang, list[Victim]] = defaultdict(list)
         self._reclaimed_by: defaultdict[Account, dict[int, list[Victim]]] = defaultdict(dict)
-        self._rivals = Rivals(state)
+        self._rivals, self._lenders = Rivals(state), Lenders()
         self.deadlines: set[int] = set()  # When a job that backfilled will have overrun.
         self._lowest_priority: dict[Account, int] = {}
         self._failed: set[object] = set()  # Until the next placement.
@@ -35,7 +35,7 @@ class Evictor:
 
     def note_placement(self, gang: Gang) -> None:
         self._targets.note_change(gang)
-        self._rivals.note_change(gang.account)
+        self._note_change(gang.account)
         self._failed.clear()
 
     def make_room(self, step: Step) -> bool:
@@ -82,6 +82,10 @@ class Evictor:
             for pod in sorted(victim.evicted, key=lambda pod: pod.name)
         ]
 
+    def _note_change(self, leaf: Account) -> None:
+        self._rivals.note_change(leaf)
+        self._lenders.note_change(leaf)
+
     def _rights(self, step: Step, displaced: bool) -> Iterable[tuple[Right, object]]:
         """A step that this plan displaced may only cancel lower priorities, which is why the rounds come to an end."""
         leaf, priority = step.gang.account, step.gang.priority
@@ -89,7 +93,7 @@ class Evictor:
             yield Overrun(late), step.gang
         if not displaced and (levels := levels_within_deserved(leaf, step.ask)):
             limits = frozenset(obstacle.account for obstacle in obstacles(leaf, step.ask)) - {self._state.root}
-            yield Reclaim(self._state, step, levels), (leaf.path[levels], limits)
+            yield Reclaim(self._state, step, levels, self._lenders), (leaf.path[levels], limits)
         if leaf not in self._lowest_priority:
             self._lowest_priority[leaf] = min(gang.priority for gang in self._state.census.by_leaf[leaf])
         if priority > self._lowest_priority[leaf]:
@@ -116,7 +120,7 @@ class Evictor:
             other: None for victim in victims for _, _, node in victim.places for other in self._on_node.get(node, ())
         }
         for victim in victims:
-            self._rivals.note_change(victim.gang.account)
+            self._note_change(victim.gang.account)
             for member, _, _ in victim.places:
                 member.cancelled = not member.pod.node
             if victim.evicted:

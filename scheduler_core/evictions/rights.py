@@ -1,6 +1,6 @@
 """Whom a step may take room from: other leaves that borrow (reclaim), or lower priorities in its own (preemption)."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from itertools import repeat, takewhile
 from typing import Protocol
 
@@ -37,21 +37,23 @@ class Reclaim:
     cause: Cause = "reclaimed"
     retries = 4
 
-    def __init__(self, state: CycleState, step: Step, levels: int) -> None:
+    def __init__(self, state: CycleState, step: Step, levels: int, lenders: "Lenders") -> None:
         """`levels` is how many queues, from the step's leaf up, stay within deserved."""
-        self._state, self._own = state, step.gang.account.path[: levels + 1]
-        self._resources = {resource for resource, _ in step.ask.touches}
+        self._state, self._own, self._lenders = state, step.gang.account.path[: levels + 1], lenders
+        self._resources = frozenset([resource for resource, _ in step.ask.touches])
         # For each leaf that it extends to: the queues up to, but not including, the ancestor that the two share.
         self._paths: dict[Account, tuple[Account, ...]] = {}
 
     def reaches_below(self, account: Account) -> bool:
-        stack = [account if self._own[-1] in account.path else self._own[-1]]
+        own, top = self._own, account if self._own[-1] in account.path else self._own[-1]
+        stack = [top] if top in own or self._lends(top) else []
         while stack:
             account = stack.pop()
-            if account in self._own or self._lends(account):
-                if not account.children and account is not self._own[0]:
-                    return True
-                stack += account.children
+            if not account.children and account is not own[0]:
+                return True
+            stack += self._lenders.below(account, self._resources)
+            if account in own[1:] and (child := own[own.index(account) - 1]) not in stack:
+                stack.append(child)
         return False
 
     def few_jobs(self) -> None:
@@ -72,7 +74,7 @@ class Reclaim:
         return all(map(_borrows, self._paths[target.gang.account], repeat(contested)))
 
     def _lends(self, account: Account) -> bool:
-        return account.branch.spec.reclaimable and _borrows(account, self._resources)
+        return _lends(account, self._resources)
 
     def objections(self, victims: Sequence[Victim]) -> list[Victim]:
         """A victim that could come back entitled would take its room back, and so on for ever."""
@@ -155,6 +157,23 @@ class Overrun:
         return []
 
 
+class Lenders:
+    """Which children of a queue could be reclaimed from. Hundreds of steps in a row may ask the same."""
+
+    def __init__(self) -> None:
+        self._known: dict[Account, dict[frozenset[int], list[Account]]] = {}
+
+    def note_change(self, leaf: Account) -> None:
+        for account in leaf.path:
+            self._known.pop(account, None)
+
+    def below(self, parent: Account, resources: frozenset[int]) -> list[Account]:
+        known = self._known.setdefault(parent, {})
+        if resources not in known:
+            known[resources] = [child for child in parent.children if _lends(child, resources)]
+        return known[resources]
+
+
 class Rivals:
     """Finds a leaf with a waiting step that stays within deserved up to the ancestor that it shares with another."""
 
@@ -179,7 +198,11 @@ class Rivals:
         return False
 
 
-def _borrows(account: Account, resources: set[int]) -> bool:
+def _lends(account: Account, resources: Set[int]) -> bool:
+    return account.branch.spec.reclaimable and _borrows(account, resources)
+
+
+def _borrows(account: Account, resources: Set[int]) -> bool:
     inside, deserved = account.inside, account.deserved
     for resource in resources:  # noqa: SIM110 - with `any` it takes three times as long.
         if inside[resource] > deserved[resource]:

@@ -3,7 +3,7 @@
 Looking ahead lets thousands of pods end in a cycle, so it changes these directly, and leaves their jobs alone.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby, takewhile
@@ -27,8 +27,8 @@ class Future:
         self._gone: set[Member] = set()
         self._left: dict[Gang, tuple[list[int], int]] = {}  # What its pods still request, and how many there are.
         self._tallied: list[tuple[Tally, int, Stance, int]] = []
-        self._claimed: Counter[tuple[Account, int]] = Counter()
-        self._started: Counter[Account] = Counter()
+        self._claimed: defaultdict[tuple[Account, int], int] = defaultdict(int)
+        self._started: defaultdict[Account, int] = defaultdict(int)
 
     def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:
         """Soonest first. A pod that has overrun has no known end, and of those the oldest job's are expected first."""
@@ -88,7 +88,9 @@ class Future:
             after[resource] -= amount
         self._left[gang] = after, pods - 1
         for resource, least in enumerate(gang.min_resources):
-            self._claim(gang, resource, (max(after[resource], least) if pods > 1 else 0) - max(before[resource], least))
+            was, now = before[resource], after[resource]
+            if change := (0 if pods == 1 else now if now > least else least) - (was if was > least else least):
+                self._claim(gang, resource, change)
         if pods == 1:
             self._start(gang, -1)
 
@@ -119,9 +121,8 @@ class Future:
             self._tallied.append((tally, node, stance, pods))
 
     def _claim(self, gang: Gang, resource: int, amount: int) -> None:
-        if amount:
-            gang.account.claim(resource, amount)
-            self._claimed[gang.account, resource] += amount
+        gang.account.claim(resource, amount)
+        self._claimed[gang.account, resource] += amount
 
     def _start(self, gang: Gang, jobs: int) -> None:
         for account in gang.account.path:

@@ -92,8 +92,10 @@ def _fit(state: CycleState, profiles: list[Profile], nodes: Sequence[int]) -> bo
     if first.peers or profiles.count(first) < len(profiles):
         return fit_on(state.room, profiles, nodes, NOMINATED)
     room, need = state.room, first.need
-    counts = [(node, len(list(same))) for node, same in groupby(sorted(nodes))]
-    return all(need.allowed[node] and room.has_room(need.request, node, LATER, pods) for node, pods in counts)
+    for node, same in groupby(sorted(nodes)):
+        if not (room.has_room(need.request, node, LATER, len(list(same))) and need.allowed[node]):
+            return False
+    return True
 
 
 def _clear_nodes(state: CycleState, future: Future, step: Step, nodes: Sequence[int]) -> Iterator[int]:
