@@ -11,7 +11,7 @@ from operator import attrgetter
 from scheduler_core.census import Census
 from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member, Step
 from scheduler_core.ledger import Account, obstacles, still_occupied
-from scheduler_core.nodes.peers import PeerRules, Tally
+from scheduler_core.nodes.peers import Tally
 from scheduler_core.nodes.placement import find_nodes, fits
 from scheduler_core.nodes.room import FIT_BITS
 from scheduler_core.reservations.book import Book
@@ -19,7 +19,8 @@ from scheduler_core.reservations.timetable import Timetable
 from scheduler_core.stance import BOUND, NOMINATED, WAITING, Stance
 
 Move = tuple[Member, Stance, int]
-_likeness = attrgetter("request", "stance", "pod.task")
+_likeness = attrgetter("request", "stance", "tallies", "pod.task")
+_reading = attrgetter("profile.peers", "stance")
 
 
 @dataclass(slots=True)
@@ -150,22 +151,27 @@ class CycleState:
         self._count(gang, members, 1)
         gang.sum_up()
         gang.post()
+        if self.census.occupancy.has_rules:
+            self._note_readers(gang, [member for member in members if isinstance(member, Candidate)])
 
     def _count(self, gang: Gang, members: list[Member], sign: int) -> None:
         for alike in [members] if len(members) == 1 else [list(run) for _, run in groupby(members, _likeness)]:
             gang.count(first := alike[0], sign * len(alike))
             if first.stance is not WAITING:
-                self.room.add_many(first.request, [m.node for m in alike if m.node != NO_NODE], first.stance, sign)
-            for member in alike if self.census.occupancy.has_rules else ():
-                for tally in member.tallies if member.node != NO_NODE else ():
-                    tally.add(member.node, member.stance, sign)
-                if sign > 0 and isinstance(member, Candidate) and member.profile.peers:
-                    self._note_reader(gang, member, member.profile.peers)
+                nodes = [member.node for member in alike if member.node != NO_NODE]
+                self.room.add_many(first.request, nodes, first.stance, sign)
+                for tally in first.tallies:
+                    for node in nodes:
+                        tally.add(node, first.stance, sign)
 
-    def _note_reader(self, gang: Gang, member: Candidate, peers: PeerRules) -> None:
-        readers = [self.supported[tally] for tally in peers.supports()]
-        for reader in readers + [self.limited[tally] for tally, _ in peers.limits()]:
-            if member.node == NO_NODE:
-                reader.pop(member, None)
-            else:
-                reader[member] = gang
+    def _note_readers(self, gang: Gang, members: list[Candidate]) -> None:
+        for (peers, stance), run in groupby(members, _reading):
+            if peers:
+                alike = dict.fromkeys(run, gang)
+                supported = [self.supported[tally] for tally in peers.supports()]
+                for readers in supported + [self.limited[tally] for tally, _ in peers.limits()]:
+                    if stance is WAITING:
+                        for member in alike:
+                            readers.pop(member, None)
+                    else:
+                        readers.update(alike)

@@ -16,6 +16,7 @@ _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode = msgspec.json.Decoder(float_hook=str).decode
 _encode = msgspec.json.Encoder().encode
 _ESCAPED_COLON = re.compile(rb"\\u003[aA]")
+_TELLING = 200  # Bytes of the items, by which their place in the file is found.
 _UNFIT = (msgspec.DecodeError, KeyError, RecursionError, UnicodeError)
 
 
@@ -23,30 +24,31 @@ class NeedsCare(Exception):
     pass
 
 
-def json_list(data: bytes | str) -> Document:
-    """Its `items` are an iterator. That raises `NeedsCare` too, as late as after the last item."""
+def json_list(data: bytes | str) -> tuple[Document, Iterator[bytes]]:
+    """The List without its items, and the JSON of each. `decoded` may still raise `NeedsCare` for those."""
     try:
         raw = data.encode() if isinstance(data, str) else data
-        if len(raw) > MAX_BYTES or _ESCAPED_COLON.search(raw):
+        if len(raw) > MAX_BYTES:
             raise NeedsCare
-        sections = _sections(raw)
-        items = _items(sections["items"])
-        content = {key: None if key == "items" else _decode(section) for key, section in sections.items()}
-        if not (isinstance(kind := content["kind"], str) and kind.endswith("List")):
+        listed = _sections(raw)["items"]
+        items = _items(listed)
+        start = raw.index(bytes(memoryview(listed)[:_TELLING]))
+        if not raw.startswith(listed, start):
             raise NeedsCare
-        colons = raw.count(b":") - _encode(content).count(b":")
+        content = decoded(raw[:start] + b"null" + raw[start + len(listed) :])
+        if content["items"] is not None or not (isinstance(kind := content["kind"], str) and kind.endswith("List")):
+            raise NeedsCare
     except _UNFIT:
         raise NeedsCare from None
-    return raw.count(b"\n", 0, raw.index(b"{")) + 1, content | {"items": _decoded(items, colons)}
+    return (raw.count(b"\n", 0, raw.index(b"{")) + 1, content), map(bytes, items)
 
 
-def _decoded(items: list[msgspec.Raw], colons: int) -> Iterator[Any]:
+def decoded(raw: bytes) -> Any:
     """msgspec lets a repeated key win silently. The loser takes a colon with it, so counting those finds it."""
     try:
-        for content in map(_decode, items):
-            colons -= _encode(content).count(b":")
-            yield content
+        content = _decode(raw)
+        if _encode(content).count(b":") != raw.count(b":") or _ESCAPED_COLON.search(raw):
+            raise NeedsCare
     except _UNFIT:
         raise NeedsCare from None
-    if colons:
-        raise NeedsCare
+    return content

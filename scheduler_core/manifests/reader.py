@@ -80,7 +80,7 @@ class _Reader:
         # The objects that each warning is about, so that a thousand equal pods get one line.
         self._warned: dict[tuple[str, str], list[str]] = {}
         self._replicas = 0
-        self._model: Model | None = None
+        self._plain_pod: tuple[object, Pod] | None = None  # The last with nothing to remark on, and its content.
 
     def loaded(self) -> Loaded:
         warnings = [
@@ -97,8 +97,8 @@ class _Reader:
         part = _Reader()
         part._replicas = self._replicas
         try:
-            line, content = quick.json_list(data)
-            part.add(content, source, f"the document at line {line}")
+            (line, content), items = quick.json_list(data)
+            part.add(content | {"items": part._but_siblings(items)}, source, f"the document at line {line}")
         except (quick.NeedsCare, ManifestError):
             return False
         self._objects += part._objects
@@ -125,13 +125,21 @@ class _Reader:
         except FieldError as error:
             raise ManifestError(f"{source}: {_describe(content, listed[0], place)}: {error}") from None
         listed = (kind.removesuffix("List"), version) if kind != "List" else ("", "")
-        self._model = None
         for number, item in enumerate(items, 1):
-            if self._model and (pod := self._model.sibling(item)):
-                self._objects.append(pod)
-            else:
+            if item is not None:
                 self.add(item, source, f"item {number} of {place}", listed, depth + 1)
-        self._model = None
+
+    def _but_siblings(self, items: Iterable[bytes]) -> Iterator[Any]:
+        """Decodes each item for the caller to add. A sibling of the pod before it is added here, and given as None."""
+        model = None
+        for raw in items:
+            if model and (pod := model.sibling(raw)):
+                self._objects.append(pod)
+                yield None
+            else:
+                yield (content := quick.decoded(raw))
+                plain = self._plain_pod
+                model = Model.of(raw, plain[1]) if plain and plain[0] is content else None
 
     def _add_object(self, content: dict[str, Any], kind: str, version: str, source: str, place: str) -> None:
         known = _KINDS.get(kind)
@@ -157,7 +165,7 @@ class _Reader:
         if isinstance(result, Job):
             self._count_replicas(result)
         elif isinstance(result, Pod) and not notes:
-            self._model = Model(content, result)
+            self._plain_pod = content, result
         self._objects.append(result)
 
     def _count_replicas(self, result: Job) -> None:

@@ -7,8 +7,8 @@ without such rules pays nothing.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,11 +39,29 @@ class Match(NamedTuple):
 
 class Tally:
     def __init__(self, topology: Topology) -> None:
-        self.topology = topology
-        self.counts = np.zeros((4, topology.missing + 1), dtype=np.int32)
-        self._domains, self._cells = topology.domains.data, self.counts.data
+        self.topology, self._domains = topology, topology.domains.data
+        self.pods = 0  # In any stance.
+        # Each job may have tallies of its own that nothing reads, so their matrices are made only when needed.
+        self._unread: defaultdict[tuple[int, Stance], int] = defaultdict(int)
+        self._cells: Any = None
 
     def add(self, node: int, stance: Stance, pods: int) -> None:
+        self.pods += pods
+        if self._cells is None:
+            self._unread[node, stance] += pods
+        else:
+            self._enter(node, stance, pods)
+
+    @cached_property
+    def counts(self) -> NDArray[np.int32]:
+        counts = np.zeros((4, self.topology.missing + 1), dtype=np.int32)
+        self._cells = counts.data
+        while self._unread:
+            (node, stance), pods = self._unread.popitem()
+            self._enter(node, stance, pods)
+        return counts
+
+    def _enter(self, node: int, stance: Stance, pods: int) -> None:
         domain = self._domains[node]
         if domain != self.topology.missing:
             for row in _COUNTED_IN[stance]:
@@ -86,7 +104,8 @@ class PeerRules:
 
     def hard_rules(self, stance: Stance) -> Iterator[Rule]:
         for tally, refusal in self.repelled_by:
-            yield Rule(refusal, tally.by_node(_REPELLED_BY[stance]) == 0)
+            if tally.pods:
+                yield Rule(refusal, tally.by_node(_REPELLED_BY[stance]) == 0)
         for row in _SUPPORTED_BY[stance]:
             if not self.may_be_first or any(tally.counts[row].any() for tally in self.drawn_to):
                 for tally in self.drawn_to:

@@ -216,12 +216,15 @@ class Room:
         cost = self.ranking(profile.need, stance).cost
         if profile.peers is None:
             return cost
-        unsuitable, cost = cost == UNSUITABLE, cost.copy()
-        for rule in profile.peers.hard_rules(stance):
-            unsuitable |= ~rule.passes
-        for penalty in profile.peers.penalties():
+        rules, penalties = list(profile.peers.hard_rules(stance)), list(profile.peers.penalties())
+        if not (rules or penalties):
+            return cost
+        passing, cost = cost != UNSUITABLE, cost.copy()
+        for rule in rules:
+            passing &= rule.passes
+        for penalty in penalties:
             cost += penalty << PREFERENCE_BITS
-        np.putmask(cost, unsuitable, UNSUITABLE)
+        np.putmask(cost, ~passing, UNSUITABLE)
         return cost
 
     def all_rules(self, profile: Profile, stance: Stance) -> Iterator[Rule]:

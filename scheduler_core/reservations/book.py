@@ -21,10 +21,10 @@ class Hold:
     job_slots: list[Account]
     passed_by: set[str] = field(default_factory=set)  # The jobs that backfilled it.
     has_refused: bool = False
+    gang: Gang = field(init=False)
 
-    @property
-    def gang(self) -> Gang:
-        return self.step.gang
+    def __post_init__(self) -> None:
+        self.gang = self.step.gang
 
 
 def end_of(gang: Gang, member: Member, now: int) -> int | None:
@@ -62,11 +62,12 @@ class Book:
         """Those that the step must stay clear of, unless it backfills."""
         gang, found = step.gang, []
         borrows = bool(self.holds) and first_overuse(gang.account, step.ask) is not None
-        for leaf, hold in self.holds.items():
+        own = self.holds.get(gang.account)
+        for hold in self.holds.values() if borrows else [own] if own else ():
             # Two holders that each kept the other's room would both wait, so the senior one goes first.
             if hold.gang is gang:
                 break
-            if gang.order > hold.gang.order if leaf is gang.account else borrows and _is_below_deserved(hold):
+            if gang.order > hold.gang.order if hold is own else _is_below_deserved(hold):
                 found.append(hold)
         return found
 
@@ -75,8 +76,7 @@ class Book:
 
     def delayed_on(self, step: Step, nodes: Sequence[int]) -> list[Hold]:
         """All that the step could delay, whether they bind it or not, if it might delay one on these nodes."""
-        others = [hold for hold in self.holds.values() if hold.gang is not step.gang]
-        chosen = set(nodes)
+        others, chosen = [hold for hold in self.holds.values() if hold.gang is not step.gang], set(nodes)
         touched = [hold for hold in others if hold not in self.in_force and not chosen.isdisjoint(hold.nodes)]
         return self._delayed(step, others) if self._delayed(step, touched) else []
 

@@ -8,7 +8,6 @@ import pytest
 
 from benchmarks import large, week
 from scheduler_core.manifests import ManifestError, quick, read, read_all, reader
-from scheduler_core.manifests.siblings import Model
 
 POD = (
     '{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "NAME", "uid": "u", "labels": {"a": "b"}}, '
@@ -36,6 +35,19 @@ SLIPS = {
     "a bad quantity": ('"1"', '"one"'),
     "half a surrogate pair": ('"b"', '"\\ud800"'),
     "a trailing comma": ('"b"', '"b",'),
+    "its name as a label": ('"b"', '"NAME"'),
+    "the first one's name as a label": ('"b"', '"p0"'),
+    "its name as its uid and node": (
+        '"u", "labels": {"a": "b"}}, "spec": {"nodeName": "n"',
+        '"NAME"}, "spec": {"nodeName": "NAME"',
+    ),
+    "an escape in its name": (
+        '"NAME", "uid": "u", "labels": {"a": "b"',
+        '"\\u0061", "uid": "u", "labels": {"a": "a-NAME"',
+    ),
+    "a quote in its uid": ('"u"', '"u\\"NAME"'),
+    "an empty uid": ('"u"', '""'),
+    "an empty node": ('"n"', '""'),
     "another kind": ('"Pod"', '"Secret"'),
     "a claim of its own": ('"nodeName"', '"volumes": [{"name": "v", "ephemeral": {}}], "nodeName"'),
     "deep nesting": ('"1"', "[" * 5000 + "]" * 5000),
@@ -54,7 +66,6 @@ def carefully(monkeypatch):
     def read_carefully(*texts):
         with monkeypatch.context() as patched:
             patched.setattr(reader._Reader, "add_quickly", lambda *_: False)
-            patched.setattr(Model, "sibling", lambda *_: None)
             return outcome(*texts)
 
     return read_carefully
@@ -74,6 +85,10 @@ def test_a_slip_has_the_same_outcome(carefully, old, new, first):
         '{"kind": "List", "items": [], "items": []}',
         '{"kind": "List", "metadata": {"a": 1, "a": 1}, "items": []}',
         '{"kind": "List", "items": null}',
+        '{"kind": "List", "other": [], "items": []}',
+        '{"kind": "List", "items": ['
+        + ", ".join(['{"kind": "List", "items": [' + POD.replace("NAME", "p") + "]}"] * 2)
+        + "]}",
         '{"kind": "Namespace", "metadata": {"name": "a", "name": "b"}, "items": []}',
         '{"kind": "PodList", "items": [{"metadata": {"name": "a"}, "spec": {}}, null, 5]}',
     ],
@@ -86,6 +101,6 @@ def test_an_odd_list_has_the_same_outcome(carefully, text):
 def test_generated_clusters_take_the_short_cuts_and_read_the_same(carefully, uid):
     texts = re.sub('"uid": "[^"]+", ', uid, large.as_json("apart", 0.005)), week.as_json(0.001)
     assert outcome(*texts) == carefully(*texts)
-    assert list(quick.json_list(texts[0])[1]["items"]) == json.loads(texts[0])["items"]
+    assert list(map(quick.decoded, quick.json_list(texts[0])[1])) == json.loads(texts[0])["items"]
     pods = [item for item in read(texts[0], "input").objects if hasattr(item, "group")]
     assert all(len({id(pod.labels) for pod in gang}) == 1 for _, gang in groupby(pods, lambda pod: pod.group))
