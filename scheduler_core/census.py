@@ -23,6 +23,7 @@ from scheduler_core.objects import (
     Job,
     JobMemo,
     Node,
+    Object,
     Pod,
     PodGroup,
     PodPhase,
@@ -53,6 +54,7 @@ class Census:
         self._uses = Counter(map(_use, jobs))
         self.tree = Tree(snapshot[Queue], *self._queues_in_use())
         self.resources = _resources(snapshot)
+        self._in_play = frozenset(self.resources)
         self.accounts = open_accounts(self.tree, self.resources)
         self.root = self.accounts[self.tree.root]
         self.room = Room(NodeRules(snapshot, policy), self.resources, tightest=policy.node_choice == "tightest")
@@ -76,14 +78,14 @@ class Census:
         self._unposted: defaultdict[Account, list[Entry]] = defaultdict(list)
         self._undivided: set[Account] | None = None  # The leaves whose demand has changed; None before any division.
         self._peers = Peers(snapshot, self.room.nodes)
-        waiting = (pod for pod in filterfalse(_node, pods) if pod.live and pod.scheduler_name in policy.scheduler_names)
+        waiting = filter(self._waits, filterfalse(_node, pods))
         self.occupancy = Occupancy(self.room, self._peers, self.resources, waiting)
         self._enrol(jobs, pods)
         self._most_shapes = self.occupancy.shapes_met + _NEW_SHAPES
 
     def follow(self, differences: list[Difference], now: int) -> bool:
         """Takes in changes to its snapshot. If it says False, it is of no further use."""
-        if self.occupancy.shapes_met > self._most_shapes or not all(map(self._can_follow, differences)):
+        if self.occupancy.shapes_met > self._most_shapes or not self._can_follow(differences):
             return False
         pods, turned = self._changed_pods(differences, now)
         outdated, fresh = self._roster.update([*differences, *((pods[key], pods[key]) for key in turned)])
@@ -110,23 +112,22 @@ class Census:
                 demand = {leaf.branch: leaf.demand[resource] for leaf in (self.by_leaf if leaves is None else leaves)}
                 set_shares(self.accounts, resource, pool, self._divisions[resource].update(pool, demand))
 
-    def _can_follow(self, difference: Difference) -> bool:
-        old, new = difference
-        if not isinstance(old or new, Pod):
-            in_play = not isinstance(new, PodGroup) or all(map(self.resources.__contains__, new.min_resources))
-            return in_play and isinstance(old or new, _FOLLOWED)
-        for name, _ in new.shape.requests if isinstance(new, Pod) else ():
-            if name not in self.resources:
+    def _can_follow(self, differences: list[Difference]) -> bool:
+        """Which tallies are kept depends on the rules of waiting pods, and on every pod's anti-affinity."""
+        repelling: tuple[list[Pod], list[Pod]] = [], []
+        for old, new in differences:
+            if not isinstance(old or new, _FOLLOWED) or not self._in_play.issuperset(_resources_of(new)):
                 return False
-        # Which tallies are kept depends on the rules of waiting pods, and on every pod's anti-affinity.
-        repelling = []
-        for pod in difference:
-            if isinstance(pod, Pod):
-                if not pod.node and self._peers.concern(pod) and not pod.finished:
-                    return False
-                if pod.shape.anti_affinity and not pod.finished:
-                    repelling.append((pod.shape, pod.labels))
-        return not repelling or (len(repelling) == 2 and repelling[0] == repelling[1])
+            for pod, found in (old, repelling[0]), (new, repelling[1]):
+                if isinstance(pod, Pod):
+                    if not pod.node and self._peers.concern(pod) and self._waits(pod):
+                        return False
+                    if pod.shape.anti_affinity and not pod.finished:
+                        found.append(pod)
+        return not any(repelling) or self._peers.follow(*repelling)
+
+    def _waits(self, unbound: Pod) -> bool:
+        return unbound.live and unbound.scheduler_name in self.policy.scheduler_names
 
     def _changed_pods(self, differences: Sequence[Difference], now: int) -> tuple[dict[str, Pod | None], set[str]]:
         """Also gives the keys of those that only time has changed."""
@@ -270,3 +271,9 @@ def _resources(snapshot: Snapshot) -> list[str]:
     names.update(name for shape in set(map(_shape, snapshot[Pod].values())) for name, _ in shape.requests)
     names.update(name for group in snapshot[PodGroup].values() for name in group.min_resources)
     return display_order(names)
+
+
+def _resources_of(item: Object | None) -> Iterable[str]:
+    if isinstance(item, Pod):
+        return dict(item.shape.requests)
+    return item.min_resources if isinstance(item, PodGroup) else ()

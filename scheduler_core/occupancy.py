@@ -9,14 +9,13 @@ from operator import add, attrgetter, sub
 from msgspec.structs import replace
 
 from scheduler_core.gangs import NO_NODE, Candidate, Gang, Member
-from scheduler_core.nodes.peers import Peers, Tally
+from scheduler_core.nodes.peers import Peers, Tally, looks
 from scheduler_core.nodes.room import LATER, Need, Profile, Request, Room
 from scheduler_core.objects import Pod, Queue
 from scheduler_core.shapes import Shape
 from scheduler_core.stance import BOUND, WAITING, Stance
 
 _node = attrgetter("node")
-_looks = attrgetter("shape", "namespace", "labels")  # All that pod rules go by.
 
 
 class Occupancy:
@@ -34,7 +33,7 @@ class Occupancy:
         self._need_of_shape, self._need = cache(self._find_need), cache(self._make_need)
         self._node_groups: dict[str, Queue] = {}
         self._arrivals: defaultdict[tuple[Request, Stance], list[int]] = defaultdict(list)
-        samples = (next(alike) for _, alike in groupby(waiting, _looks))
+        samples = (next(alike) for _, alike in groupby(waiting, looks))
         self.has_rules = bool([peers.rules_of(pod) for pod in samples if peers.concern(pod)])
 
     @property
@@ -112,7 +111,7 @@ class Occupancy:
         if not self.has_rules:
             yield pods, ()
             return
-        for _, run in groupby(pods, _looks):
+        for _, run in groupby(pods, looks):
             alike = list(run)
             yield alike, self._peers.tallies_of(alike[0])
 

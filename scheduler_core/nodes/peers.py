@@ -4,10 +4,12 @@ Each rule reads a tally of pods by topology domain. Only the tallies that some w
 without such rules pays nothing.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,8 @@ _REPELLED_BY = {BOUND: _EVER, NOMINATED: _LATER, TRIAL: _ON_TRIAL}
 # On empty nodes, the pods that it needs beside it could be anywhere.
 _SUPPORTED_BY = {BOUND: (_ALWAYS, _LATER), NOMINATED: (_LATER,), TRIAL: ()}
 _SOFT_SPREAD_PENALTY = 50
+
+looks = attrgetter("shape", "namespace", "labels")  # All that these rules go by.
 
 
 class Match(NamedTuple):
@@ -179,18 +183,25 @@ class Peers:
         self._holders: dict[tuple[Match, str], Tally] = {}
         self._ports: dict[HostPort, Tally] = {}
         self._known: dict[object, PeerRules] = {}
-        # A job's pods come one after another, and are mostly alike.
-        self._last_rules: tuple[Pod | None, PeerRules] = None, PeerRules()
-        self._last_tallies: tuple[Pod | None, tuple[Tally, ...]] = None, ()
         self._spread_over = cache(self._eligible_for)
-        last = None
-        for pod in snapshot[Pod].values():
-            if pod.shape.anti_affinity and not pod.finished and not _is_alike(pod, last):
-                last = pod
-                for term in pod.shape.anti_affinity:
-                    match = _resolve(term, pod)
-                    self._repelling.add((match,))
-                    self._repelling_keys[match].add(term.topology_key)
+        self._repellers: Counter[tuple[Match, str]] = Counter()  # Pods by their terms of anti-affinity.
+        pods = (pod for pod in snapshot[Pod].values() if pod.shape.anti_affinity and not pod.finished)
+        for _, run in groupby(pods, looks):
+            alike = list(run)
+            for term in _repelling_terms(alike[0]):
+                self._repellers[term] += len(alike)
+        for match, key in self._repellers:
+            self._repelling.add((match,))
+            self._repelling_keys[match].add(key)
+
+    def follow(self, gone: Iterable[Pod], come: Iterable[Pod]) -> bool:
+        """Takes in unfinished pods with anti-affinity. If a term is new or no longer held, it gives up."""
+        lost, gained = (Counter(term for pod in pods for term in _repelling_terms(pod)) for pods in (gone, come))
+        if not all(term in self._repellers for term in gained):
+            return False
+        self._repellers.update(gained)
+        self._repellers.subtract(lost)
+        return all(self._repellers[term] for term in lost)
 
     def concern(self, pod: Pod) -> bool:
         """Whether it has rules while it waits."""
@@ -200,11 +211,6 @@ class Peers:
 
     def rules_of(self, pod: Pod) -> PeerRules:
         """For a pod that the rules concern."""
-        if not _is_alike(pod, self._last_rules[0]):
-            self._last_rules = pod, self._find_rules(pod)
-        return self._last_rules[1]
-
-    def _find_rules(self, pod: Pod) -> PeerRules:
         shape = pod.shape
         repelled = [(match, key) for (match,) in self._repelling.matching(pod) for key in self._repelling_keys[match]]
         terms = [*shape.affinity, *shape.anti_affinity, *(item.term for item in shape.preferred_pods)]
@@ -216,15 +222,8 @@ class Peers:
         return self._known[identity]
 
     def tallies_of(self, pod: Pod) -> tuple[Tally, ...]:
-        if not _is_alike(pod, self._last_tallies[0]):
-            self._last_tallies = pod, self._find_tallies(pod)
-        return self._last_tallies[1]
-
-    def _find_tallies(self, pod: Pod) -> tuple[Tally, ...]:
         found = [tally for matches in self._watched.matching(pod) for tally in self._matching[matches].values()]
-        for term in pod.shape.anti_affinity:
-            if tally := self._holders.get((_resolve(term, pod), term.topology_key)):
-                found.append(tally)
+        found += filter(None, map(self._holders.get, _repelling_terms(pod)))
         for port in pod.shape.host_ports:
             found += [tally for wanted, tally in self._ports.items() if wanted.conflicts(port)]
         return tuple(sorted(set(found), key=id) if len(found) > 1 else found)
@@ -265,12 +264,8 @@ class Peers:
         return mask
 
 
-def _is_alike(pod: Pod, other: Pod | None) -> bool:
-    return (
-        other is not None
-        and pod.shape is other.shape
-        and (pod.labels, pod.namespace) == (other.labels, other.namespace)
-    )
+def _repelling_terms(pod: Pod) -> list[tuple[Match, str]]:
+    return [(_resolve(term, pod), term.topology_key) for term in pod.shape.anti_affinity]
 
 
 def _resolve(term: PodTerm | Spread, pod: Pod) -> Match:

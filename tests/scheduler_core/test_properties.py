@@ -7,12 +7,14 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
+from scheduler_core import cycle
+from scheduler_core.census import Census
 from scheduler_core.cycle import Scheduler, schedule
 from scheduler_core.objects import Pod, PodGroup, PodPhase
 from scheduler_core.plan import Binding, Eviction, Waiting
 from scheduler_core.reasons import NoRoom
 from scheduler_core.snapshot import Policy, Snapshot
-from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod, queue, run
+from tests.scheduler_core.builders import NOON, Outcome, cluster, gang, near, nodes, pod, queue, run
 from tests.scheduler_core.generated import random_cluster, rivals
 from tests.scheduler_core.promises import check
 
@@ -79,6 +81,29 @@ def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(kind, seeds)
         for now in range(NOON, NOON + 2000, 250):
             assert warm(snapshot, now) == schedule(snapshot, now), seed
             _disturb(rng, snapshot, spares)
+
+
+@pytest.mark.parametrize(
+    ("change", "stays_warm"),
+    [
+        (pod("third", 1, on="n2", labels={"app": "a"}, anti_affinity=near(app="a")), True),
+        (pod("first", 1, on="n0", labels={"app": "a"}, anti_affinity=near(app="a"), phase=PodPhase.FAILED), True),
+        (pod("foreign", 1, scheduler_name="other", anti_affinity=near(app="a")), True),
+        (pod("third", 1, on="n2", anti_affinity=near(app="a", tier="new")), False),
+        (pod("only", 1, on="n0", anti_affinity=near(app="b"), phase=PodPhase.FAILED), False),
+    ],
+)
+def test_replicas_with_anti_affinity_come_and_go_without_a_new_count(change, stays_warm, monkeypatch):
+    replica = {"labels": {"app": "a"}, "anti_affinity": near(app="a")}
+    running = [pod("first", 1, on="n0", **replica), pod("second", 1, on="n1", **replica)]
+    running.append(pod("only", 1, on="n0", anti_affinity=near(app="b")))
+    snapshot, warm = cluster(nodes(3, 4), running, pod("x", 1, labels={"app": "a"})), Scheduler()
+    warm(snapshot, NOON)
+    snapshot.put(change)
+    right, counts = schedule(snapshot, NOON), []
+    monkeypatch.setattr(cycle, "Census", lambda *given: counts.append(given) or Census(*given))
+    assert warm(snapshot, NOON) == right
+    assert (not counts) == stays_warm
 
 
 def _disturb(rng, snapshot, spares):
