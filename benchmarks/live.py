@@ -2,10 +2,11 @@
 
 import json
 import os
+import random
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -71,12 +72,20 @@ def _binds_alone(kube: ApiServer, pods: list[str]) -> Iterator[None]:
     yield
 
 
-def _wait_until_bound(kube: ApiServer, every: float) -> None:
+def _wait_until_bound(kube: ApiServer, every: float, sample: Iterable[str] = ()) -> None:
+    """A list makes the server go through every pod, which would slow the race. So it first waits for some by name."""
     deadline = time.monotonic() + PATIENCE
-    while kube.call("GET", f"{path_of('Pod')}?fieldSelector=spec.nodeName=&limit=1")["items"]:
+
+    def pause() -> None:
         if time.monotonic() > deadline:
             raise click.ClickException(f"Pods are still unbound after {PATIENCE} s.")
         time.sleep(every)
+
+    for name in sample:
+        while not kube.call("GET", path_of("Pod", name))["spec"].get("nodeName"):
+            pause()
+    while kube.call("GET", f"{path_of('Pod')}?fieldSelector=spec.nodeName=&limit=1")["items"]:
+        pause()
 
 
 @click.group()
@@ -127,7 +136,7 @@ def race(nodes: int, pods: int, runs: int) -> None:
                 Client(str(kube.kubeconfig), "test").check()  # Or the raw rate would include the client's import.
                 began = time.monotonic()
                 with runner(kube):
-                    _wait_until_bound(kube, every=0.1)
+                    _wait_until_bound(kube, every=0.1, sample=random.Random(run).sample(names, GANG // 2))
                     times[name].append(time.monotonic() - began)
             click.echo(f"Run {run + 1}, {name}: {times[name][-1]:.1f} s", err=True)
     medians = {name: statistics.median(taken) for name, taken in times.items()}
