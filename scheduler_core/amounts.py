@@ -31,7 +31,12 @@ def total(amounts: Iterable[Iterable[tuple[str, int]]]) -> Amounts:
 
 
 def display_order(resources: Iterable[str]) -> list[str]:
-    return sorted(set(resources), key=lambda name: (name != CPU, name != MEMORY, not is_gpu(name), name))
+    return list(_in_order(frozenset(resources)))
+
+
+@lru_cache(maxsize=1024)
+def _in_order(resources: frozenset[str]) -> list[str]:
+    return sorted(resources, key=lambda name: (name != CPU, name != MEMORY, not is_gpu(name), name))
 
 
 def in_units(resource: str, amount: int) -> int | float:

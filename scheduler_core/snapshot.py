@@ -16,7 +16,7 @@ Kind = TypeVar("Kind", bound=Object)
 Difference = tuple[Object | None, Object | None]
 Ref = tuple[type[Object], str]
 
-_LONGEST_LOG = 4096
+_LONGEST_LOG = 8192
 
 
 class Snapshot:
@@ -26,6 +26,7 @@ class Snapshot:
         self._by_kind: defaultdict[type[Object], dict[str, Any]] = defaultdict(dict)
         # The latest writes. Snapshots that hold the very same entry were equal when it was made.
         self._log: list[Ref] = []
+        self._forgotten = 0  # How many entries came before those.
         for item in objects:
             self._by_kind[type(item)][item.key] = item
 
@@ -48,14 +49,15 @@ class Snapshot:
         else:
             self._by_kind[kind].pop(key, None)
         if len(self._log) >= _LONGEST_LOG:
-            self._log = []
+            self._forgotten += _LONGEST_LOG // 2
+            del self._log[: _LONGEST_LOG // 2]
         # A new tuple, since it is the entry's identity that marks this write.
         self._log.append((kind, key))
 
     def copy(self) -> "Snapshot":
         twin = Snapshot()
         twin._by_kind.update({kind: dict(objects) for kind, objects in self._by_kind.items()})
-        twin._log = self._begun_log().copy()
+        twin.note_equal(self)
         return twin
 
     def follow(self, other: "Snapshot") -> list[Difference]:
@@ -64,11 +66,7 @@ class Snapshot:
         It is quick where the two share their objects, and quicker still where they were equal a few writes ago.
         """
         differences: list[Difference] = []
-        log, theirs = self._log, other._begun_log()
-        shared = min(len(log), len(theirs))
-        if shared and log[shared - 1] is not theirs[shared - 1]:
-            shared = bisect_left(range(shared), True, key=lambda at: log[at] is not theirs[at])
-        for kind, key in dict.fromkeys(theirs[shared:] + log[shared:]) if shared else list(self._unshared(other)):
+        for kind, key in self._in_doubt(other):
             mine = self._by_kind[kind]
             old, new = mine.get(key), other._by_kind[kind].get(key)
             if old != new:
@@ -77,8 +75,35 @@ class Snapshot:
                 mine[key] = new
             elif old:
                 del mine[key]
-        log[shared:] = theirs[shared:]
+        self.note_equal(other)
         return differences
+
+    def differences(self, other: "Snapshot") -> list[Difference]:
+        """What `follow` would change."""
+        pairs = ((self._by_kind[kind].get(key), other._by_kind[kind].get(key)) for kind, key in self._in_doubt(other))
+        return [(old, new) for old, new in pairs if old != new]
+
+    def note_equal(self, other: "Snapshot") -> None:
+        """Only where it is so. It makes their next comparison quick."""
+        if not other._log:
+            other._log.append((Object, str(id(other))))
+        kept = self._entries_shared(other) if self._forgotten == other._forgotten else 0
+        self._log[kept:], self._forgotten = other._log[kept:], other._forgotten
+
+    def _in_doubt(self, other: "Snapshot") -> Iterable[Ref]:
+        if shared := self._entries_shared(other):
+            return dict.fromkeys(other._log[shared + self._forgotten - other._forgotten :] + self._log[shared:])
+        return list(self._unshared(other))
+
+    def _entries_shared(self, other: "Snapshot") -> int:
+        """The place in its log that follows the last entry that both have, or 0."""
+        mine, theirs, lead = self._log, other._log, self._forgotten - other._forgotten
+        start, end = max(-lead, 0), min(len(mine), len(theirs) - lead)
+        if start >= end or mine[start] is not theirs[start + lead]:
+            return 0
+        if mine[end - 1] is theirs[end - 1 + lead]:
+            return end
+        return bisect_left(range(end), True, start, key=lambda at: mine[at] is not theirs[at + lead])
 
     def _unshared(self, other: "Snapshot") -> Iterator[Ref]:
         for kind in {**self._by_kind, **other._by_kind}:
@@ -87,11 +112,6 @@ class Snapshot:
             if len(mine) + sum(key not in mine for key in keys) > len(theirs):
                 keys += filterfalse(theirs.__contains__, mine)
             yield from zip(repeat(kind), keys)
-
-    def _begun_log(self) -> list[Ref]:
-        if not self._log:
-            self._log.append((Object, str(id(self))))
-        return self._log
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -113,12 +113,13 @@ class Sandbox:
         store = self._store
         store.unscheduled |= now < self.now
         self._controllers.now = self._not_before = now
-        differences = self.snapshot.copy().follow(snapshot)
+        differences = self.snapshot.differences(snapshot)
         for old, new in differences:
             if new:
                 store.put(new)
             elif old:
                 store.delete(old)
+        self.snapshot.note_equal(snapshot)
         for item in (new or old for old, new in differences):
             if isinstance(item, PriorityClass):
                 store.dirty.update(store.families)

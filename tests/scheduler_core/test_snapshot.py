@@ -11,7 +11,7 @@ def contents(objects):
     return {(type(item), item.key): item for item in objects}
 
 
-@pytest.mark.parametrize("longest_log", [3, 1000])
+@pytest.mark.parametrize("longest_log", [2, 6, 1000])
 def test_following_finds_every_difference_however_two_snapshots_are_related(monkeypatch, longest_log):
     monkeypatch.setattr(snapshot, "_LONGEST_LOG", longest_log)
     rng, family = random.Random(1), [Snapshot() for _ in range(4)]
@@ -27,5 +27,6 @@ def test_following_finds_every_difference_however_two_snapshots_are_related(monk
         else:
             old, new = contents(one), contents(other)
             expected = [(old.get(ref), new.get(ref)) for ref in old | new if old.get(ref) != new.get(ref)]
+            assert sorted(one.differences(other), key=repr) == sorted(expected, key=repr)
             assert sorted(one.follow(other), key=repr) == sorted(expected, key=repr)
             assert contents(one) == new
