@@ -84,7 +84,7 @@ class SnapshotSerializer(serializers.ModelSerializer[KeptSnapshot]):
 
     class Meta:
         model = KeptSnapshot
-        fields = ["id", "at", "cause"]
+        fields = ["id", "at", "cause", "bound", "evicted"]
 
 
 class QueueSerializer(serializers.ModelSerializer[QueueRow]):

@@ -10,6 +10,7 @@ from django.utils import timezone
 from clusters import counters, lease, mirror
 from clusters.backends import kubernetes, sandbox
 from clusters.backends.base import Driver, Step
+from clusters.journal import Journal
 from clusters.metering.recorder import Moment, Recorder
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
@@ -38,6 +39,7 @@ class _Warm:
         self.reader = mirror.Reader()
         self.writer = Writer(cluster.pk)
         self.recorder = Recorder(cluster)
+        self.journal = Journal(cluster.pk)  # Of a sandbox; an agent has its own.
         self.driver: Driver | None = None
         self.plan: Plan | None = None
         self.began = 0.0
@@ -106,6 +108,7 @@ class Runner:
                 raise _OvertakenByEdit
             if step.changes:
                 mirror.write(cluster, step.changes)
+            warm.journal.store()
             self._store(cluster, warm, step, began, cluster.revision)
         mirror.apply(warm.reader.snapshot, step.changes)
         warm.reader.revision, warm.plan = cluster.revision, step.plan
@@ -129,9 +132,10 @@ class Runner:
     def _step(self, cluster: Cluster, warm: _Warm, until: float, edited: bool) -> Step:
         snapshot = warm.reader.snapshot
         while True:
+            warm.journal.abandon()
             try:
                 if warm.driver is None:
-                    warm.driver = sandbox.driver(cluster, self._quarantine.without_culprits(snapshot))
+                    warm.driver = sandbox.driver(cluster, self._quarantine.without_culprits(snapshot), warm.journal)
                 elif edited:
                     warm.driver.follow(cluster, self._quarantine.without_culprits(snapshot))
                 return warm.driver.step(until)

@@ -1,13 +1,14 @@
 """The query parameters of lists, for pages and the API alike."""
 
+from datetime import datetime
 from typing import Any
 
 from django import forms
 from django.db.models import F, QuerySet
-from django_filters import CharFilter, ChoiceFilter, FilterSet, OrderingFilter, TypedChoiceFilter
+from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter, OrderingFilter, TypedChoiceFilter
 
 from clusters import queries
-from clusters.models import AuditEntry, Cluster, EvictionRecord, JobRow, NodeRow
+from clusters.models import AuditEntry, Cluster, EvictionRecord, JobRow, KeptSnapshot, NodeRow
 
 Rows = QuerySet[Any]
 
@@ -103,6 +104,14 @@ class EvictionFilter(ClusterFilterSet):
     for_job = CharFilter()
     reason = _one_of(*EvictionRecord.REASONS)
     ordering = Ordering("at", "job", "run_time_lost", "cpu_hours_lost", "gpu_hours_lost")
+
+
+class SnapshotFilter(ClusterFilterSet):
+    cause = _one_of(*KeptSnapshot.Cause.values)
+    until = IsoDateTimeFilter(method="no_later", help_text="The cycles up to this time on the cluster's clock.")
+
+    def no_later(self, rows: Rows, _name: str, moment: datetime) -> Rows:
+        return rows.filter(at__lte=int(moment.timestamp()))
 
 
 class AuditFilter(ClusterFilterSet):

@@ -7,7 +7,7 @@ from django.contrib.sessions.models import Session
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from clusters import mirror
+from clusters import journal, mirror
 from clusters.metering import dials
 from clusters.models import Cluster, Question, Reading, SignInLink, Token
 
@@ -28,6 +28,7 @@ def prune() -> None:
         _delete(Reading.objects.filter(expires__lt=cluster.now, meter__cluster=cluster))
         _delete(cluster.meters.filter(stopped__lt=cluster.now - dials.KEPT - dials.DAY))
         mirror.prune_tombstones(cluster)
+        journal.prune(cluster)
     now = timezone.now()
     _delete(Session.objects.filter(expire_date__lt=now))
     _delete(Question.objects.filter(asked__lt=now - QUESTIONS_KEPT))

@@ -1,12 +1,10 @@
 """The snapshots behind cycles, which `apportion plan -f` replays. They hold pods' labels, so are for admins."""
 
-import gzip
-
 from django.db.models import QuerySet
 
-from clusters import mirror
+from clusters import journal, mirror
 from clusters.access import Actor, require_admin
-from clusters.backends.kubernetes import intents, keeper
+from clusters.backends.kubernetes import intents
 from clusters.errors import NotFound
 from clusters.models import Cluster, KeptSnapshot
 from scheduler_core.recording import encode_recording
@@ -14,13 +12,14 @@ from scheduler_core.recording import encode_recording
 
 def listed(cluster: Cluster, *, actor: Actor) -> QuerySet[KeptSnapshot]:
     require_admin(actor, "download snapshots")
-    return cluster.snapshots.defer("body")
+    return cluster.snapshots.exclude(cause="").defer("body")
 
 
 def kept(cluster: Cluster, number: int, *, actor: Actor) -> bytes:
-    if row := listed(cluster, actor=actor).filter(id=number).first():
-        return gzip.decompress(row.body)
-    raise NotFound(f"There is no snapshot {number}. Only the last {keeper.KEPT} of each cause are kept.")
+    row = listed(cluster, actor=actor).filter(id=number).first()
+    if content := row and journal.recording(row):
+        return content
+    raise NotFound(f"There is no snapshot {number}. Those of about the last {journal.MOST_CYCLES:,} cycles are kept.")
 
 
 def current(cluster: Cluster, *, actor: Actor) -> bytes:

@@ -4,29 +4,46 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
-from scheduler_core.amounts import say_named, total
+from scheduler_core.amounts import Amounts, say_named, total
 from scheduler_core.jobs import Workload
 from scheduler_core.objects import Node, Pod, PodPhase
-from scheduler_core.plan import Plan
+from scheduler_core.plan import Plan, QueueFigures
 from scheduler_core.snapshot import Policy, Snapshot
 
 _JOBS = ""  # Running jobs are added up like one more resource.
 
 
-def fault_in(plan: Plan, snapshot: Snapshot, jobs: Mapping[str, Workload], policy: Policy) -> str | None:
-    """The first way in which it would break room, a gang or a limit, in words. `jobs` are the snapshot's."""
-    if not (plan.bindings or plan.evictions):
-        return None
-    keys = {item.pod for item in (*plan.bindings, *plan.nominations)} | {item.pod for item in plan.evictions}
-    names = {(pod.namespace, pod.group or pod.name) for key in keys if (pod := snapshot[Pod].get(key))}
-    touched = [job for job in jobs.values() if job.pods and _is_among(job, names, keys)]
-    faults = chain(
-        _deeds(plan, {pod.key: pod for job in touched for pod in job.pods}, policy),
-        _room(plan, snapshot),
-        _gangs(plan, touched),
-        _limits(plan, jobs.values(), touched),
-    )
-    return next(faults, None)
+class Guard:
+    """It remembers nothing but what each job that it has met adds up to."""
+
+    def __init__(self) -> None:
+        self._added_up: dict[str, tuple[Workload, Amounts]] = {}
+
+    def fault_in(
+        self, plan: Plan, snapshot: Snapshot, jobs: Mapping[str, Workload], policy: Policy, *, limits: bool = True
+    ) -> str | None:
+        """The first way in which it would break room, a gang or a limit, in words. `jobs` are the snapshot's."""
+        if not (plan.bindings or plan.evictions):
+            return None
+        keys = {item.pod for item in (*plan.bindings, *plan.nominations)} | {item.pod for item in plan.evictions}
+        names = {(pod.namespace, pod.group or pod.name) for key in keys if (pod := snapshot[Pod].get(key))}
+        touched = [job for job in jobs.values() if job.pods and _is_among(job, names, keys)]
+        faults = chain(
+            _deeds(plan, {pod.key: pod for job in touched for pod in job.pods}, policy),
+            _room(plan, snapshot),
+            _gangs(plan, touched),
+            _limits(plan, touched, self._claims_but(jobs, touched)) if limits else (),
+        )
+        return next(faults, None)
+
+    def _claims_but(self, jobs: Mapping[str, Workload], touched: list[Workload]) -> Iterator[tuple[str, Amounts]]:
+        known, self._added_up, moved = self._added_up, {}, {job.key for job in touched}
+        for key, job in jobs.items():
+            if key not in moved and not job.missing_group:
+                if (entry := known.get(key)) is None or entry[0] is not job:
+                    entry = job, _claims(job, _staying(job, set()))
+                self._added_up[key] = entry
+                yield job.queue, entry[1]
 
 
 def _is_whole(job: Workload, staying: list[Pod]) -> bool:
@@ -88,41 +105,47 @@ def _gangs(plan: Plan, touched: list[Workload]) -> Iterator[str]:
                 yield f"{job.key} would be left with part of its minimum"
 
 
-def _limits(plan: Plan, jobs: Iterable[Workload], touched: list[Workload]) -> Iterator[str]:
+def _limits(plan: Plan, touched: list[Workload], others: Iterable[tuple[str, Amounts]]) -> Iterator[str]:
     """A queue that is above a limit already, as after that was lowered, only may not rise."""
     placed, evicted = dict((*plan.bindings, *plan.nominations)), {item.pod for item in plan.evictions}
-    limits = {item.name: item.spec.capability | _job_limit(item.spec.max_running_jobs) for item in plan.queues}
-    paths: dict[str | None, list[str]] = {None: []}
-    for item in plan.queues:
-        paths[item.name] = [item.name, *paths[item.parent]]
-    watched = {name for job in touched for name in paths.get(job.queue, ()) if limits[name]}
-    below = {name for name, path in paths.items() if watched.intersection(path)}
-    before, after = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
-    moved, others = {job.key for job in touched}, defaultdict(list)
-    for job in (job for job in jobs if job.queue in below and not job.missing_group) if below else ():
-        staying = _staying(job, evicted)
-        if job.key in moved:
-            new = [pod for pod in job.pods if not pod.node and pod.key in placed]
-            before[job.queue].update(_claims(job, staying + [pod for pod in new if pod.nominated_node]))
-            after[job.queue].update(_claims(job, staying + new))
-        else:
-            others[job.queue].append(_claims(job, staying).items())
-    for name, claims in others.items():
-        before[name].update(unmoved := total(claims))
-        after[name].update(unmoved)
-    for item in (item for item in reversed(plan.queues) if item.name in below):
-        for held in (before, after):
-            held[item.name] |= Counter(item.guaranteed)
-            held[item.parent or ""].update(held[item.name])
-        for resource, limit in limits[item.name].items():
-            if (amount := after[item.name][resource]) > max(limit, before[item.name][resource]):
-                said = f"{amount:,} jobs" if resource == _JOBS else say_named(resource, amount)
-                most = f"{limit:,}" if resource == _JOBS else say_named(resource, limit)
-                yield f"queue {item.name} would hold {said}, and its limit is {most}"
+    before, after, unmoved = [], [], list(others)
+    for job in (job for job in touched if not job.missing_group):
+        staying, new = _staying(job, evicted), [pod for pod in job.pods if not pod.node and pod.key in placed]
+        before.append((job.queue, _claims(job, staying + [pod for pod in new if pod.nominated_node])))
+        after.append((job.queue, _claims(job, staying + new)))
+    for resource in dict.fromkeys(resource for _, claims in after for resource in claims):
+        rest = _by_queue(unmoved, resource, {})
+        was, held = (_holdings(plan, resource, _by_queue(moved, resource, rest)) for moved in (before, after))
+        for item in reversed(plan.queues):
+            if (amount := held[item.name]) > was[item.name]:
+                yield from _excess(item, resource, amount, plan.pool)
 
 
-def _job_limit(most: int | None) -> dict[str, int]:
-    return {} if most is None else {_JOBS: most}
+def _by_queue(claims: list[tuple[str, Amounts]], resource: str, start: Mapping[str, int]) -> dict[str, int]:
+    found = dict(start)
+    for queue, amounts in claims:
+        found[queue] = found.get(queue, 0) + amounts.get(resource, 0)
+    return found
+
+
+def _holdings(plan: Plan, resource: str, held: dict[str, int]) -> dict[str, int]:
+    for item in reversed(plan.queues):
+        held[item.name] = max(held.get(item.name, 0), item.guaranteed.get(resource, 0))
+        if item.parent:
+            held[item.parent] = held.get(item.parent, 0) + held[item.name]
+    return held
+
+
+def _excess(queue: QueueFigures, resource: str, amount: int, pool: Amounts) -> Iterator[str]:
+    if resource == _JOBS:
+        if (most := queue.spec.max_running_jobs) is not None and amount > most:
+            yield f"queue {queue.name} would hold {amount:,} jobs, and its limit is {most:,}"
+        return
+    held = say_named(resource, amount)
+    if amount > (limit := queue.spec.capability.get(resource, amount)):
+        yield f"queue {queue.name} would hold {held}, and its limit is {say_named(resource, limit)}"
+    if not queue.parent and amount > pool.get(resource, 0):
+        yield f"the queues would hold {held}, and the pool has {say_named(resource, pool.get(resource, 0))}"
 
 
 def _staying(job: Workload, evicted: set[str]) -> list[Pod]:

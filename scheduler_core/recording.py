@@ -2,12 +2,13 @@
 
 import json
 import re
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import msgspec
 
 from scheduler_core.objects import AnyObject
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.snapshot import Policy
 
 _START = re.compile(r'\s*\{\s*"kind"\s*:\s*"ApportionSnapshot"')
 
@@ -19,8 +20,9 @@ class Recording(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag
     objects: list[AnyObject]
 
 
-def encode_recording(snapshot: Snapshot, now: int, policy: Policy) -> bytes:
-    return msgspec.json.encode(Recording(version=1, now=now, policy=policy, objects=list(snapshot)))
+def encode_recording(objects: Iterable[AnyObject | msgspec.Raw], now: int, policy: Policy) -> bytes:
+    listed: list[Any] = list(objects)
+    return msgspec.json.encode(Recording(version=1, now=now, policy=policy, objects=listed))
 
 
 def is_recording(data: bytes) -> bool:

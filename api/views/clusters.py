@@ -71,6 +71,7 @@ class Snapshots(RowsViewSet):
     """What cycles rested on, for `apportion plan -f` to replay. For admins only."""
 
     rows = "snapshots"
+    filterset_class = filters.SnapshotFilter
     serializer_class = serializers.SnapshotSerializer
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:

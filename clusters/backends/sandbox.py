@@ -1,20 +1,23 @@
 """A simulated cluster, whose only state is its mirror and its clock."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from django.core.exceptions import ValidationError
 
 from clusters import mirror
 from clusters.backends.base import Driver, Editor, Step
+from clusters.journal import Journal
 from clusters.metering.recorder import Moment
 from clusters.mirror import Change
-from clusters.models import Cluster
+from clusters.models import Cluster, KeptSnapshot
 from clusters.results import activity, edits
+from scheduler_core.cycle import Scheduler
 from scheduler_core.objects import Object, Queue
+from scheduler_core.plan import Plan
 from scheduler_core.sandbox import Action, Changes, Refused, Sandbox, demo
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.snapshot import Policy, Snapshot
 
 # Seconds that a cycle may spend on moving the clock. A clock that is too fast for the machine falls behind.
 TIME_BUDGET = 0.25
@@ -28,8 +31,8 @@ def editing(cluster: Cluster, namespaces: Collection[str] = ()) -> Iterator[Edit
         yield _Editor(cluster, namespaces)
 
 
-def driver(cluster: Cluster, snapshot: Snapshot) -> Driver:
-    return _Driver(cluster, snapshot)
+def driver(cluster: Cluster, snapshot: Snapshot, journal: Journal | None = None) -> Driver:
+    return _Driver(cluster, snapshot, journal)
 
 
 def mirror_changes(changes: Changes) -> list[Change]:
@@ -73,16 +76,29 @@ class _Editor:
         edits.show_queues(self._cluster, snapshot[Queue], only_default=not of_queues)
 
 
+def _noted_in(journal: Journal) -> Callable[[Snapshot, int, Policy], Plan]:
+    engine = Scheduler()
+
+    def cycle(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
+        plan = engine(snapshot, now, policy)
+        cause = KeptSnapshot.Cause.EVICTED if plan.evictions else KeptSnapshot.Cause.PLANNED
+        journal.note(snapshot, now, policy, plan, cause)
+        return plan
+
+    return cycle
+
+
 class _Driver:
-    def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
-        self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy)
+    def __init__(self, cluster: Cluster, snapshot: Snapshot, journal: Journal | None) -> None:
+        self._cycle = _noted_in(journal) if journal else None
+        self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy, self._cycle)
         self._demo = cluster.demo
 
     def follow(self, cluster: Cluster, snapshot: Snapshot) -> None:
         if cluster.policy == self._sandbox.policy:
             self._sandbox.follow(snapshot, cluster.now)
         else:
-            self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy)
+            self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy, self._cycle)
         self._demo = cluster.demo
 
     def step(self, until: float) -> Step:

@@ -175,12 +175,24 @@ class Migration(migrations.Migration):
             name="KeptSnapshot",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("chain", models.UUIDField(db_index=True)),
                 ("at", models.BigIntegerField()),
                 (
                     "cause",
-                    models.TextField(choices=[("evicted", "It evicted pods"), ("dropped", "Its plan was dropped")]),
+                    models.TextField(
+                        blank=True,
+                        choices=[
+                            ("planned", "Planned"),
+                            ("evicted", "Evicted pods"),
+                            ("dropped", "Its plan was dropped"),
+                        ],
+                        help_text="Empty for a cycle that an edit overtook.",
+                    ),
                 ),
-                ("body", models.BinaryField(help_text="A `Recording`, gzipped.")),
+                ("bound", models.IntegerField(default=0, help_text="The pods that its plan binds.")),
+                ("evicted", models.IntegerField(default=0, help_text="The pods that its plan evicts.")),
+                ("size", models.IntegerField()),
+                ("body", models.BinaryField()),
                 (
                     "cluster",
                     models.ForeignKey(

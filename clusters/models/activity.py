@@ -46,14 +46,21 @@ class EvictionRecord(models.Model):
 
 
 class KeptSnapshot(models.Model):
+    """One cycle's link in a chain of the journal."""
+
     class Cause(models.TextChoices):
-        EVICTED = "evicted", "It evicted pods"
+        PLANNED = "planned", "Planned"
+        EVICTED = "evicted", "Evicted pods"
         DROPPED = "dropped", "Its plan was dropped"
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="snapshots")
+    chain = models.UUIDField(db_index=True)
     at = models.BigIntegerField()
-    cause = models.TextField(choices=Cause)
-    body = models.BinaryField(help_text="A `Recording`, gzipped.")
+    cause = models.TextField(choices=Cause, blank=True, help_text="Empty for a cycle that an edit overtook.")
+    bound = models.IntegerField(default=0, help_text="The pods that its plan binds.")
+    evicted = models.IntegerField(default=0, help_text="The pods that its plan evicts.")
+    size = models.IntegerField()
+    body = models.BinaryField()
 
     class Meta:
         ordering = ["-id"]

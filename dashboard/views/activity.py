@@ -2,7 +2,7 @@ from django.db.models import Count, Sum
 from django.http import HttpResponse
 
 from clusters import recordings
-from clusters.filters import AuditFilter, EventFilter, EvictionFilter
+from clusters.filters import AuditFilter, EventFilter, EvictionFilter, SnapshotFilter
 from dashboard.changes import difference
 from dashboard.listing import Listing
 from dashboard.pages import Page, live_page
@@ -25,7 +25,8 @@ def evictions(page: Page) -> HttpResponse:
 
 @live_page
 def snapshots(page: Page) -> HttpResponse:
-    return page.render("activity/snapshots.html", rows=recordings.listed(page.cluster, actor=page.user))
+    listing = Listing(page, SnapshotFilter, recordings.listed(page.cluster, actor=page.user), "cause")
+    return page.render("activity/snapshots.html", listing=listing)
 
 
 @live_page

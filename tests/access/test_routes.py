@@ -1,6 +1,5 @@
 """Walks every route with every method, as five kinds of user."""
 
-import gzip
 import json
 import re
 from collections import defaultdict
@@ -73,7 +72,7 @@ def examples(cluster, cycle, users):
         "viewer": users["viewer"].pk,
         "viewers_token": Token.objects.get(name="to revoke").pk,
         "link": services.create_sign_in_link("viewer"),
-        "snapshot": cluster.snapshots.create(at=NOON, cause="evicted", body=gzip.compress(b"{}")).pk,
+        "snapshot": cluster.snapshots.first().pk,
         "admins_preview": previews["admin"],
     }
     return {name: shared | {"own_preview": previews.get(name, previews["admin"])} for name in ANYONE}

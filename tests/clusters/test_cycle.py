@@ -44,10 +44,10 @@ def once_during_a_cycle(monkeypatch, action):
 def test_a_cycle_writes_only_what_changed_whether_warm_or_cold(cluster, cycle, admin):
     assert tables_written(lambda: cycle(cluster)) == {"cluster"}
     services.edit_queue(cluster, "prod", {"weight": 2}, actor=admin)
-    assert tables_written(lambda: cycle(cluster)) == {"cluster", "queuerow", "meter"}
+    assert tables_written(lambda: cycle(cluster)) == {"cluster", "queuerow", "meter", "keptsnapshot"}
     cycle.runners.clear()
     lease.release_all()
-    assert tables_written(lambda: cycle(cluster)) == {"cluster"}
+    assert tables_written(lambda: cycle(cluster)) == {"cluster", "keptsnapshot"}
 
 
 def test_a_new_worker_finds_the_results_that_a_warm_one_stored(db, cycle, admin):

@@ -10,6 +10,8 @@ from django.db.models import F
 from apportion.cli import main
 from clusters import services
 from clusters.backends.kubernetes import evictions, intents
+from clusters.backends.kubernetes.client import Reply
+from clusters.backends.kubernetes.outbox import Outbox
 from scheduler_core.cycle import Scheduler
 from scheduler_core.plan import Binding
 from tests.kubernetes.apiserver import path_of
@@ -36,7 +38,7 @@ def test_a_plan_that_would_overfill_a_node_is_dropped_shown_and_kept(worker, kub
         worker.cycle()
     assert not bound(kube)
     assert "A plan was dropped, because node n1 would hold 2 CPUs" in client.get("/clusters/real/").text
-    (kept,) = client.get(SNAPSHOTS).json()["results"]
+    kept, _ = client.get(f"{SNAPSHOTS}?cause=dropped").json()["results"]
     assert f"{SNAPSHOTS}{kept['id']}/" in client.get("/clusters/real/snapshots/").text
     for name in (kept["id"], "current"):
         assert replay(client.get(f"{SNAPSHOTS}{name}/").content)["bindings"] == [{"pod": "team/p-0", "node": "n1"}]
@@ -54,11 +56,41 @@ def test_evictions_keep_to_their_rate_over_a_restart_while_binds_go_on(worker, k
     worker.cycle()
     assert (len(evicted(kube)), worker.cluster.foreseen_count, "tiny" in bound(kube)) == (2, 1, True)
     assert worker.cluster.alerts == ["Evictions wait for the limit of 2 pods a minute."]
-    (kept,) = client.get(SNAPSHOTS).json()["results"]
-    assert len(replay(client.get(f"{SNAPSHOTS}{kept['id']}/").content)["evictions"]) == 3
+    (kept,) = client.get(f"{SNAPSHOTS}?cause=evicted").json()["results"]
+    assert len(replay(client.get(f"{SNAPSHOTS}{kept['id']}/").content)["evictions"]) == kept["evicted"] == 3
     worker.cluster.evictions.update(at=F("at") - 60)
     worker.cycle()
     assert (len(evicted(kube)), worker.cluster.alerts) == (3, [])
+
+
+def test_a_plan_that_the_rate_cuts_down_is_not_taken_for_one_that_breaks_a_limit(worker, kube):
+    services.configure_cluster(worker.cluster, {"evictions": True, "eviction_rate": 1})
+    kube.create(node("n1", 1), node("n2", 1), HIGH, *(pod(f"low-{n}", "default", nodeName=f"n{n}") for n in (1, 2)))
+    kube.create(group("high", "default", minMember=1, priorityClassName="high"), *pods("high", 2, group="high"))
+    worker.cycle()
+    assert (len(evicted(kube)), worker.cluster.alerts) == (1, ["Evictions wait for the limit of 1 pods a minute."])
+
+
+def test_a_frozen_workers_eviction_cannot_land_once_it_is_called_off(worker, kube, monkeypatch):
+    services.configure_cluster(worker.cluster, {"evictions": True})
+    kube.create(node("n1", 2), HIGH, group("low", "default", minMember=2), *pods("low", 2, group="low", nodeName="n1"))
+    kube.create(pod("high", "default", priorityClassName="high"))
+    send, on_their_way = Outbox.send, []
+
+    def hold_evictions(outbox, doing, calls):
+        if doing != "evict a pod":
+            return send(outbox, doing, calls)
+        on_their_way.extend(calls)
+        return [Reply(0, b"No answer.")] * len(calls)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Outbox, "send", hold_evictions)
+        worker.cycle()
+    kube.delete("Pod", "high")
+    worker.successor().cycle()
+    (late,) = on_their_way
+    assert not intents.load(worker.cluster)
+    assert (kube.request("POST", late.path, late.body).status, evicted(kube)) == (409, set())
 
 
 @pytest.fixture

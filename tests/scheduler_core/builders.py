@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.guard import fault_in
+from scheduler_core.guard import Guard
 from scheduler_core.jobs import workloads
 from scheduler_core.objects import JobMemo, Node, Pod, PodGroup, PodPhase, PriorityClass, Queue
 from scheduler_core.shapes import PodTerm, Requirement, Shape
@@ -114,7 +114,7 @@ class Outcome:
 
     def fault_in(self, plan):
         policy = Policy(**self.settings)
-        return fault_in(plan, self.snapshot, workloads(self.snapshot, policy), policy)
+        return Guard().fault_in(plan, self.snapshot, workloads(self.snapshot, policy), policy)
 
     def cores(self, figure):
         return {name: getattr(item, figure).get("cpu", 0) / 1000 for name, item in self.queues.items() if item.parent}

@@ -4,7 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from scheduler_core.guard import Guard
+from scheduler_core.jobs import workloads
 from scheduler_core.plan import Binding, Eviction
+from scheduler_core.snapshot import Policy
 from tests.scheduler_core.builders import gang, group, node, pod, pods, queue, run
 
 CLUSTER = [
@@ -54,3 +57,18 @@ def test_a_broken_plan_is_caught(binds, victims, said):
 def test_nothing_is_evicted_while_evictions_are_off():
     assert fault("", "old-0 old-1") is None
     assert fault("", "old-0 old-1", evictions=False) == "ns/old-0 may not be evicted"
+
+
+def test_room_that_is_guaranteed_to_another_queue_is_not_given_away():
+    outcome = run(node("n", 4), queue("idle", guarantee=3), pod("x", 2))
+    said = outcome.fault_in(replace(outcome.plan, bindings=[Binding("ns/x", "n")]))
+    assert said == "the queues would hold 5 CPUs, and the pool has 4 CPUs"
+
+
+def test_a_job_that_has_changed_is_added_up_again():
+    guard, faults = Guard(), []
+    for running in (1, 2):
+        outcome = run(node("n", 9), queue("default", capability=2), gang("old", running, 1, on="n"), pod("x", 1))
+        plan, snapshot = replace(outcome.plan, bindings=[Binding("ns/x", "n")]), outcome.snapshot
+        faults.append(guard.fault_in(plan, snapshot, workloads(snapshot, Policy()), Policy()))
+    assert faults == [None, "queue default would hold 3 CPUs, and its limit is 2 CPUs"]

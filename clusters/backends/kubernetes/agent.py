@@ -14,7 +14,6 @@ from clusters.backends.kubernetes.client import Client
 from clusters.backends.kubernetes.dispatch import Dispatcher
 from clusters.backends.kubernetes.election import Election
 from clusters.backends.kubernetes.intents import Intent
-from clusters.backends.kubernetes.keeper import Keeper
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.overlay import Overlay
 from clusters.backends.kubernetes.planner import Decision, Planner
@@ -22,7 +21,8 @@ from clusters.backends.kubernetes.queue_statuses import QueueReporter
 from clusters.backends.kubernetes.statuses import Reporter
 from clusters.backends.kubernetes.timeline import Timeline
 from clusters.backends.kubernetes.tracker import JobTracker
-from clusters.models import Cluster
+from clusters.journal import Journal
+from clusters.models import Cluster, KeptSnapshot
 from clusters.quarantine import Quarantine
 from clusters.results.rows import Rows
 from scheduler_core.jobs import Workload
@@ -59,7 +59,7 @@ class Agent:
         self._dispatcher = Dispatcher(cluster, self._outbox)
         self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
         self._overlay, self._tracker, self._timeline = Overlay(), JobTracker(), Timeline()
-        self._planner, self._keeper = Planner(cluster.name, quarantine), Keeper()
+        self._planner, self._journal = Planner(cluster.name, quarantine), Journal(cluster.pk)
         self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
         self._unreported: set[str] = set()  # Jobs whose statuses may differ from what they should be.
         self._last: tuple[tuple[int, bool], Step] | None = None
@@ -96,7 +96,7 @@ class Agent:
         plan, retry_at = decision.plan, now + RETRY_AFTER if deciding and (decision.fault or decision.held) else None
         memos = list(_memo_changes(snapshot[JobMemo], plan.memos))
         deciding = deciding and not decision.fault and self._carry_out(cluster, snapshot, plan, jobs, memos)
-        self._keep(cluster, decision, now, policy, deciding)
+        self._keep(decision, now, policy, deciding)
         self._nominations = dict(plan.nominations) if deciding else None
         if acting:
             dispatcher.release(cluster, snapshot, jobs, plan if deciding else None)
@@ -117,11 +117,12 @@ class Agent:
         self._overlay.nominate(self._nominations)
         return Step(plan, now, wake_at, events=events, snapshot=shown, foreseen=foreseen)
 
-    def _keep(self, cluster: Cluster, decision: Decision, now: int, policy: Policy, carried_out: bool) -> None:
-        if decision.fault:
-            self._keeper.keep_dropped(cluster, decision.snapshot, now, policy, decision.fault)
-        elif carried_out and decision.plan.evictions:
-            self._keeper.keep_evicting(cluster, decision.snapshot, now, policy)
+    def _keep(self, decision: Decision, now: int, policy: Policy, carried_out: bool) -> None:
+        """At once, since the binds and evictions stand even if the rest of the cycle is lost."""
+        cause = KeptSnapshot.Cause.EVICTED if carried_out and decision.plan.evictions else KeptSnapshot.Cause.PLANNED
+        cause = KeptSnapshot.Cause.DROPPED if decision.fault else cause
+        self._journal.note(decision.snapshot, now, policy, decision.wanted, cause)
+        self._journal.store()
 
     def _carry_out(
         self, cluster: Cluster, snapshot: Snapshot, plan: Plan, jobs: Mapping[str, Workload], memos: list[mirror.Change]

@@ -85,7 +85,7 @@ class Dispatcher:
         """Sends again what is unconfirmed, unless it has become unsafe, hopeless or unwanted."""
         pods, now = snapshot[Pod], time.time()
         unwanted = _unwanted(cluster, self.intents, snapshot)
-        self._drop(cluster, evictions.untouched(self._outbox, unwanted))
+        self._drop(cluster, evictions.call_off(self._outbox, unwanted))
         in_doubt = {intent.id for intent in unwanted if not intent.begun}
         due = [item for item in self.intents if item.retry_at <= now and item.unconfirmed(pods)]
         due = [intent for intent in due if intent.id not in in_doubt]

@@ -2,41 +2,61 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from http import HTTPStatus
+from itertools import compress
 
 from clusters.backends.kubernetes.client import Call
 from clusters.backends.kubernetes.intents import Intent, Target
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.resources import PODS
+from clusters.backends.kubernetes.statuses import pod_status_call
 from scheduler_core.objects import Pod
+
+CALLED_OFF = "apportion/EvictionCalledOff"
 
 
 def send(outbox: Outbox, intents: Sequence[Intent], pods: Mapping[str, Pod]) -> list[Intent]:
-    """Gives the intents that were refused before they began."""
-    firsts = [(intent, target) for intent in intents if not intent.begun for target in intent.unsent(pods)[:1]]
-    refused = _evict(outbox, firsts)
-    _evict(outbox, [(intent, target) for intent in intents if intent.begun for target in intent.unsent(pods)])
+    """Gives the intents that were refused before they began, and have been called off."""
+    # The leases are checked between this read and the eviction. Whoever takes over later changes the version.
+    firsts = _untouched(outbox, [intent for intent in intents if not intent.begun and intent.unsent(pods)])
+    refused = _evict(outbox, [(intent, intent.targets[0], version) for intent, version in firsts])
+    _evict(outbox, [(intent, target, "") for intent in intents if intent.begun for target in intent.unsent(pods)])
     now = time.time()
     for intent in intents:
         intent.note_attempt(pods, now)
-    return refused + untouched(outbox, [intent for intent in intents if not intent.begun and intent.is_hopeless(now)])
+    failed = [intent for intent in intents if not intent.begun and (intent in refused or intent.is_hopeless(now))]
+    return call_off(outbox, failed)
 
 
-def untouched(outbox: Outbox, intents: Sequence[Intent]) -> list[Intent]:
-    """Those that can be called off. A first eviction may have been made though its reply, or its worker, was lost."""
+def call_off(outbox: Outbox, intents: Sequence[Intent]) -> list[Intent]:
+    """Changes each first pod, so that no eviction still on its way can land. Gives those that are now safe to drop."""
+    untouched, calls = _untouched(outbox, intents), []
+    note = {"type": CALLED_OFF, "status": "True", "message": f"At {datetime.now(UTC):%F %X.%f} UTC."}
+    for intent, version in untouched:
+        first = intent.targets[0]
+        calls.append(pod_status_call(first.pod, first.uid, version, {"conditions": [note]}))
+    replies = outbox.send("write a pod's status", calls)
+    # Where the cluster forbids even this, waiting would not help.
+    settled = (reply.ok or reply.status == HTTPStatus.FORBIDDEN for reply in replies)
+    return [intent for intent, _ in compress(untouched, settled)]
+
+
+def _untouched(outbox: Outbox, intents: Sequence[Intent]) -> list[tuple[Intent, str]]:
+    """With their first pod's version. It may have been evicted though the reply, or its worker, was lost."""
     replies = outbox.send("read a pod", [Call("GET", PODS.path(intent.targets[0].pod)) for intent in intents])
     found = []
     for intent, reply in zip(intents, replies, strict=True):
         if reply.ok or reply.status == HTTPStatus.NOT_FOUND:
             metadata = reply.json["metadata"] if reply.ok else {}
             intent.begun = metadata.get("uid") != intent.targets[0].uid or "deletionTimestamp" in metadata
-            found += [] if intent.begun else [intent]
+            found += [] if intent.begun else [(intent, metadata["resourceVersion"])]
     return found
 
 
-def _evict(outbox: Outbox, evictions: list[tuple[Intent, Target]]) -> list[Intent]:
-    replies, refused = outbox.send("evict a pod", [_call(target) for _, target in evictions]), []
-    for (intent, target), reply in zip(evictions, replies, strict=True):
+def _evict(outbox: Outbox, evictions: list[tuple[Intent, Target, str]]) -> list[Intent]:
+    replies, refused = outbox.send("evict a pod", [_call(target, version) for _, target, version in evictions]), []
+    for (intent, target, _), reply in zip(evictions, replies, strict=True):
         if reply.ok or reply.status == HTTPStatus.NOT_FOUND:
             intent.begun = True
             intent.accepted.add(target.uid)
@@ -45,11 +65,11 @@ def _evict(outbox: Outbox, evictions: list[tuple[Intent, Target]]) -> list[Inten
     return refused
 
 
-def _call(target: Target) -> Call:
+def _call(target: Target, version: str) -> Call:
     body = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": target.pod.partition("/")[2]},
-        "deleteOptions": {"preconditions": {"uid": target.uid}},
+        "deleteOptions": {"preconditions": {"uid": target.uid} | ({"resourceVersion": version} if version else {})},
     }
     return Call("POST", PODS.path(target.pod, "eviction"), body)

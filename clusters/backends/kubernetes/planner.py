@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clusters.quarantine import Quarantine
 from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.guard import fault_in
+from scheduler_core.guard import Guard
 from scheduler_core.jobs import Workload, workloads
 from scheduler_core.objects import Pod
 from scheduler_core.plan import Eviction, Plan
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 class Decision(NamedTuple):
     plan: Plan
+    wanted: Plan  # As it was before the rate limit.
     held: list[Eviction]  # Those that the rate limit has kept out of it.
     fault: str | None  # Why it must not be carried out.
     snapshot: Snapshot  # Exactly what the engine was given.
@@ -32,7 +33,7 @@ class Decision(NamedTuple):
 
 class Planner:
     def __init__(self, cluster: str, quarantine: Quarantine) -> None:
-        self._cluster, self._quarantine = cluster, quarantine
+        self._cluster, self._quarantine, self._guard = cluster, quarantine, Guard()
         # The second is for the other setting of evictions, since a change of policy makes an engine start cold.
         self._engine, self._patient_engine, self._bolder_engine = Scheduler(), Scheduler(), Scheduler(explains=False)
         self._foreseen: list[Eviction] = []
@@ -49,7 +50,7 @@ class Planner:
         """For a cycle that carries nothing out."""
         self._rate_alert = ""
         plan, sound = self._plan(self._engine, view, now, policy)
-        return Decision(plan, plan.evictions, None, sound)
+        return Decision(plan, plan, plan.evictions, None, sound)
 
     def decide(
         self, view: Snapshot, jobs: Mapping[str, Workload], now: int, policy: Policy, allowance: Callable[[], int]
@@ -57,22 +58,24 @@ class Planner:
         """`jobs` are those of `view`, and `allowance` says how many pods may still be evicted."""
         wanted, sound = self._plan(self._engine, view, now, policy)
         jobs = workloads(sound, policy) if self._quarantine.warnings else jobs
-        plan, fault = wanted, fault_in(wanted, sound, jobs, policy)
+        plan, fault = wanted, self._guard.fault_in(wanted, sound, jobs, policy)
         owed, self._binds_are_owed = self._binds_are_owed, False
         if wanted.evictions and not fault:
             # A plan that is cut down binds nothing, so two of them never come in a row.
             if not owed and (allowed := allowance()) > 0:
                 plan = rationed(wanted, jobs, allowed)
                 self._binds_are_owed = plan is not wanted
+                # Its nominees wait for victims that stay for now, so on paper they may exceed a limit.
+                fault = None if plan is wanted else self._guard.fault_in(plan, sound, jobs, policy, limits=False)
             else:
                 plan, _ = self._plan(self._patient_engine, view, now, replace(policy, evictions=False))
-            fault = None if plan is wanted else fault_in(plan, sound, jobs, policy)
+                fault = self._guard.fault_in(plan, sound, jobs, policy)
         made = set(plan.evictions)
         held = [item for item in wanted.evictions if item not in made]
         self._rate_alert = f"Evictions wait for the limit of {policy.eviction_rate:,} pods a minute." if held else ""
         if fault:
             self._drop(fault)
-        return Decision(plan, held, fault, sound)
+        return Decision(plan, wanted, held, fault, sound)
 
     def foresee(self, view: Snapshot, now: int, policy: Policy) -> tuple[list[Eviction], float | None]:
         """Who would be evicted if evictions were on, and when to ask again."""

@@ -1,0 +1,108 @@
+"""Keeps what each cycle rested on, as what differs from the cycle before.
+
+Cycles form chains, of which the first link has every object. A chain is read from its start, and deleted whole.
+"""
+
+import gzip
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+import msgspec
+from django.db.models import Count, Max, Sum
+
+from clusters.mirror import BATCH, KINDS
+from clusters.models import Cluster, KeptSnapshot
+from scheduler_core.plan import Plan
+from scheduler_core.recording import encode_recording
+from scheduler_core.snapshot import Policy, Snapshot
+
+MOST_CYCLES, MOST_BYTES = 10_000, 256 * 2**20
+NOTABLE_KEPT = 20  # Of each cause, so that evictions never push out the evidence of a bug.
+LONGEST_CHAIN = 1000
+FEWEST_CHANGES = 5000  # Or a small cluster would begin a chain every few cycles.
+
+Body = TypeVar("Body")
+
+
+class _Link(msgspec.Struct, Generic[Body]):
+    """This is a stored format."""
+
+    first: bool
+    now: int
+    policy: Policy
+    objects: dict[str, dict[str, Body]]  # By kind and key; null for one that has gone.
+
+
+class Journal:
+    """It must be made anew if a transaction in which it stored fails."""
+
+    def __init__(self, cluster_id: int) -> None:
+        self._cluster_id, self._seen, self._chain = cluster_id, Snapshot(), uuid.uuid4()
+        self._links_left = self._changes_left = 0
+        self._unstored: list[KeptSnapshot] = []
+
+    def note(self, snapshot: Snapshot, now: int, policy: Policy, plan: Plan, cause: KeptSnapshot.Cause) -> None:
+        objects: defaultdict[str, dict[str, object]] = defaultdict(dict)
+        first = self._links_left <= 0 or self._changes_left <= 0
+        if not first:
+            for old, new in self._seen.follow(snapshot):
+                if item := new or old:
+                    objects[type(item).__name__][item.key] = new
+            self._links_left -= 1
+            self._changes_left -= sum(map(len, objects.values()))
+        else:
+            self._seen, self._chain = snapshot.copy(), uuid.uuid4()
+            objects.update({name: dict(snapshot[kind]) for name, kind in KINDS.items()})
+            self._links_left = LONGEST_CHAIN - 1
+            self._changes_left = max(sum(map(len, objects.values())), FEWEST_CHANGES)
+        body = gzip.compress(msgspec.json.encode(_Link(first, now, policy, objects)), compresslevel=1)
+        row = KeptSnapshot(cluster_id=self._cluster_id, chain=self._chain, at=now, cause=cause, size=len(body))
+        row.bound, row.evicted, row.body = len(plan.bindings), len(plan.evictions), body
+        self._unstored.append(row)
+
+    def abandon(self) -> None:
+        """The cycles since the last `store` came to nothing. Later links still build on theirs."""
+        for row in self._unstored:
+            row.cause = ""
+
+    def store(self) -> None:
+        rows, self._unstored = self._unstored, []
+        KeptSnapshot.objects.bulk_create(rows, BATCH)
+
+
+def recording(row: KeptSnapshot) -> bytes | None:
+    """None if its chain has been pruned."""
+    chain = KeptSnapshot.objects.filter(chain=row.chain, id__lte=row.pk).order_by("id")
+    objects: dict[tuple[str, str], msgspec.Raw] = {}
+    link = None
+    for body in chain.values_list("body", flat=True):
+        before, link = link, msgspec.json.decode(gzip.decompress(body), type=_Link[msgspec.Raw])
+        if not (before or link.first):
+            return None
+        objects.update(((kind, key), item) for kind, items in link.objects.items() for key, item in items.items())
+    gone = msgspec.Raw(b"null")
+    present = (item for item in objects.values() if item != gone)
+    return encode_recording(present, link.now, link.policy) if link else None
+
+
+def prune(cluster: Cluster) -> None:
+    """The newest chain always stays, since a worker may be adding to it."""
+    notable = {
+        chain
+        for cause in (KeptSnapshot.Cause.EVICTED, KeptSnapshot.Cause.DROPPED)
+        for chain in cluster.snapshots.filter(cause=cause).values_list("chain", flat=True)[:NOTABLE_KEPT]
+    }
+    for chain in _beyond_the_limits(cluster):
+        if chain not in notable:
+            cluster.snapshots.filter(chain=chain).delete()
+
+
+def _beyond_the_limits(cluster: Cluster) -> Iterable[uuid.UUID]:
+    chains = cluster.snapshots.values_list("chain").annotate(Count("id"), Sum("size"), last=Max("id"))
+    cycles = size = 0
+    for chain, links, own_size, _ in list(chains.order_by("-last")):
+        if cycles >= MOST_CYCLES or size >= MOST_BYTES:
+            yield chain
+        cycles, size = cycles + links, size + own_size
