@@ -52,7 +52,7 @@ def _play(seed: int, count: int, queue_count: int, policy: Policy) -> tuple[floa
         Snapshot([*cluster, *(Queue(name=name) for name in queues)]),
         START,
         policy,
-        Scheduler(explains=False, admits_first=True),
+        Scheduler(explains=False, for_sandbox=True),
     )
     for job, arrival in zip(jobs.values(), sorted(rng.randrange(span) for _ in jobs), strict=True):
         job.arrival = START + arrival

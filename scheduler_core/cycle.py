@@ -33,12 +33,14 @@ def schedule(snapshot: Snapshot, now: int, policy: Policy = _DEFAULTS) -> Plan:
 class Scheduler:
     """Gives the same plans as `schedule`, and much sooner where few jobs differ from the snapshot before.
 
-    With `explains=False` its plans have decisions only: no queue figures, reasons or warnings. With `admits_first`, a
-    plan that admits the group of a Volcano Job may have nothing else, for a sandbox, which would use nothing else.
+    With `explains=False` its plans have decisions only: no queue figures, reasons or warnings.
+
+    `for_sandbox` leaves out what a sandbox would not use, as it plans again after every plan that does something: all
+    else where a Volcano Job's group is admitted, the explanation where pods move, and always `queues_before`.
     """
 
-    def __init__(self, *, explains: bool = True, admits_first: bool = False) -> None:
-        self._explains, self._admits_first = explains, admits_first
+    def __init__(self, *, explains: bool = True, for_sandbox: bool = False) -> None:
+        self._explains, self._for_sandbox = explains, for_sandbox
         self._snapshot = Snapshot()
         self._warm: tuple[Census, Figures] | None = None
 
@@ -59,7 +61,7 @@ class Scheduler:
                 self._snapshot.put(item)
             census, figures = self._follow((census, figures), differences, now)
 
-        admitted = admission.certain(census) if self._admits_first and census.unadmitted else []
+        admitted = admission.certain(census) if self._for_sandbox and census.unadmitted else []
         if not admitted:
             census.divide()
         if admitted or not (self._explains or _may_need_decisions(census)):
@@ -84,10 +86,10 @@ class Scheduler:
         return warm if warm[0].follow(differences, now) else self._start_cold(warm[0].policy, now)
 
     def _plan(self, state: CycleState, figures: Figures, protection: Protection, timeouts: Timeouts) -> Plan:
-        census, explains = state.census, self._explains
+        census = state.census
         held_back = admission.held_back(state)
         nominations.adopt(state)
-        before = figures.of_queues() if explains else []
+        before = figures.of_queues() if self._explains and not self._for_sandbox else []
 
         nominations.bind_ready(state, anywhere=True)
         nominations.drop_deadlocked(state)
@@ -100,16 +102,19 @@ class Scheduler:
         lapses = [memo.nominated_at for memo in memos] + [pod.gone_by for pod in census.ending.values()]
         times = [time + state.policy.nomination_timeout for time in lapses if time is not None]
         times += [*timeouts.deadlines, *protection.cooldown_ends, *evictor.deadlines, *desk.wake_times()]
+        bindings, evictions = _placed(state, BOUND), timeouts.evictions + evictor.evictions()
+        explains = self._explains and not (self._for_sandbox and (bindings or evictions))
+        after = figures.of_queues() if explains and (census.altered or not before) else before
         return Plan(
             pool=figures.named(state.pool),
-            queues=figures.of_queues() if explains and census.altered else before,
+            queues=after,
             queues_before=before,
             invalid_queues=list(census.tree.invalid.values()),
             admitted=admission.admitted(state, held_back),
-            bindings=_placed(state, BOUND),
-            evictions=timeouts.evictions + evictor.evictions(),
+            bindings=bindings,
+            evictions=evictions,
             nominations=_placed(state, NOMINATED),
-            pending=waiting_jobs(state, held_back, before) if explains else [],
+            pending=waiting_jobs(state, held_back, after) if explains else [],
             memos=memos,
             wake_at=min((time for time in times if time > state.now), default=None),
             warnings=_warnings(census, figures) if explains else [],

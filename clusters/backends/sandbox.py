@@ -77,7 +77,7 @@ class _Editor:
 
 
 def _noted_in(journal: Journal) -> Callable[[Snapshot, int, Policy], Plan]:
-    engine = Scheduler()
+    engine = Scheduler(for_sandbox=True)
 
     def cycle(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
         plan = engine(snapshot, now, policy)
@@ -108,7 +108,9 @@ class _Driver:
         def take_stock() -> None:
             """At every instant, or a pod that comes and goes within one step would not be metered."""
             parts.append(sandbox.drain())
-            moments.append(Moment(sandbox.now, sandbox.plan, mirror_changes(parts[-1])))
+            # Only an instant with more work than it may do ends on a plan with no figures.
+            plan = sandbox.plan if sandbox.plan.queues else sandbox.explain()
+            moments.append(Moment(sandbox.now, plan, mirror_changes(parts[-1])))
 
         sandbox.advance(sandbox.now)
         take_stock()
@@ -130,7 +132,8 @@ class _Driver:
         events = [event for part in parts for event in part.events]
         evictions = [eviction for part in parts for eviction in part.evictions]
         binds = sum(part.binds for part in parts)
-        return Step(sandbox.plan, until, self._next_at(), list(latest.values()), events, evictions, moments, binds)
+        plan = moments[-1].plan
+        return Step(plan, until, self._next_at(), list(latest.values()), events, evictions, moments, binds)
 
     def _next_at(self) -> int | None:
         return demo.next_at(self._sandbox) if self._demo else self._sandbox.next_at

@@ -87,10 +87,11 @@ class Future:
         for resource, amount in member.request:
             after[resource] -= amount
         self._left[gang] = after, pods - 1
+        account = self._counted_in(gang.account)
         for resource, least in enumerate(gang.min_resources):
             was, now = before[resource], after[resource]
             if change := (0 if pods == 1 else now if now > least else least) - (was if was > least else least):
-                self._claim(gang, resource, change)
+                self._claim(account, resource, change)
         if pods == 1:
             self._start(gang, -1)
 
@@ -100,14 +101,14 @@ class Future:
         for member, node in zip(step.members, nodes, strict=True):
             self._count(member, node, NOMINATED, 1)
         for resource, amount in step.ask.claim:
-            self._claim(step.gang, resource, amount)
+            self._claim(step.gang.account, resource, amount)
         self._start(step.gang, step.ask.starts)
 
     def undo(self) -> None:
         for tally, node, stance, pods in self._tallied:
             tally.add(node, stance, -pods)
-        for (leaf, resource), amount in self._claimed.items():
-            leaf.claim(resource, -amount)
+        for (account, resource), amount in self._claimed.items():
+            account.claim(resource, -amount)
         for account, jobs in self._started.items():
             account.running -= jobs
 
@@ -120,9 +121,17 @@ class Future:
         for tally in member.tallies:
             self._tallied.append((tally, node, stance, pods))
 
-    def _claim(self, gang: Gang, resource: int, amount: int) -> None:
-        gang.account.claim(resource, amount)
-        self._claimed[gang.account, resource] += amount
+    def _counted_in(self, leaf: Account) -> Account:
+        """Only the step's own queues are ever read, so others are passed over, unless a guarantee absorbs a change."""
+        own = self._step.gang.account.path
+        for account in leaf.path:
+            if account in own or any(account.guarantee):
+                break
+        return account
+
+    def _claim(self, account: Account, resource: int, amount: int) -> None:
+        account.claim(resource, amount)
+        self._claimed[account, resource] += amount
 
     def _start(self, gang: Gang, jobs: int) -> None:
         for account in gang.account.path:

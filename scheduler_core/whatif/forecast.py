@@ -124,7 +124,7 @@ def compare(before: Forecast, after: Forecast, starting: Collection[str], submit
 
 class _Future:
     def __init__(self, settled: Sandbox, checkpoint: Checkpoint) -> None:
-        scheduler = Scheduler(explains=False, admits_first=True)
+        scheduler = Scheduler(explains=False, for_sandbox=True)
 
         def cycle(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
             checkpoint()
