@@ -79,6 +79,7 @@ def _end_on_signals() -> None:
     from clusters import lease
 
     def end(*_: object) -> None:
+        lease.leaving.set()
         # On a connection of its own, since the one that was interrupted may be half way through a query.
         releasing = threading.Thread(target=lease.release_own)
         releasing.start()

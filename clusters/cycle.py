@@ -82,7 +82,8 @@ class Runner:
                 with mirror.locked(cluster):
                     self._cycle(cluster, fence)
         except lease.LeaseLost:
-            logger.warning("Another worker has taken over cluster %s.", self.name)
+            if not lease.leaving.is_set():
+                logger.warning("Another worker has taken over cluster %s.", self.name)
             self._warm = None
         except Cluster.DoesNotExist:
             self._warm = None

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ from clusters.models import Cluster
 
 TERM = timedelta(seconds=10)
 _START = uuid.uuid4().hex[:8]  # Containers may share a host name and a pid.
-# Containers may share both a host name and a process id.
+
+leaving = threading.Event()  # This process is about to end, and its other threads must not take a lease back.
 
 
 class LeaseLost(Exception):
@@ -31,6 +33,8 @@ def acquire(name: str, holder: str) -> Cluster | None:
     clusters, now = Cluster.objects.filter(name=name), timezone.now()
     if cluster := clusters.filter(lease_holder=holder).first():
         return cluster
+    if leaving.is_set():
+        return None
     # The time that the lease lay idle does not count on a sandbox's clock.
     clusters.filter(Q(lease_expires=None) | Q(lease_expires__lte=now)).update(
         lease_holder=holder, lease_expires=now + TERM, fence=F("fence") + 1, ticked_at=now
@@ -55,7 +59,8 @@ def fenced(cluster: Cluster, fence: int) -> Iterator[None]:
 def acquire_sync(cluster: Cluster, holder: str) -> bool:
     """The lease on writing a real cluster's mirror, which each write renews. Its new holder begins with a list."""
     now = timezone.now()
-    if cluster.sync_holder not in ("", holder) and cluster.sync_expires and cluster.sync_expires > now:
+    is_held = cluster.sync_holder not in ("", holder) and cluster.sync_expires and cluster.sync_expires > now
+    if is_held or leaving.is_set():
         return False
     unchanged = Cluster.objects.filter(pk=cluster.pk, sync_holder=cluster.sync_holder)
     return bool(unchanged.update(sync_holder=holder, sync_expires=now + TERM, mirror_ready=False))

@@ -50,6 +50,18 @@ def test_a_cycle_writes_only_what_changed_whether_warm_or_cold(cluster, cycle, a
     assert tables_written(lambda: cycle(cluster)) == {"cluster", "keptsnapshot"}
 
 
+def test_a_worker_that_is_leaving_neither_warns_nor_takes_its_lease_back(cluster, cycle, admin, monkeypatch, caplog):
+    services.edit_queue(cluster, "prod", {"weight": 2}, actor=admin)
+    once_during_a_cycle(monkeypatch, lambda: (lease.leaving.set(), lease.release_own()))
+    try:
+        cycle(cluster)
+        assert lease.acquire(cluster.name, lease.new_holder()) is None
+    finally:
+        lease.leaving.clear()
+    assert not Cluster.objects.get().settled
+    assert "taken over" not in caplog.text
+
+
 def test_a_new_worker_finds_the_results_that_a_warm_one_stored(db, cycle, admin):
     cluster = services.create_demo("demo")
     services.set_clock(cluster, actor=admin, paused=True)

@@ -7,7 +7,7 @@ from tests.scheduler_core.builders import by_job, gang, node, nodes, pod, pods, 
 def ration(allowance, *objects):
     outcome = run(*objects)
     plan = rationed(outcome.plan, workloads(outcome.snapshot, Policy()), allowance)
-    assert outcome.fault_in(plan) is None
+    assert outcome.fault_in(plan, limits=plan is outcome.plan) is None
     return plan
 
 
