@@ -15,7 +15,7 @@ lint: .venv/.dev  ## Check style, types and the import contract.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.runtime  ## Measure the goals for speed. Choose parts as ARGS="engine service".
+bench: .venv/.dev  ## Measure the goals for speed. Choose parts as ARGS="engine service".
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: .venv/.dev tools  ## Schedule through faults. FAULTS=200 and SEED=1 are the defaults.

@@ -7,11 +7,23 @@ from pathlib import Path
 
 VARIABLE = "APPORTION_DATA_DIR"
 DEFAULT = ".apportion"
+_USUAL_ADDRESS = "127.0.0.1:8000"
 
 
 def create(folder: Path) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder.resolve()
+
+
+def note_address(folder: Path, address: str) -> None:
+    with suppress(OSError):  # A full disk must not keep `up` from starting.
+        (folder / "address").write_text(address)
+
+
+def last_address(folder: Path) -> str:
+    """Where `up` last served this folder."""
+    path = folder / "address"
+    return (path.read_text() if path.exists() else "") or _USUAL_ADDRESS
 
 
 def secret_key(folder: Path) -> str:

@@ -29,10 +29,10 @@ def apportion(*arguments):
 class Installation:
     """Has `url`, `link` (which signs in once), `token`, `data_dir` and `log`."""
 
-    def __init__(self, data_dir, *arguments):
+    def __init__(self, data_dir, *arguments, launcher=()):
         self.data_dir = data_dir
         self._output, self._errors = (data_dir.with_suffix(f".{time.time_ns()}.{end}") for end in ("out", "err"))
-        command = [APPORTION, "up", "--port", "0", "--data-dir", data_dir, *arguments]
+        command = [*launcher, APPORTION, "up", "--port", "0", "--data-dir", data_dir, *arguments]
         with self._output.open("w") as output, self._errors.open("w") as errors:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
 

@@ -13,7 +13,7 @@ from django import conf
 from django.db.models import Q
 from django.utils import timezone
 
-from apportion import processes
+from apportion import data_folder, processes
 from apportion.cli.cluster import kubeconfig_options, refusals, say_standing
 from apportion.cli.inputs import files_option, load, newest_time, printable, warn
 from apportion.cli.installation import data_dir_option, listen, open_lock, set_up
@@ -66,6 +66,7 @@ def up(
             ) from None
         with listen(host, port) as listener, Supervisor(lambda text: warn([text]), private=[lock]) as supervisor:
             address = _allow_host(host, listener)
+            data_folder.note_address(data_dir, address)
             set_up(data_dir)
             from clusters import lease, services
 

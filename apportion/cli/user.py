@@ -6,6 +6,7 @@ import click
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
+from apportion import data_folder
 from apportion.cli.inputs import BadInput, printable
 from apportion.cli.installation import data_dir_option, set_up
 
@@ -50,7 +51,8 @@ def link(data_dir: Path, name: str) -> None:
     with _opened(data_dir):
         from clusters import services
 
-        click.echo(f"{settings.PUBLIC_URL or 'http://127.0.0.1:8000'}/sign-in/{services.create_sign_in_link(name)}/")
+        site = settings.PUBLIC_URL or f"http://{data_folder.last_address(data_dir)}"
+        click.echo(f"{site}/sign-in/{services.create_sign_in_link(name)}/")
 
 
 @user.command()

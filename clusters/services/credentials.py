@@ -2,12 +2,13 @@
 
 import hashlib
 import secrets
+from contextlib import suppress
 from datetime import timedelta
 
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.utils import timezone
 
 from clusters.access import Actor, require_admin, require_holder
@@ -56,7 +57,8 @@ def revoke_token(token: Token, *, actor: Actor) -> None:
 def note_token_use(token: Token) -> None:
     minute = timezone.now().replace(second=0, microsecond=0)
     if token.last_used != minute:
-        Token.objects.filter(pk=token.pk).update(last_used=minute)
+        with suppress(OperationalError):  # Reads and metrics must go on while the disk is full.
+            Token.objects.filter(pk=token.pk).update(last_used=minute)
 
 
 @transaction.atomic

@@ -39,6 +39,8 @@ def test_an_installation_outlives_its_children_and_goes_on_after_a_kill(start_up
     assert (first.data_dir / "secret-key").stat().st_mode & 0o777 == 0o600
     assert first.request("GET", "/readyz")[0] == first.request("GET", "/static/plotly/plotly.min.js")[0] == 200
 
+    assert apportion("user", "link", "--data-dir", first.data_dir).stdout.startswith(f"{first.url}/sign-in/")
+
     again = apportion("up", "--data-dir", first.data_dir, "--port", 0)
     assert (again.returncode, again.stderr.count("\n")) == (1, 1)
     assert "already running" in again.stderr
