@@ -41,7 +41,7 @@ class _Timing(NamedTuple):
 
 
 def large_snapshot(scale: float) -> Iterator[Figure]:
-    tenth, whole = _median(large(scale / 10), RUNS), _median(large(scale), RUNS)
+    tenth, whole = _median(large(scale / 10)), _median(large(scale))
     yield Figure("json.load of the large snapshot", whole.json_load, "s")
     yield Figure("All of apportion plan", whole.whole, "s")
     yield Figure("  against json.load", whole.whole / whole.json_load, "x", 1.5)
@@ -51,7 +51,7 @@ def large_snapshot(scale: float) -> Iterator[Figure]:
     yield from _cycle("the large snapshot", whole)
     yield Figure("  growth in time from a tenth of the size", whole.cycle / tenth.cycle, "x", 15)
     for case, description in WORST_CASES.items():
-        yield from _cycle(description, _median(large(scale, case), runs=1))
+        yield from _cycle(description, _median(large(scale, case)))
 
 
 def _cycle(description: str, timing: _Timing) -> Iterator[Figure]:
@@ -60,8 +60,8 @@ def _cycle(description: str, timing: _Timing) -> Iterator[Figure]:
     yield Figure(f"  against json.load ({outcome})", timing.cycle / timing.json_load, "x", 0.5)
 
 
-def _median(path: Path, runs: int) -> _Timing:
-    return _Timing(*map(statistics.median, zip(*(_time(path) for _ in range(runs)), strict=True)))
+def _median(path: Path) -> _Timing:
+    return _Timing(*map(statistics.median, zip(*(_time(path) for _ in range(RUNS)), strict=True)))
 
 
 def _time(path: Path) -> _Timing:

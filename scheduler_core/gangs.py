@@ -1,8 +1,8 @@
 """A job while a plan is made: where its pods stand, what it claims, and which step it takes next."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
-from operator import add, attrgetter, sub
+from itertools import groupby, repeat
+from operator import add, attrgetter, contains, sub
 from typing import TypeVar
 
 from msgspec import Struct
@@ -12,13 +12,13 @@ from scheduler_core.ledger import Account, Ask, Entry
 from scheduler_core.nodes.peers import Tally
 from scheduler_core.nodes.placement import runs_of
 from scheduler_core.nodes.room import Profile, Request
-from scheduler_core.objects import DRIVER, SPARK_ROLE, Pod
+from scheduler_core.objects import SPARK_ROLE, Pod
 from scheduler_core.plan import Reason
 from scheduler_core.stance import BOUND, LEAVING, NOMINATED, WAITING, Stance
 
 NO_NODE = -1
 _SHAPES_TRIED = 8
-_request = attrgetter("request")
+_request, _labels = attrgetter("request"), attrgetter("pod.labels")
 
 
 class Member(Struct, eq=False, gc=False):
@@ -97,8 +97,8 @@ class Gang:
         """Takes pods with the same request, stance and task. Call `sum_up` after the last."""
         self.members += alike
         self.count(alike[0], len(alike))
-        if not any(self.min_resources) and (drivers := [m for m in alike if m.pod.labels.get(SPARK_ROLE) == DRIVER]):
-            self._drivers = [*self._drivers, *drivers]
+        if not any(self.min_resources) and any(map(contains, map(_labels, alike), repeat(SPARK_ROLE))):
+            self._drivers = [*self._drivers, *(member for member in alike if member.pod.is_spark_driver)]
 
     def count_succeeded(self, task: str, pods: int) -> None:
         self.succeeded += pods

@@ -14,7 +14,7 @@ from scheduler_core.shapes import NodeTerm, Selector, Shape, Taint
 ROOT = "root"
 DEFAULT_QUEUE = "default"
 DEFAULT_SCHEDULER = "volcano"
-SPARK_ROLE, DRIVER = "spark-role", "driver"
+SPARK_ROLE = "spark-role"
 # Of a Volcano Job.
 FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
 ABORTED_PHASES = ("Aborting", "Aborted")
@@ -135,7 +135,7 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def is_spark_driver(self) -> bool:
-        return self.labels.get(SPARK_ROLE) == DRIVER
+        return self.labels.get(SPARK_ROLE) == "driver"
 
 
 _FINISHED = frozenset((PodPhase.SUCCEEDED, PodPhase.FAILED))

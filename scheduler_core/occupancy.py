@@ -22,7 +22,7 @@ class Occupancy:
     def __init__(self, room: Room, peers: Peers, resources: Sequence[str], waiting: Iterable[Pod]) -> None:
         """`waiting` holds every waiting pod that has pod rules, or will ever be made a candidate with any."""
         self._room, self._peers, self._resources = room, peers, resources
-        self.tenants: list[dict[Member, Gang]] = [{} for _ in room.nodes.nodes]
+        self._tenants: list[dict[Member, Gang]] = []  # Only reservations need these, so they wait until asked for.
         self.outsiders: dict[str, Member] = {}  # Pods that take room, and count in no queue.
         self.stranded: set[Member] = set()  # Pods whose node has gone.
         self._offered = [sum(row) for row in (room.allocatable[:-1] * room.nodes.pooled).tolist()]
@@ -71,23 +71,34 @@ class Occupancy:
         """Puts pods of one shape on their nodes, as of the next `settle`. With no gang, they count in no queue."""
         request = self._request(pods[0].shape)
         nodes = list(map(self._room.nodes.index.get, map(_node, pods), repeat(NO_NODE)))
-        members = placed = list(map(Member, pods, repeat(request), repeat(stance), nodes))
+        members = list(map(Member, pods, repeat(request), repeat(stance), nodes))
         if NO_NODE in nodes:
             self.stranded.update(member for member in members if member.node == NO_NODE)
-            placed = [member for member in members if member.node != NO_NODE]
-            nodes = [member.node for member in placed]
+            nodes = [node for node in nodes if node != NO_NODE]
         self._arrivals[request, stance] += nodes
         if self.has_rules:
             self._tally(pods, members)
-        if gang:
-            tenants = self.tenants
-            for member in placed:
-                tenants[member.node][member] = gang
-        else:
+        if gang and self._tenants:
+            self._house(gang, members)
+        elif not gang:
             for member in members:
                 self.outsiders[member.pod.key] = member
                 self._count_foreign(member, 1)
         return members
+
+    def tenants(self, node: int, gangs: Iterable[Gang]) -> dict[Member, Gang]:
+        """The pods that the snapshot has on a node. `gangs` are all that there are."""
+        if not self._tenants:
+            self._tenants = [{} for _ in self._room.nodes.nodes]
+            for gang in gangs:
+                self._house(gang, [m for m in gang.members if m.pod.node] if gang.candidates else gang.members)
+        return self._tenants[node]
+
+    def _house(self, gang: Gang, members: Iterable[Member]) -> None:
+        tenants = self._tenants
+        for member in members:
+            if member.node != NO_NODE:
+                tenants[member.node][member] = gang
 
     def settle(self) -> None:
         while self._arrivals:
@@ -100,7 +111,8 @@ class Occupancy:
             self.stranded.discard(member)
         else:
             self._room.add(member.request, member.tallies, member.node, member.stance, -1)
-            self.tenants[member.node].pop(member, None)
+            if self._tenants:
+                self._tenants[member.node].pop(member, None)
 
     def remove_outsider(self, key: str) -> None:
         if member := self.outsiders.pop(key, None):

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 from scheduler_core.gangs import Gang, Step
 from scheduler_core.ledger import Account
@@ -17,18 +16,11 @@ _ENDLESS = 2**400
 
 def scaled_share(account: Account) -> int | None:
     """The largest claims ÷ deserved over the resources; None where it claims what it does not deserve at all."""
-    return _scaled(tuple(account.claims), tuple(account.deserved))
-
-
-@lru_cache(maxsize=8192)
-def _scaled(claims: tuple[int, ...], shares: tuple[int, ...]) -> int | None:
-    share = 0
-    for claimed, deserved in zip(claims, shares, strict=True):
-        if claimed:
-            if not deserved:
-                return None
-            share = max(share, claimed * SHARE_SCALE // deserved)
-    return share
+    most, out_of, shares = 0, 1, account.deserved
+    for resource, claimed in enumerate(account.claims):
+        if claimed * out_of > most * shares[resource]:
+            most, out_of = claimed, shares[resource]
+    return most * SHARE_SCALE // out_of if out_of else None
 
 
 def steps_of(gangs: Sequence[Gang]) -> Iterator[Step]:

@@ -88,7 +88,7 @@ class CycleState:
 
     def tenants(self, node: int) -> list[tuple[Gang, Member]]:
         """Our pods on a node, whatever their stance."""
-        members = self.census.occupancy.tenants[node] | self._newcomers.get(node, {})
+        members = self.census.occupancy.tenants(node, self.census.gangs.values()) | self._newcomers.get(node, {})
         return [(gang, member) for member, gang in members.items() if member.node == node]
 
     def withdraw(self, step: Step) -> None:

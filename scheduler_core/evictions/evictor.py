@@ -152,7 +152,7 @@ class Evictor:
         state, gang, step = self._state, victim.gang, victim.beneficiary
         if victim not in self._victims or (gang.ousted and not victim.whole):
             return False
-        members = [member for member, _, _ in victim.places if member.pod.node]
+        members = victim.running
         if not self._restore(gang, members):
             if not (may_move_step and self._has_other_room(step)):
                 return False

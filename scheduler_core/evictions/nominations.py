@@ -2,6 +2,7 @@
 
 from scheduler_core.gangs import Gang, Step
 from scheduler_core.nodes.placement import find_nodes, fit_on
+from scheduler_core.nodes.room import NOW
 from scheduler_core.stance import BOUND, NOMINATED
 from scheduler_core.state import CycleState
 
@@ -71,6 +72,8 @@ def _keep(state: CycleState, step: Step) -> bool:
 
 def _bind(state: CycleState, step: Step, anywhere: bool) -> bool:
     own = [member.node for member in step.members]
+    if not (anywhere or all(state.room.has_room(member.request, member.node, NOW) for member in step.members)):
+        return False
     with state.tentative() as transaction:
         state.withdraw(step)
         if not state.may_bind(step):

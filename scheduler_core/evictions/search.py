@@ -58,7 +58,7 @@ class Search:
             return False
         members = (member for gang in gangs for member in gang.members if member.stance in (BOUND, NOMINATED))
         freed = [(member.node, member.request) for member in members if member.node != NO_NODE]
-        return any(self._state.room.slots_with(profile.need, freed) < count for profile, count in self._step.runs)
+        return any(self._state.room.slots_with(profile.need, freed, 1) < count for profile, count in self._step.runs)
 
     def _attempt(self, first_node: int | None) -> bool:
         self._barred = set()
@@ -161,7 +161,7 @@ class Search:
                 and self._right.covers(target, members)
                 and self._targets.may_take(target, members, self._taken)
             ):
-                victim = Victim(target, [(m, m.stance, m.node) for m in members], self._right.cause, self._step)
+                victim = Victim(target, members, self._right.cause, self._step)
                 self._state.move(victim.gang, victim.removal)
                 self._taken.append(victim)
                 self._looked_at += len(members)
@@ -182,12 +182,22 @@ class Search:
     def _lacks_more_than_room(self) -> bool:
         return self._has_peers or bool(obstacles(self._step.gang.account, self._step.ask))
 
+    def _plainly_needs(self, victim: Victim) -> bool:
+        """Whether one pod's return would leave the step short of room. It is far cheaper than trying."""
+        (member, _, node), *others = victim.places
+        if others or node == NO_NODE:
+            return False
+        room = self._state.room
+        return any(
+            room.slots_with(profile.need, [(node, member.request)], -1) < count for profile, count in self._step.runs
+        )
+
     def _spare_the_unneeded(self) -> None:
         needed: list[Victim] = []
         gone = set()
         for victim in reversed(self._taken):
             # The last one taken is what made it fit, and a pod cannot stay without its job's minimum.
-            if needed and victim.gang not in gone:
+            if needed and victim.gang not in gone and not self._plainly_needs(victim):
                 self._state.move(victim.gang, victim.places)
                 if self._state.fits_later(self._step):
                     continue

@@ -42,25 +42,16 @@ class Target:
         return self.member.stance is not BOUND and self.member.stance is not NOMINATED
 
 
-@dataclass(eq=False)
 class Victim:
-    target: Target
-    places: list[Move]  # Where its pods were.
-    cause: Cause
-    beneficiary: Step
+    __slots__ = ("beneficiary", "cause", "evicted", "gang", "places", "running", "target", "whole")
 
-    @property
-    def gang(self) -> Gang:
-        return self.target.gang
-
-    @property
-    def whole(self) -> bool:
-        return self.target.member is None
-
-    @property
-    def evicted(self) -> list[Pod]:
-        """Its other pods were only just placed, and are cancelled."""
-        return [member.pod for member, _, _ in self.places if member.pod.node]
+    def __init__(self, target: Target, members: Sequence[Member], cause: Cause, beneficiary: Step) -> None:
+        self.target, self.gang, self.whole = target, target.gang, target.member is None
+        self.cause, self.beneficiary = cause, beneficiary
+        self.places: list[Move] = [(member, member.stance, member.node) for member in members]
+        # Its other pods were only just placed, and are cancelled.
+        self.running = [member for member in members if member.pod.node]
+        self.evicted = [member.pod for member in self.running]
 
     @property
     def removal(self) -> list[Move]:

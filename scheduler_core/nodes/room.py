@@ -149,16 +149,16 @@ class Room:
     def free_on(self, node: int, layer: int) -> list[int]:
         return [row[node] for row in self._cells[layer]]
 
-    def slots_with(self, need: Need, freed: Iterable[tuple[int, Request]]) -> int:
-        """How many such pods there would be room for later, were these pods gone from their nodes."""
+    def slots_with(self, need: Need, pods: Iterable[tuple[int, Request]], sign: int) -> int:
+        """How many such pods there would be room for later, were these gone from their nodes (1), or back (-1)."""
         free: dict[int, list[int]] = {}
         allowed = need.allowed.data
-        for node, request in freed:
+        for node, request in pods:
             if allowed[node]:
                 amounts = free[node] = free.get(node) or self.free_on(node, LATER)
-                amounts[-1] += 1
+                amounts[-1] += sign
                 for position, amount in request:
-                    amounts[position] += amount
+                    amounts[position] += sign * amount
         ranking = self.ranking(need, NOMINATED)
         slots, wanted = ranking.slots.data, (*need.request, (-1, 1))
         return ranking.total + sum(
