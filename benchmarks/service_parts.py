@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from django.contrib.auth.models import User
 from django.db import connection
@@ -22,7 +23,7 @@ from scheduler_core import manifests
 from scheduler_core.objects import Pod, PodPhase
 from scheduler_core.plan import Eviction
 
-RUNS = 5
+RUNS = 11
 CHANGED_PODS = 100
 PAGE, API = "/clusters/{}/", "/api/v1/clusters/{}/"
 TREES = {"The tree page": PAGE, "queue-tree/": API + "queue-tree/"}
@@ -101,9 +102,6 @@ def _requests() -> Iterator[Figure]:
         if (status := client.get(path.format(cluster)).status_code) != 200:
             raise RuntimeError(f"{path.format(cluster)} gave {status}.")
 
-    def milliseconds(path: str) -> float:
-        return 1000 * statistics.median(_timed(lambda: get(path)) for _ in range(RUNS))
-
     def queries(path: str, cluster: str) -> int:
         get(path, cluster)  # A first look may ask for a forecast.
         with CaptureQueriesContext(connection) as captured:
@@ -113,9 +111,12 @@ def _requests() -> Iterator[Figure]:
     get(PAGE)
     gc.collect()
     gc.freeze()  # As the web server does, once it has imported the views.
+    # In rounds, so that a slow moment of the machine does not fall on one path alone.
+    rounds = [{path: _timed(partial(get, path)) for path in (*TREES.values(), *LISTS)} for _ in range(RUNS)]
+    milliseconds = {path: 1000 * statistics.median(times[path] for times in rounds) for path in rounds[0]}
     for name, path in TREES.items():
-        yield Figure(name, milliseconds(path), "ms", 300)
-    slowest, path = max((milliseconds(path), path) for path in LISTS)
+        yield Figure(name, milliseconds[path], "ms", 300)
+    slowest, path = max((milliseconds[path], path) for path in LISTS)
     yield Figure(f"The slowest of {len(LISTS)} lists", slowest, "ms", 200)
     yield Figure(f"  {path.format('large')}: its queries", queries(path, "large"), "")
     growth = {path: queries(path, "large") - queries(path, "small") for path in (*TREES.values(), *LISTS)}

@@ -6,6 +6,8 @@ from itertools import compress, repeat
 from operator import sub
 from typing import Any
 
+from msgspec.structs import replace
+
 from scheduler_core.amounts import Amounts, say, say_named
 from scheduler_core.census import Census
 from scheduler_core.ledger import Account
@@ -59,14 +61,16 @@ class Figures:
         available = [self._available(resource, starting) for resource in range(len(census.resources))]
         deciders = [[amounts[account.branch].decided_by for account in accounts] for amounts in shares.values()]
         names = tuple(shares)
-        bases = zip(numbers, _by_queue(entitled), _by_queue(available), _by_queue(deciders), strict=False)
-        for account, basis in zip(accounts, bases, strict=True):
-            last = self._last.get(account)
-            if last is None or last[0] != (basis, names):
-                _, entitlement, free, decided_by = basis
-                figures = self._of_queue(account, entitlement, free, dict(zip(names, decided_by, strict=True)))
-                last = self._last[account] = (basis, names), figures
-            yield last[1]
+        bases = zip(numbers, _by_queue(entitled), _by_queue(deciders), repeat(names), strict=False)
+        for account, basis, free in zip(accounts, bases, _by_queue(available), strict=False):
+            last_basis, figures = self._last.get(account, (None, None))
+            if figures is None or basis != last_basis:
+                figures = self._of_queue(account, basis[1], free, dict(zip(names, basis[2], strict=True)))
+            elif (amounts := self._named(*free)) != figures.available:
+                # One pod that comes or goes changes this for every queue.
+                figures = replace(figures, available=amounts)
+            self._last[account] = basis, figures
+            yield figures
 
     def changed_holdings(self) -> Iterator[tuple[str, Amounts, Amounts]]:
         """The name, allocated and deserved of each queue where those differ from the last call."""

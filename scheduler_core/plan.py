@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from scheduler_core.amounts import Amounts
 from scheduler_core.objects import JobMemo, Queue
 
@@ -21,8 +23,7 @@ class Decider(StrEnum):
     SHORTFALL = "shortfall"  # The siblings' floors exceed what the parent has, and were scaled down.
 
 
-@dataclass(frozen=True, slots=True)
-class QueueFigures:
+class QueueFigures(Struct, frozen=True, gc=False):
     """Amounts cover the queue's whole subtree, and leave out zeros."""
 
     spec: Queue  # As configured; made up for the root, `default` and implied queues where no object exists.

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import fields
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -21,12 +20,13 @@ Rows = dict[str, Row]
 Requests = tuple[tuple[str, int], ...]
 Tenant = tuple[str, Requests]  # A pod on a node, with its queue.
 
-_FIGURES = [field.name for field in fields(QueueFigures) if field.name not in ("spec", "parent")]
+_FIGURES = [name for name in QueueFigures.__struct_fields__ if name not in ("spec", "parent")]
 _figures = attrgetter(*_FIGURES)
+_stored_spec = lru_cache(maxsize=8192)(msgspec.json.decode)  # The same object again is quick to compare.
 
 
 def spec_columns(spec: Queue) -> Row:
-    return {"stored_spec": msgspec.json.decode(msgspec.json.encode(spec)), "priority": spec.priority}
+    return {"stored_spec": _stored_spec(msgspec.json.encode(spec)), "priority": spec.priority}
 
 
 def invalid_queue_row(queue: InvalidQueue) -> Row:
