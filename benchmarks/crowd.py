@@ -70,7 +70,7 @@ def _write(served: Installation, over: threading.Event) -> list[Answer]:
 
 def _report(name: str, answers: list[Answer]) -> bool:
     statuses, cuts = Counter(status for status, _ in answers), quantiles((seconds for _, seconds in answers), n=100)
-    counts = ", ".join(f"{count:,} of {status or 'no answer'}" for status, count in sorted(statuses.items()))
+    counts = ", ".join(f"{count:,} answered {status or 'nothing'}" for status, count in sorted(statuses.items()))
     click.echo(f"{name}: {counts}. Median {cuts[49]:.2f} s, 99th percentile {cuts[98]:.2f} s.")
     return all(200 <= status < 300 for status in statuses)
 

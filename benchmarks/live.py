@@ -1,4 +1,4 @@
-"""Times Apportion against a real API server: `python -m benchmarks.live latency`, or `race`. Needs `make tools`."""
+"""Times Apportion against a real API server: `python -m benchmarks.live --help`. Needs `make tools`."""
 
 import json
 import os
@@ -16,6 +16,7 @@ import django
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
 
+from benchmarks import live_steady  # noqa: E402
 from clusters.backends.kubernetes.client import Call, Client  # noqa: E402
 from tests.installation import Installation, apportion  # noqa: E402
 from tests.kubernetes import world  # noqa: E402
@@ -143,6 +144,18 @@ def race(nodes: int, pods: int, runs: int) -> None:
     for name, median in medians.items():
         click.echo(f"{name:<15} {median:6.1f} s {pods / median:6.0f} pods a second")
     click.echo(f"Apportion is {medians['kube-scheduler'] / medians['Apportion']:.2f} times as fast as kube-scheduler.")
+
+
+@main.command()
+@click.option("--scale", default=1.0, show_default=True, help="Of the large snapshot.")
+def steady(scale: float) -> None:
+    """Cycles in schedule mode after a few pods have gone."""
+    with _cluster(nodes=0) as kube:
+        running = live_steady.populate(kube, scale)
+        with _apportion(kube) as installation:
+            installation.wait_until_up(patience=PATIENCE)
+            for name, value, unit, _ in live_steady.measure(kube, installation, running):
+                click.echo(f"{name:<60}{value:>9,.2f} {unit}")
 
 
 if __name__ == "__main__":

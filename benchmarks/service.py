@@ -8,7 +8,7 @@ from pathlib import Path
 
 from apportion.cli.installation import set_up
 from benchmarks import service_browser
-from benchmarks.measuring import MIB, Figure, scratch
+from benchmarks.measuring import MIB, Figure, cpu_seconds, family, peak_bytes, scratch
 from tests.installation import Installation, wait_for
 
 SETTLE_FOR, IDLE_FOR = 5, 10
@@ -37,17 +37,16 @@ def _running(installation: Installation, worker_pid: Callable[[], int]) -> Itera
     yield Figure("From the start of apportion up to its first stored cycle", time.perf_counter() - began, "s")
 
     time.sleep(SETTLE_FOR)  # The garbage collector looks once through all that the first cycle has loaded.
-    processes = list(_family(installation.process.pid))
-    spent = sum(map(_cpu_seconds, processes))
+    processes = list(family(installation.process.pid))
+    spent = sum(map(cpu_seconds, processes))
     time.sleep(IDLE_FOR)
-    spent = sum(map(_cpu_seconds, processes)) - spent
+    spent = sum(map(cpu_seconds, processes)) - spent
     yield Figure("Idle, all of its processes: the part of a core", 100 * spent / IDLE_FOR, "%", 5)
     yield from service_browser.tree(installation, "large")
 
     yield Figure("A preview of a weight: the first, which loads the cluster", _preview(installation, 9), "s")
     yield Figure("  the next", _preview(installation, 8), "s", 5)
-    peak = Path(f"/proc/{worker_pid()}/status").read_text().partition("VmHWM:")[2].split()[0]
-    yield Figure("The worker's peak memory", int(peak) * 1024 / MIB, "MiB", 1024)
+    yield Figure("The worker's peak memory", peak_bytes(worker_pid()) / MIB, "MiB", 1024)
 
 
 def _preview(installation: Installation, weight: int) -> float:
@@ -59,15 +58,3 @@ def _preview(installation: Installation, weight: int) -> float:
     if status >= 300:
         raise RuntimeError(f"The preview failed: {text}")
     return time.perf_counter() - began
-
-
-def _family(pid: int) -> Iterator[int]:
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            yield from _family(int(child))
-
-
-def _cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -140,7 +140,9 @@ class Census:
                 self.ending.pop(key, None)
         was_stuck, self._stuck = self._stuck, self._stuck_at(now)
         turned = (was_stuck ^ self._stuck).difference(pods)
-        return pods | {key: self.snapshot[Pod][key] for key in turned} if turned else pods, turned
+        for key in turned:
+            pods[key] = self.snapshot[Pod][key]
+        return pods, turned
 
     def _stuck_at(self, now: int) -> set[str]:
         """Pods that should have ended long ago. They count as foreign, so no job is nominated to their room."""
@@ -231,9 +233,8 @@ class Census:
                     if owner:
                         gang.enrol(added)
             if len(bound) < len(pods) and not first.terminating:
-                alike = self.occupancy.candidates(
-                    list(filterfalse(_node, pods)), leaf.names_node_groups if leaf else None
-                )
+                node_groups = leaf.names_node_groups if leaf else None
+                alike = self.occupancy.candidates(list(filterfalse(_node, pods)), node_groups)
                 gang.enrol(alike)
                 candidates += alike
         if candidates:

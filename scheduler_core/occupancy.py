@@ -34,7 +34,10 @@ class Occupancy:
         self._node_groups: dict[str, Queue] = {}
         self._arrivals: defaultdict[tuple[Request, Stance], list[int]] = defaultdict(list)
         samples = (next(alike) for _, alike in groupby(waiting, looks))
-        self.has_rules = bool([peers.rules_of(pod) for pod in samples if peers.concern(pod)])
+        self.has_rules = False
+        for pod in filter(peers.concern, samples):
+            peers.rules_of(pod)  # Which makes the tallies that it reads.
+            self.has_rules = True
 
     @property
     def shapes_met(self) -> int:

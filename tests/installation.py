@@ -14,8 +14,8 @@ APPORTION = Path(sys.executable).with_name("apportion")
 PATIENCE = 90
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_for(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, "The condition never held."
         time.sleep(0.05)
@@ -36,8 +36,8 @@ class Installation:
         with self._output.open("w") as output, self._errors.open("w") as errors:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
 
-    def wait_until_up(self):
-        wait_for(lambda: self._output.read_text().endswith("\n") or self.process.poll() is not None)
+    def wait_until_up(self, patience=PATIENCE):
+        wait_for(lambda: self._output.read_text().endswith("\n") or self.process.poll() is not None, patience)
         assert self.process.poll() is None, self.log
         self.link = self._output.read_text().strip()
         self.url = f"http://{urlsplit(self.link).netloc}"

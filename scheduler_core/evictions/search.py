@@ -79,20 +79,23 @@ class Search:
         extends_to, counted = self._right.extends_to, 0
         for place, target in enumerate(self._candidates, 1):
             if (is_wanted is None or is_wanted(target)) and extends_to(target.gang):
-                self._looked_at, self.passed, counted = (
-                    self._looked_at + place - counted,
-                    max(self.passed, place),
-                    place,
-                )
+                self._pass(place - counted, place)
+                counted = place
                 yield target
-        self._looked_at, self.passed = self._looked_at + len(self._candidates) - counted, len(self._candidates)
+        self._pass(len(self._candidates) - counted, len(self._candidates))
+
+    def _pass(self, targets: int, place: int) -> None:
+        self._looked_at += targets
+        self.passed = max(self.passed, place)
 
     def _take_anywhere(self) -> bool:
-        fruitless, slots, self._any_node_helps = 0, self._slots(), self._lacks_more_than_room()
+        fruitless, slots = 0, self._slots()
+        self._any_node_helps = self._lacks_more_than_room()
         for _ in self._take(self._in_order(self._could_help)):
             if self._state.fits_later(self._step):
                 return True
-            slots, before, self._any_node_helps = self._slots(), slots, self._lacks_more_than_room()
+            self._any_node_helps = self._lacks_more_than_room()
+            slots, before = self._slots(), slots
             fruitless = 0 if slots > before or slots == len(self._step.members) else fruitless + 1
             if fruitless > _FRUITLESS_VICTIMS:
                 break

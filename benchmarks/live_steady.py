@@ -1,0 +1,67 @@
+"""Schedule mode with the large snapshot on a real API server: `python -m benchmarks.live steady`."""
+
+import json
+import random
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from benchmarks import large
+from benchmarks.measuring import MIB, Figure, cpu_seconds, family, peak_bytes
+from tests.installation import Installation
+from tests.kubernetes.apiserver import AT_ONCE, ApiServer, path_of
+
+ROUNDS, CHANGED_PODS = 5, 100
+QUIET_FOR, IDLE_FOR = 4, 10
+
+
+def populate(kube: ApiServer, scale: float) -> list[dict[str, Any]]:
+    """Gives the metadata of the pods that run."""
+    items = json.loads(large.as_json(scale=scale))["items"]
+    for item in items:
+        for made_by_the_server in ("uid", "resourceVersion", "creationTimestamp"):
+            del item["metadata"][made_by_the_server]
+    namespaces = {item["metadata"].get("namespace") for item in items} - {None}
+    kube.create(*({"kind": "Namespace", "metadata": {"name": name}} for name in namespaces))
+    kube.create(*items)
+    return [item["metadata"] for item in items if item["kind"] == "Pod" and "nodeName" in item["spec"]]
+
+
+def measure(kube: ApiServer, installation: Installation, running: list[dict[str, Any]]) -> Iterator[Figure]:
+    began = time.monotonic()
+    _, _, binds = _once_quiet(installation)
+    yield Figure(f"Until {binds:,.0f} pods are bound and every status is written", time.monotonic() - began, "s")
+    doomed, means, counts = random.Random(1).sample(running, ROUNDS * CHANGED_PODS), [], []
+    for start in range(ROUNDS):
+        paths = [path_of("Pod", pod["name"], pod["namespace"]) for pod in doomed[start::ROUNDS]]
+        cycles_before, seconds_before, _ = _totals(installation)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda path: kube.call("DELETE", path, AT_ONCE), paths))
+        cycles, seconds, _ = _once_quiet(installation)
+        counts.append(cycles - cycles_before)
+        means.append((seconds - seconds_before) / counts[-1])
+    yield Figure(f"A cycle after {CHANGED_PODS} pods are deleted, with its calls", statistics.median(means), "s")
+    yield Figure("  cycles until it is quiet again", statistics.median(counts), "")
+    processes = list(family(installation.process.pid))
+    spent = sum(map(cpu_seconds, processes))
+    time.sleep(IDLE_FOR)
+    spent = sum(map(cpu_seconds, processes)) - spent
+    yield Figure("Afterwards, all of its processes: the part of a core", 100 * spent / IDLE_FOR, "%")
+    yield Figure("The largest process's peak memory", max(map(peak_bytes, processes)) / MIB, "MiB")
+
+
+def _once_quiet(installation: Installation) -> list[float]:
+    before = None
+    while (totals := _totals(installation)) != before or not totals[0] or not installation.get("default/")["settled"]:
+        before = totals
+        time.sleep(QUIET_FOR)
+    return totals
+
+
+def _totals(installation: Installation) -> list[float]:
+    _, text = installation.request("GET", "/metrics")
+    names = ("cycle_seconds_count", "cycle_seconds_sum", "binds_total")
+    return [sum(map(float, re.findall(rf"^apportion_{name}\S* (\S+)", text, re.MULTILINE))) for name in names]
