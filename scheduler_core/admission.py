@@ -25,8 +25,8 @@ def held_back(state: CycleState) -> dict[Gang, int]:
     return waiting
 
 
-def certain(census: Census) -> list[str]:
-    """What `admitted` will give, where that includes a Volcano Job's group and is plain before any pod is placed."""
+def foregone(census: Census) -> list[str]:
+    """The groups that `admitted` will give, if one is a Volcano Job's and no placement can alter that. Else none."""
     gangs = [gang for gang in census.unadmitted if gang.started or (gang in census.waiting and not gang.blocked)]
     groups = [gang.workload.group for gang in gangs if gang.workload.group]
     is_plain = len(census.waiting) <= MOST_AHEAD or all(

@@ -61,9 +61,8 @@ class Scheduler:
                 self._snapshot.put(item)
             census, figures = self._follow((census, figures), differences, now)
 
-        admitted = admission.certain(census) if self._for_sandbox and census.unadmitted else []
-        if not admitted:
-            census.divide()
+        census.divide()
+        admitted = admission.foregone(census) if self._for_sandbox and census.unadmitted else []
         if admitted or not (self._explains or _may_need_decisions(census)):
             invalid = list(census.tree.invalid.values())
             plan = Plan(figures.named(census.pool), [], [], invalid, admitted, [], [], [], [], [], None, [])
@@ -72,8 +71,8 @@ class Scheduler:
         self._warm = census, figures
         return plan
 
-    def news(self) -> tuple[list[tuple[str, Amounts, Amounts]], list[str]]:
-        """As the last plan leaves them, explained or not: `Figures.changed_holdings`, and the warnings."""
+    def holdings_and_warnings(self) -> tuple[list[tuple[str, Amounts, Amounts]], list[str]]:
+        """As the last plan leaves them, explained or not. The holdings are `Figures.changed_holdings`."""
         if self._warm is None:
             return [], []
         return list(self._warm[1].changed_holdings()), _warnings(*self._warm)

@@ -58,17 +58,21 @@ class _Index:
         return self._bearers
 
     def add(self, item: Object) -> Name:
-        name = _name_of(item)
+        name = self._tie(item)
         self._bearers[name][type(item), item.name] = item
+        return name
+
+    def remove(self, item: Object) -> Name:
+        name = self._tie(item)  # It may have gone before the index was made.
+        self._bearers[name].pop((type(item), item.name), None)
+        return name
+
+    def _tie(self, item: Object) -> Name:
+        name = _name_of(item)
         if job := getattr(item, "owner_job", ""):
             owner = item.namespace, job
             self._owners[name].add(owner)
             self._owned[owner].add(name)
-        return name
-
-    def remove(self, item: Object) -> Name:
-        name = _name_of(item)
-        self._bearers[name].pop((type(item), item.name), None)
         return name
 
     def gather(self, names: set[Name]) -> dict[type[Object], list[Any]]:

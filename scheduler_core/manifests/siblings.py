@@ -57,6 +57,6 @@ class Model:
             if (pod.uid and not uid) or (pod.node and not node):
                 return None
             name, node = values.parse_name(name), node and values.parse_common_name(node)
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             return None
         return replace(pod, name=name, uid=uid, resource_version=version, node=node)

@@ -5,7 +5,6 @@ import re
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
-from sys import intern
 
 from scheduler_core.amounts import CPU, MEMORY, MILLI, is_bytes
 from scheduler_core.manifests.problems import quote
@@ -174,8 +173,8 @@ def parse_name(text: str) -> str:
 
 @lru_cache(maxsize=16_384)
 def parse_common_name(text: str) -> str:
-    """The name of a node, a group or anything else that many objects refer to."""
-    return intern(parse_name(text))
+    """The name of a node, a group or anything else that many objects refer to. They then share one string."""
+    return parse_name(text)
 
 
 @lru_cache(maxsize=4096)

@@ -167,7 +167,7 @@ class Room:
         )
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def restored_afterwards(self) -> Iterator[None]:
         """Whatever is counted meanwhile is taken back, but for the tallies."""
         mark, leaving, free = self.mark, self.leaving, self.free.copy()
         try:

@@ -142,7 +142,7 @@ class Future:
 @contextmanager
 def looking_ahead(state: CycleState, step: Step) -> Iterator[Future]:
     future = Future(state, step)
-    with state.room.borrowed():
+    with state.room.restored_afterwards():
         try:
             yield future
         finally:

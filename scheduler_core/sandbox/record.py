@@ -120,7 +120,7 @@ class Recorder:
         record.end = sandbox.now
         if not record.pools or record.pools[-1][1] != plan.pool:
             record.pools.append((sandbox.now, plan.pool))
-        holdings, warnings = self._engine.news()
+        holdings, warnings = self._engine.holdings_and_warnings()
         for queue, allocated, deserved in holdings:
             samples = record.samples.setdefault(queue, [])
             if not samples or samples[-1][1:] != (allocated, deserved):

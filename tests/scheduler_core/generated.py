@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from scheduler_core.objects import DisruptionBudget, Pod, PodPhase
+from scheduler_core.objects import DisruptionBudget, Job, Pod, PodGroup, PodPhase
 from scheduler_core.shapes import HostPort, Spread, Taint, Toleration
 from tests.scheduler_core.builders import (
     HOSTNAME,
@@ -79,6 +79,19 @@ def rivals(seed):
             memory = rng.randint(0, 5) * with_memory
             members = [pod(f"{name}-{priority}", rng.randint(1, 5), name, memory=memory, priority=priority)]
             objects += _start(rng, members, 1, nodes, running) if name == "a" or rng.random() < 0.3 else members
+    return cluster(objects)
+
+
+def with_volcano_jobs(snapshot):
+    """Each group becomes a Job's, and is named apart from it as Volcano's controller would."""
+    objects = []
+    for item in snapshot:
+        if isinstance(item, PodGroup):
+            objects.append(Job(name=item.name, namespace="ns", queue=item.queue, tasks=(), min_available=1))
+            item = replace(item, name=f"{item.name}-uid", owner_job=item.name)
+        elif isinstance(item, Pod) and item.group:
+            item = replace(item, group=f"{item.group}-uid", owner_job=item.group)
+        objects.append(item)
     return cluster(objects)
 
 

@@ -10,12 +10,13 @@ from msgspec import structs
 from scheduler_core import cycle
 from scheduler_core.census import Census
 from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.objects import Pod, PodGroup, PodPhase
+from scheduler_core.jobs import workloads
+from scheduler_core.objects import Job, Object, Pod, PodGroup, PodPhase
 from scheduler_core.plan import Binding, Eviction, Waiting
 from scheduler_core.reasons import NoRoom
 from scheduler_core.snapshot import Policy, Snapshot
 from tests.scheduler_core.builders import NOON, Outcome, cluster, gang, near, nodes, pod, queue, run
-from tests.scheduler_core.generated import random_cluster, rivals
+from tests.scheduler_core.generated import random_cluster, rivals, with_volcano_jobs
 from tests.scheduler_core.promises import check
 
 KINDS = {
@@ -81,6 +82,25 @@ def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(kind, seeds)
         for now in range(NOON, NOON + 2000, 250):
             assert warm(snapshot, now) == schedule(snapshot, now), seed
             _disturb(rng, snapshot, spares)
+
+
+@pytest.mark.parametrize("first_cycles", [1, 2])
+def test_a_warm_scheduler_agrees_with_a_cold_one_as_volcano_jobs_come_and_go(first_cycles, seeds):
+    for seed in seeds[::3]:
+        rng, snapshot, warm = random.Random(seed), with_volcano_jobs(KINDS["reservations"](seed)), Scheduler()
+        jobs = [list(_parts(job)) for job in workloads(snapshot, Policy()).values()]
+        for _ in range(first_cycles):
+            warm(snapshot, NOON)
+        for now in range(NOON, NOON + 1000, 250):
+            for parts in rng.sample(jobs, 2):
+                stays = rng.choice([(), Job, Job | PodGroup, Job | Pod, Object])
+                for item in parts:
+                    snapshot.put(item) if isinstance(item, stays) else snapshot.discard(type(item), item.key)
+            assert warm(snapshot, now) == schedule(snapshot, now), seed
+
+
+def _parts(workload):
+    return filter(None, [workload.job, workload.group, *workload.pods])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from scheduler_core import manifests as reader
 from scheduler_core.jobs import workloads
 from scheduler_core.objects import AnyObject, Job, Pod, PodGroup, PodPhase, Queue
 from scheduler_core.sandbox import Refused, Sandbox, commands, expand_jobs
+from scheduler_core.sandbox.simulation import simulate
 from scheduler_core.snapshot import Policy, Snapshot
 from tests.scheduler_core.sandbox import test_groups, test_job_controller, test_scheduling
 from tests.scheduler_core.sandbox.manifests import CLASSES, T0, gang, job, nodes, order, pod, queue, read, spark, task
@@ -166,6 +167,16 @@ def test_pruning_takes_the_jobs_that_ended_first(limits, left):
 )
 def test_an_endless_loop_ends_the_run_and_is_named(loop):
     assert "default/x crashed, restarted or lost pods 100 times" in play(nodes(2), loop).warnings[-1]
+
+
+@pytest.mark.parametrize("guarantee", [None, 1])
+def test_a_second_that_runs_out_of_rounds_still_has_its_shares(guarantee):
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"volcano.sh/job-name": "x"}}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    loop = job("x", task("w", run=0, code=1, affinity=apart), on="PodFailed RestartJob", maxRetry=120, queue="a")
+    first = pod("first", queue="a", cpu=4, run=0, priorityClassName="high")
+    record = simulate(read(CLASSES, nodes(4), queue("a", guarantee=guarantee), first, loop))
+    assert [pool["cpu"] for _, pool in record.pools] == [4000]
 
 
 def test_a_loop_does_not_cut_other_work_short():
