@@ -1,16 +1,12 @@
-import logging
 import re
 from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest
-from django.db import OperationalError
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.middleware import common
 from django.middleware.gzip import GZipMiddleware
-from django.template.loader import render_to_string
-from django.utils.deprecation import MiddlewareMixin
 
 POLICY = "; ".join(
     [
@@ -27,8 +23,6 @@ POLICY = "; ".join(
 )
 
 Handler = Callable[[HttpRequest], HttpResponseBase]
-
-logger = logging.getLogger(__name__)
 
 
 def content_security_policy(get_response: Handler) -> Handler:
@@ -63,21 +57,6 @@ class CommonMiddleware(common.CommonMiddleware):
         # No check of Host where the caller knows only a pod's address.
         direct = any(re.search(pattern, request.path.lstrip("/")) for pattern in settings.SECURE_REDIRECT_EXEMPT)
         return None if direct else super().process_request(request)
-
-
-class DatabaseOutageMiddleware(MiddlewareMixin):
-    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, OperationalError):
-            return None
-        logger.warning("The database does not answer: %s", error)
-        # Its own words may name a host or a user, and the caller may be anyone.
-        is_full = re.search("disk is full|No space left", str(error))
-        cause = (
-            "The database's disk is full." if is_full else "The database does not answer. The server's log says why."
-        )
-        if request.path.startswith("/api/"):
-            return JsonResponse({"detail": cause}, status=503)
-        return HttpResponse(render_to_string("503.html", {"cause": cause}), status=503)
 
 
 class CompressMiddleware(GZipMiddleware):

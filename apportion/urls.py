@@ -4,3 +4,4 @@ urlpatterns = [
     path("", include("api.urls")),
     path("", include("dashboard.urls")),
 ]
+handler500 = "apportion.outage.server_error"

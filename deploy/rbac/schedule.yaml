@@ -6,7 +6,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, pods/eviction, events]
     verbs: [create]
-  # After a bind that met a conflict.
+  # Before a job's first eviction, and after a bind that met a conflict.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]

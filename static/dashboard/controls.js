@@ -96,6 +96,7 @@
       403: "That was refused. Reload the page to see what you may do.",
       404: "That no longer exists.",
       413: "That is too large to send. The size limit is 32 MiB.",
+      503: "Apportion cannot be used just now: its database may be down, or its disk full.",
     };
     toast(causes[xhr.status] ?? `The request failed with status ${xhr.status}.`, "bad");
   });

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from django.db import OperationalError
+from django.db import OperationalError, connection
 
 from clusters import queries
 from tests.installation import Installation, wait_for
@@ -58,12 +58,22 @@ def test_a_full_disk_refuses_edits_loses_none_and_is_outlasted(site):
     wait_for(lambda: site.get("demo/")["settled"])
 
 
-@pytest.mark.parametrize("path", ["/clusters/test/", "/api/v1/clusters/test/queue-tree/"])
-def test_a_database_that_is_down_gives_503_and_is_not_named(cluster, client, admin, monkeypatch, path):
+@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize("path", ["/clusters/test/", "/api/v1/clusters/test/queues/"])
+def test_a_database_that_is_down_gives_503_and_is_not_named(cluster, client, admin, method, path):
     def refuse(*_):
         raise OperationalError('connection to server at "db.internal" failed')
 
     client.force_login(admin)
-    monkeypatch.setattr(queries, "queue_tree", refuse)
-    answer = client.get(path)
+    client.raise_request_exception = False
+    with connection.execute_wrapper(refuse):
+        answer = client.generic(method, path)
     assert (answer.status_code, "does not answer" in answer.text, "db.internal" in answer.text) == (503, True, False)
+
+
+def test_any_other_error_is_called_a_fault(cluster, client, admin, monkeypatch):
+    client.force_login(admin)
+    client.raise_request_exception = False
+    monkeypatch.setattr(queries, "queue_tree", None)
+    answer = client.get("/clusters/test/")
+    assert (answer.status_code, "a fault in Apportion" in answer.text) == (500, True)

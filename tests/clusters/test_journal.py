@@ -50,10 +50,11 @@ def test_every_cycle_is_kept_as_the_engine_saw_it_and_replays_to_its_plan(demo, 
     assert demo.snapshots.values("chain").order_by().distinct().count() > 1
     found = [(by_name(item.objects), item.now, item.policy) for item in map(read_recording, files)]
     assert found == [call[:3] for call in calls]
-    busiest = max(range(len(calls)), key=lambda number: len(calls[number][-1].bindings))
-    replayed = json.loads(CliRunner().invoke(main, ["plan", "-f", "-", "-o", "json"], input=files[busiest]).stdout)
-    assert replayed["bindings"]
-    assert replayed["bindings"] == plan_json(calls[busiest][-1])["bindings"]
+    assert any(plan.bindings for *_, plan in calls)
+    for file, (*_, plan) in zip(files, calls, strict=True):
+        replayed = json.loads(CliRunner().invoke(main, ["plan", "-f", "-", "-o", "json"], input=file).stdout)
+        for part in () if plan.admitted and not plan.bindings else ("bindings", "evictions"):
+            assert replayed[part] == plan_json(plan)[part]
 
 
 def test_a_cycle_that_an_edit_overtakes_is_not_listed_and_leaves_no_gap(demo, cycle, admin, monkeypatch):

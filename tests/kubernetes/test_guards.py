@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from django.db.models import F
 
 from apportion.cli import main
-from clusters import services
+from clusters import lease, recordings, services
 from clusters.backends.kubernetes import evictions, intents
 from clusters.backends.kubernetes.client import Reply
 from clusters.backends.kubernetes.outbox import Outbox
@@ -71,10 +71,49 @@ def test_a_plan_that_the_rate_cuts_down_is_not_taken_for_one_that_breaks_a_limit
     assert (len(evicted(kube)), worker.cluster.alerts) == (1, ["Evictions wait for the limit of 1 pods a minute."])
 
 
-def test_a_frozen_workers_eviction_cannot_land_once_it_is_called_off(worker, kube, monkeypatch):
+@pytest.fixture
+def contested(worker, kube):
+    """The gang `low` must go for the pod `high`."""
     services.configure_cluster(worker.cluster, {"evictions": True})
     kube.create(node("n1", 2), HIGH, group("low", "default", minMember=2), *pods("low", 2, group="low", nodeName="n1"))
     kube.create(pod("high", "default", priorityClassName="high"))
+
+
+def test_a_cycle_that_is_cut_short_among_its_evictions_can_be_replayed(contested, worker, kube, admin, monkeypatch):
+    send = Outbox.send
+
+    def leave_after_the_first(outbox, doing, calls):
+        replies = send(outbox, doing, calls)
+        if doing == "evict a pod" and calls:
+            lease.release_own()
+        return replies
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Outbox, "send", leave_after_the_first)
+        worker.cycle()
+    assert evicted(kube) == {"low-0"}
+    worker.successor().cycle()
+    row = worker.cluster.snapshots.get(cause="evicted")
+    replayed = replay(recordings.kept(worker.cluster, row.pk, actor=admin))["evictions"]
+    assert {item["pod"].removeprefix("team/") for item in replayed} == evicted(kube) == {"low-0", "low-1"}
+
+
+@pytest.mark.parametrize(("status", "is_dropped"), [(403, True), (422, True), (400, True), (409, False), (500, False)])
+def test_a_refused_eviction_is_dropped_if_the_cluster_also_refuses_the_note(
+    contested, worker, monkeypatch, status, is_dropped
+):
+    send = Outbox.send
+
+    def refuse(outbox, doing, calls):
+        answer = {"evict a pod": 422, "write a pod's status": status}.get(doing)
+        return [Reply(answer, b"Denied by a policy.")] * len(calls) if answer else send(outbox, doing, calls)
+
+    monkeypatch.setattr(Outbox, "send", refuse)
+    worker.cycle()
+    assert (not intents.load(worker.cluster)) == is_dropped
+
+
+def test_a_frozen_workers_eviction_cannot_land_once_it_is_called_off(contested, worker, kube, monkeypatch):
     send, on_their_way = Outbox.send, []
 
     def hold_evictions(outbox, doing, calls):
@@ -94,11 +133,8 @@ def test_a_frozen_workers_eviction_cannot_land_once_it_is_called_off(worker, kub
 
 
 @pytest.fixture
-def unsent(worker, kube, monkeypatch):
+def unsent(contested, worker, monkeypatch):
     """The eviction of the gang `low` is stored, and not known to have begun."""
-    services.configure_cluster(worker.cluster, {"evictions": True})
-    kube.create(node("n1", 2), HIGH, group("low", "default", minMember=2), *pods("low", 2, group="low", nodeName="n1"))
-    kube.create(pod("high", "default", priorityClassName="high"))
     with monkeypatch.context() as patch:
         patch.setattr(evictions, "send", lambda *_: [])
         worker.cycle()

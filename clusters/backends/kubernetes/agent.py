@@ -30,7 +30,7 @@ from scheduler_core.objects import JobMemo, Pod, Queue
 from scheduler_core.plan import Plan, Waiting
 from scheduler_core.reasons import say_names
 from scheduler_core.sandbox.events import say_eviction
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.snapshot import Snapshot
 
 RETRY_AFTER = 2  # Seconds until the next plan, after one that was dropped or cut down.
 
@@ -49,10 +49,10 @@ class Agent:
     def __init__(self, cluster: Cluster, quarantine: Quarantine) -> None:
         client = Client(cluster.kubeconfig, cluster.context)
         self._election = election = Election(client, cluster.identity)
-        fence = cluster.fence
+        self._fence = cluster.fence
 
         def permit() -> bool:
-            lease.renew(cluster, fence)
+            lease.renew(cluster, self._fence)
             return election.hold()
 
         self._outbox = Outbox(cluster.name, client, permit)
@@ -95,8 +95,12 @@ class Agent:
             decision = self._planner.imagine(view, now, policy)
         plan, retry_at = decision.plan, now + RETRY_AFTER if deciding and (decision.fault or decision.held) else None
         memos = list(_memo_changes(snapshot[JobMemo], plan.memos))
-        deciding = deciding and not decision.fault and self._carry_out(cluster, snapshot, plan, jobs, memos)
-        self._keep(decision, now, policy, deciding)
+        deciding = deciding and not decision.fault
+        new = self._intents(plan, jobs, snapshot) if deciding else []
+        self._journal.note(decision.snapshot, now, policy, decision.wanted, _cause(decision, deciding))
+        deciding = self._commit(cluster, new, memos if deciding else []) and deciding
+        if deciding:
+            self._send(cluster, new, snapshot, jobs)
         self._nominations = dict(plan.nominations) if deciding else None
         if acting:
             dispatcher.release(cluster, snapshot, jobs, plan if deciding else None)
@@ -117,28 +121,33 @@ class Agent:
         self._overlay.nominate(self._nominations)
         return Step(plan, now, wake_at, events=events, snapshot=shown, foreseen=foreseen)
 
-    def _keep(self, decision: Decision, now: int, policy: Policy, carried_out: bool) -> None:
-        """At once, since the binds and evictions stand even if the rest of the cycle is lost."""
-        cause = KeptSnapshot.Cause.EVICTED if carried_out and decision.plan.evictions else KeptSnapshot.Cause.PLANNED
-        cause = KeptSnapshot.Cause.DROPPED if decision.fault else cause
-        self._journal.note(decision.snapshot, now, policy, decision.wanted, cause)
-        self._journal.store()
-
-    def _carry_out(
-        self, cluster: Cluster, snapshot: Snapshot, plan: Plan, jobs: Mapping[str, Workload], memos: list[mirror.Change]
-    ) -> bool:
-        new = intents.of_plan(plan, jobs, self._tracker.owners, snapshot[Pod]) + [
+    def _intents(self, plan: Plan, jobs: Mapping[str, Workload], snapshot: Snapshot) -> list[Intent]:
+        return intents.of_plan(plan, jobs, self._tracker.owners, snapshot[Pod]) + [
             intents.to_stop(job, (pod for pod in job.pods if pod.node and pod.live), "its job is suspended")
             for job in jobs.values()
             if job.group and job.group.suspended and job.started
         ]
-        if not self._dispatcher.commit(cluster, new, memos):
-            return False
+
+    def _commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> bool:
+        """Says False if an admin has meanwhile changed what may be done.
+
+        The snapshot is stored with the intents, since those are carried out even if the rest of the cycle is lost.
+        """
+        planned_under = cluster.mode, cluster.paused, cluster.stored_policy
+        with lease.fenced(cluster, self._fence):
+            stands = planned_under == (cluster.mode, cluster.paused, cluster.stored_policy) and cluster.mirror_current
+            if outdated := bool(new or memos) and not stands:
+                self._journal.abandon()
+            else:
+                self._dispatcher.commit(cluster, new, memos)
+            self._journal.store()
+        return not outdated
+
+    def _send(self, cluster: Cluster, new: list[Intent], snapshot: Snapshot, jobs: Mapping[str, Workload]) -> None:
         self._dispatcher.send(cluster, new, snapshot)
         for intent in new:
             if intent.accepted and (intent.action == "evict" or not jobs[intent.job].started):
                 self._reporter.announce(jobs[intent.job], *_announcement(intent))
-        return True
 
     def _as_it_stands(self, cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload], deciding: bool) -> Plan:
         """The plan with what was not done taken out of its figures, and put into its reasons."""
@@ -165,6 +174,12 @@ class Agent:
         unfinished = self._reporter.report(due, reasons, admitted, self._nominations)
         self._unreported = unfinished | busy | reasons.keys()
         self._queues.report(shown[Queue], plan.queues, jobs)
+
+
+def _cause(decision: Decision, deciding: bool) -> KeptSnapshot.Cause:
+    if decision.fault:
+        return KeptSnapshot.Cause.DROPPED
+    return KeptSnapshot.Cause.EVICTED if deciding and decision.plan.evictions else KeptSnapshot.Cause.PLANNED
 
 
 def _memo_changes(stored: Mapping[str, JobMemo], memos: list[JobMemo]) -> Iterator[mirror.Change]:

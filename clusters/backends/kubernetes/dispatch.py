@@ -109,19 +109,12 @@ class Dispatcher:
         held = {item.id for target, item in unsafe.items() if target in item.targets}
         self.send(cluster, [item for item in due if item.id not in held], snapshot)
 
-    def commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> bool:
-        """Stores a plan's intents and memos, unless an admin has meanwhile changed what may be done."""
-        if not (new or memos):
-            return True
-        planned_under = cluster.mode, cluster.paused, cluster.stored_policy
-        with lease.fenced(cluster, self._fence):
-            if planned_under != (cluster.mode, cluster.paused, cluster.stored_policy) or not cluster.mirror_current:
-                return False
-            self.intents += new
-            self._store(cluster, new)
-            if memos:
-                mirror.write(cluster, memos)
-        return True
+    def commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> None:
+        """Stores a plan's intents and memos. The caller holds the fence."""
+        self.intents += new
+        self._store(cluster, new)
+        if memos:
+            mirror.write(cluster, memos)
 
     def send(self, cluster: Cluster, batch: Sequence[Intent], snapshot: Snapshot) -> None:
         self._binder.send([intent for intent in batch if intent.action == "bind"], snapshot)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from itertools import compress
 
-from clusters.backends.kubernetes.client import Call
+from clusters.backends.kubernetes.client import IN_FLIGHT, Call
 from clusters.backends.kubernetes.intents import Intent, Target
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.resources import PODS
@@ -14,13 +14,17 @@ from clusters.backends.kubernetes.statuses import pod_status_call
 from scheduler_core.objects import Pod
 
 CALLED_OFF = "apportion/EvictionCalledOff"
+_WORTH_ANOTHER_TRY = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)
 
 
 def send(outbox: Outbox, intents: Sequence[Intent], pods: Mapping[str, Pod]) -> list[Intent]:
     """Gives the intents that were refused before they began, and have been called off."""
-    # The leases are checked between this read and the eviction. Whoever takes over later changes the version.
-    firsts = _untouched(outbox, [intent for intent in intents if not intent.begun and intent.unsent(pods)])
-    refused = _evict(outbox, [(intent, intent.targets[0], version) for intent, version in firsts])
+    unbegun, refused = [intent for intent in intents if not intent.begun and intent.unsent(pods)], []
+    # A few at a time: an eviction that quotes an outdated version fails, and yet is charged to the pod's budget.
+    for start in range(0, len(unbegun), IN_FLIGHT):
+        # The leases are checked between this read and the eviction. Whoever takes over later changes the version.
+        firsts = _untouched(outbox, unbegun[start : start + IN_FLIGHT])
+        refused += _evict(outbox, [(intent, intent.targets[0], version) for intent, version in firsts])
     _evict(outbox, [(intent, target, "") for intent in intents if intent.begun for target in intent.unsent(pods)])
     now = time.time()
     for intent in intents:
@@ -38,7 +42,7 @@ def call_off(outbox: Outbox, intents: Sequence[Intent]) -> list[Intent]:
         calls.append(pod_status_call(first.pod, first.uid, version, {"conditions": [note]}))
     replies = outbox.send("write a pod's status", calls)
     # Where the cluster forbids even this, waiting would not help.
-    settled = (reply.ok or reply.status == HTTPStatus.FORBIDDEN for reply in replies)
+    settled = (reply.ok or (reply.refused and reply.status not in _WORTH_ANOTHER_TRY) for reply in replies)
     return [intent for intent, _ in compress(untouched, settled)]
 
 
