@@ -15,7 +15,10 @@ from tests import sandboxes
 from tests.kubernetes import world
 from tests.kubernetes.apiserver import AT_ONCE, path_of
 
-NODES, CORES, JOBS = 6, 4, 12
+NODES, CORES = 6, 4
+# Ordinary jobs outlast an outage and keep the cluster full, so the short urgent ones that keep coming must evict.
+ORDINARY_JOBS, URGENT_JOBS = 10, 3
+ORDINARY_RUN, URGENT_RUN = (5, 30), (0.5, 2)
 SAFE = "safe"  # It never holds more than its guarantee, and its jobs are of one priority: nobody may take its room.
 IN_PART_AT_MOST = 60
 RESTART_AFTER = 3
@@ -75,8 +78,9 @@ class Tenants:
                     self._delete("Pod", name)
                 elif node and pod["status"]["phase"] == "Pending":
                     self.kube.request("PATCH", path_of("Pod", f"{name}/status"), {"status": {"phase": "Running"}})
-            if self.busy and len(self.active) < JOBS:
-                self._submit()
+            for urgent, most in ((False, ORDINARY_JOBS), (True, URGENT_JOBS)) if self.busy else ():
+                if sum(job.urgent == urgent for job in self.active.values()) < most:
+                    self._submit(urgent)
             for job in list(self.active.values()):
                 self._control(job, pods, now, elapsed)
 
@@ -111,17 +115,18 @@ class Tenants:
             if (job := self.jobs.get(name.rpartition("-")[0])) and (node := pod["spec"].get("nodeName")):
                 used[node] += job.cpu
                 self.binds[name].add(uid := pod["metadata"]["uid"])
-                if _ending(pod):
+                # Our own deletions give no grace, and show too if the API server dies between their two writes.
+                if pod["metadata"].get("deletionGracePeriodSeconds"):
                     self.losses[name].setdefault(uid, Loss(time.monotonic(), job, bool(job.in_part_since)))
         self.problems += [f"{node} held {cpu} of {CORES} CPUs." for node, cpu in used.items() if cpu > CORES]
         return pods
 
-    def _submit(self):
+    def _submit(self, urgent):
         choose, name = self._random.choice, f"job{next(self._numbers)}"
-        queue = choose(("a", "a", "a", "b", "b", SAFE))
-        size, cpu = (2, 1) if queue == SAFE else (choose((1, 2, 3, 4, 6)), choose((1, 1, 2)))
-        urgent = queue != SAFE and self._random.random() < 0.3
-        self.jobs[name] = self.active[name] = Job(name, queue, size, cpu, urgent, self._random.uniform(1, 6))
+        queue = choose(("a", "b") if urgent else ("a", "a", "a", "b", "b", SAFE))
+        size, cpu = (2, 1) if queue == SAFE else (choose((1, 2, 3) if urgent else (1, 2, 3, 4, 6)), choose((1, 1, 2)))
+        to_run = self._random.uniform(*(URGENT_RUN if urgent else ORDINARY_RUN))
+        self.jobs[name] = self.active[name] = Job(name, queue, size, cpu, urgent, to_run)
 
     def _control(self, job, pods, now, elapsed):
         staying = [pods[name] for name in job.pods if name in pods and not _ending(pods[name])]

@@ -32,7 +32,7 @@ def test_the_production_set_up_keeps_its_promises(kube, servers, proxy, deployme
 def test_up_keeps_its_promises(kube, proxy, tmp_path):
     target = OneMachine(kube, tmp_path, proxy, SEED)
     try:
-        Trial(target, Tenants(kube, SEED), proxy, SEED).run(FAULTS // 2)
+        Trial(target, Tenants(kube, SEED), proxy, SEED).run(FAULTS)
         assert target.ask("PRAGMA integrity_check") == [("ok",)]
     finally:
         target.site.stop()

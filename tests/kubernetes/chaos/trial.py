@@ -68,6 +68,7 @@ class Trial:
         for alarm in ("Something else binds", "A plan was dropped", "is set aside"):
             assert alarm not in self._target.log
         print(self._summary())
+        assert len(tenants.losses) >= faults // 10, "Too few pods were evicted for this run to say much about that."
 
     def _rounds(self, faults):
         """Each kind comes about equally often, and no two of a round hit the same part."""
