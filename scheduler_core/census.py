@@ -50,7 +50,7 @@ class Census:
     def __init__(self, snapshot: Snapshot, policy: Policy, now: int) -> None:
         self.snapshot, self.policy, self.priorities = snapshot, policy, Priorities(snapshot)
         self._roster = Roster(snapshot, policy)
-        jobs, pods = self._roster.jobs.values(), snapshot[Pod].values()
+        jobs, unusual = self._roster.jobs.values(), _unusual(snapshot[Pod].values(), policy)
         self._uses = Counter(map(_use, jobs))
         self.tree = Tree(snapshot[Queue], *self._queues_in_use())
         self.resources = _resources(snapshot)
@@ -72,15 +72,15 @@ class Census:
         self.timetable = Timetable(self.with_run_time)
         self.altered: set[Gang] = set()  # By a plan. They are put back before the next one.
         self.class_names: Counter[str] = Counter()
-        self.ending = {pod.key: pod for pod in pods if pod.gone_by is not None}
+        self.ending = {pod.key: pod for pod in unusual if pod.gone_by is not None}
 
         self._stuck = self._stuck_at(now)
         self._unposted: defaultdict[Account, list[Entry]] = defaultdict(list)
         self._undivided: set[Account] | None = None  # The leaves whose demand has changed; None before any division.
-        self._peers = Peers(snapshot, self.room.nodes)
-        waiting = filter(self._waits, filterfalse(_node, pods))
+        self._peers = Peers(snapshot, self.room.nodes, unusual)
+        waiting = filter(self._waits, filterfalse(_node, unusual))
         self.occupancy = Occupancy(self.room, self._peers, self.resources, waiting)
-        self._enrol(jobs, pods)
+        self._enrol(jobs, unusual)
         self._most_shapes = self.occupancy.shapes_met + _NEW_SHAPES
 
     def follow(self, differences: list[Difference], now: int) -> bool:
@@ -260,6 +260,16 @@ class Census:
         if gang.posted:
             del self.by_leaf[gang.account][gang]
             self._unposted[gang.account].append(list(map(neg, gang.posted)))
+
+
+def _unusual(pods: Iterable[Pod], policy: Policy) -> list[Pod]:
+    """Leaves out the many that are ours and simply run, since each walk over all pods is slow."""
+    ours = policy.scheduler_names
+    return [
+        pod
+        for pod in pods
+        if not pod.node or pod.gone_by is not None or pod.shape.anti_affinity or pod.scheduler_name not in ours
+    ]
 
 
 def _use(job: Workload) -> tuple[str, bool]:

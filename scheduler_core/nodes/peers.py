@@ -175,7 +175,8 @@ class _Index:
 class Peers:
     """Ask for every waiting pod's rules first, and only then for any pod's tallies."""
 
-    def __init__(self, snapshot: Snapshot, nodes: NodeRules) -> None:
+    def __init__(self, snapshot: Snapshot, nodes: NodeRules, pods: Iterable[Pod]) -> None:
+        """`pods` holds all that have anti-affinity."""
         self._nodes = nodes
         self._watched, self._repelling = _Index(snapshot), _Index(snapshot)
         self._matching: defaultdict[tuple[Match, ...], dict[str, Tally]] = defaultdict(dict)
@@ -185,8 +186,7 @@ class Peers:
         self._known: dict[object, PeerRules] = {}
         self._spread_over = cache(self._eligible_for)
         self._repellers: Counter[tuple[Match, str]] = Counter()  # Pods by their terms of anti-affinity.
-        pods = (pod for pod in snapshot[Pod].values() if pod.shape.anti_affinity and not pod.finished)
-        for _, run in groupby(pods, looks):
+        for _, run in groupby((pod for pod in pods if pod.shape.anti_affinity and not pod.finished), looks):
             alike = list(run)
             for term in _repelling_terms(alike[0]):
                 self._repellers[term] += len(alike)
