@@ -64,7 +64,8 @@ class Deployment(Installation):
         try:
             return self.request("GET", "/healthz")[0] == 200
         except OSError:
-            assert self.processes["web"].poll() is None, self.records("web")
+            for name, process in self.processes.items():
+                assert not name.startswith("web") or process.poll() is None, self.records(name)
 
     def stop(self):
         for process in self.processes.values():

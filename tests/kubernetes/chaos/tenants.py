@@ -16,8 +16,8 @@ from tests.kubernetes import world
 from tests.kubernetes.apiserver import AT_ONCE, path_of
 
 NODES, CORES = 6, 4
-# Ordinary jobs outlast an outage and keep the cluster full, so the short urgent ones that keep coming must evict.
-ORDINARY_JOBS, URGENT_JOBS = 10, 3
+# Ordinary jobs outlast an outage. Urgent ones come whenever those have nearly filled the cluster, and so must evict.
+ORDINARY_JOBS, URGENT_JOBS, NEARLY_FULL = 14, 3, 19
 ORDINARY_RUN, URGENT_RUN = (5, 30), (0.5, 2)
 SAFE = "safe"  # It never holds more than its guarantee, and its jobs are of one priority: nobody may take its room.
 IN_PART_AT_MOST = 60
@@ -78,9 +78,8 @@ class Tenants:
                     self._delete("Pod", name)
                 elif node and pod["status"]["phase"] == "Pending":
                     self.kube.request("PATCH", path_of("Pod", f"{name}/status"), {"status": {"phase": "Running"}})
-            for urgent, most in ((False, ORDINARY_JOBS), (True, URGENT_JOBS)) if self.busy else ():
-                if sum(job.urgent == urgent for job in self.active.values()) < most:
-                    self._submit(urgent)
+            if self.busy:
+                self._top_up(pods)
             for job in list(self.active.values()):
                 self._control(job, pods, now, elapsed)
 
@@ -121,10 +120,19 @@ class Tenants:
         self.problems += [f"{node} held {cpu} of {CORES} CPUs." for node, cpu in used.items() if cpu > CORES]
         return pods
 
+    def _top_up(self, pods):
+        ordinary = [job for job in self.active.values() if not job.urgent]
+        bound = {name for name, pod in pods.items() if "nodeName" in pod["spec"] and not _ending(pod)}
+        is_full = sum(job.cpu * len(bound.intersection(job.pods)) for job in ordinary) >= NEARLY_FULL
+        if is_full and len(self.active) - len(ordinary) < URGENT_JOBS:
+            self._submit(urgent=True)
+        if len(ordinary) < ORDINARY_JOBS:
+            self._submit(urgent=False)
+
     def _submit(self, urgent):
         choose, name = self._random.choice, f"job{next(self._numbers)}"
         queue = choose(("a", "b") if urgent else ("a", "a", "a", "b", "b", SAFE))
-        size, cpu = (2, 1) if queue == SAFE else (choose((1, 2, 3) if urgent else (1, 2, 3, 4, 6)), choose((1, 1, 2)))
+        size, cpu = (2, 1) if queue == SAFE else (choose((2, 3, 4) if urgent else (1, 2, 3, 4, 6)), choose((1, 1, 2)))
         to_run = self._random.uniform(*(URGENT_RUN if urgent else ORDINARY_RUN))
         self.jobs[name] = self.active[name] = Job(name, queue, size, cpu, urgent, to_run)
 
