@@ -23,7 +23,6 @@ from scheduler_core.objects import (
     Job,
     JobMemo,
     Node,
-    Object,
     Pod,
     PodGroup,
     PodPhase,
@@ -68,8 +67,7 @@ class Census:
         self.waiting: set[Gang] = set()  # Those that want pods placed.
         self.unadmitted: set[Gang] = set()
         self.timed: set[Gang] = set()  # Those with a pods-ready timeout.
-        self.with_run_time: set[Gang] = set()
-        self.timetable = Timetable(self.with_run_time)
+        self.timetable = Timetable()
         self.altered: set[Gang] = set()  # By a plan. They are put back before the next one.
         self.class_names: Counter[str] = Counter()
         self.ending = {pod.key: pod for pod in unusual if pod.gone_by is not None}
@@ -115,23 +113,36 @@ class Census:
     def _can_follow(self, differences: list[Difference]) -> bool:
         """Which tallies are kept depends on the rules of waiting pods, and on every pod's anti-affinity."""
         repelling: tuple[list[Pod], list[Pod]] = [], []
-        for old, new in differences:
-            if not isinstance(old or new, _FOLLOWED) or not self._in_play.issuperset(_resources_of(new)):
-                return False
-            for pod, found in (old, repelling[0]), (new, repelling[1]):
-                if isinstance(pod, Pod):
-                    if not pod.node and self._peers.concern(pod) and self._waits(pod):
+        shapes = set()
+        for side, items in enumerate(zip(*differences, strict=True)):
+            for item in items:
+                if type(item) is Pod:
+                    if not item.node and self._peers.concern(item) and self._waits(item):
                         return False
-                    if pod.shape.anti_affinity and not pod.finished:
-                        found.append(pod)
+                    shapes.add(item.shape)
+                    if item.shape.anti_affinity and not item.finished:
+                        repelling[side].append(item)
+                elif type(item) is PodGroup:
+                    if not self._in_play.issuperset(item.min_resources):
+                        return False
+                elif item and not isinstance(item, _FOLLOWED):
+                    return False
+        if not self._in_play.issuperset([name for shape in shapes for name, _ in shape.requests]):
+            return False
         return not any(repelling) or self._peers.follow(*repelling)
 
     def _waits(self, unbound: Pod) -> bool:
         return unbound.live and unbound.scheduler_name in self.policy.scheduler_names
 
     def _changed_pods(self, differences: Sequence[Difference], now: int) -> tuple[dict[str, Pod | None], set[str]]:
-        """Also gives the keys of those that only time has changed."""
-        keys = [item.key for old, new in differences if isinstance(item := new or old, Pod)]
+        """Those that are or were foreign or ending. Also gives the keys of those that only time has changed."""
+        ours = self.policy.scheduler_names
+        keys = [
+            pod.key
+            for pair in differences
+            for pod in pair
+            if type(pod) is Pod and (pod.gone_by is not None or pod.scheduler_name not in ours)
+        ]
         pods = dict(zip(keys, map(self.snapshot[Pod].get, keys), strict=True))
         for key, pod in pods.items():
             if pod and pod.gone_by is not None:
@@ -187,7 +198,7 @@ class Census:
 
     def _enrol_job(self, workload: Workload) -> None:
         gang = self.gangs[workload.key] = Gang(workload, self.resources)
-        tree, group, job = self.tree, workload.group, workload.job
+        tree, group = self.tree, workload.group
         leaf = None if workload.missing_group else tree.hidden.get(workload.queue) or tree.named.get(workload.queue)
         samples = self._enrol_pods(gang, leaf)
         gang.sum_up()
@@ -209,9 +220,8 @@ class Census:
             self._unposted[gang.account].append(gang.posted)
             if gang.started and timeout_of(workload, leaf) is not None:
                 self.timed.add(gang)
-            for source in (group, job, *samples):
-                if source and source.run_time is not None:
-                    self.with_run_time.add(gang)
+            if gang.run_time is not None or any(pod.run_time is not None for pod in samples):
+                self.timetable.add(gang)
 
     def _enrol_pods(self, gang: Gang, leaf: Branch | None) -> list[Pod]:
         """Gives one pod of each likeness."""
@@ -251,8 +261,9 @@ class Census:
         del self.gangs[gang.key]
         for name in gang.class_names:
             self.class_names[name] -= 1
-        for jobs in (self.waiting, self.unadmitted, self.timed, self.with_run_time):
+        for jobs in (self.waiting, self.unadmitted, self.timed, self.timetable):
             jobs.discard(gang)
+        gang.forget_steps()
         for pod in gang.workload.pods if self.occupancy.outsiders else ():
             self.occupancy.remove_outsider(pod.key)
         for member in gang.members:
@@ -282,9 +293,3 @@ def _resources(snapshot: Snapshot) -> list[str]:
     names.update(name for shape in set(map(_shape, snapshot[Pod].values())) for name, _ in shape.requests)
     names.update(name for group in snapshot[PodGroup].values() for name in group.min_resources)
     return display_order(names)
-
-
-def _resources_of(item: Object | None) -> Iterable[str]:
-    if isinstance(item, Pod):
-        return dict(item.shape.requests)
-    return item.min_resources if isinstance(item, PodGroup) else ()

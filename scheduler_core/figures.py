@@ -37,7 +37,7 @@ class Figures:
         self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, census.resources))
         self._last: dict[Account, tuple[object, QueueFigures]] = {}
         self._last_of_all: tuple[object, list[QueueFigures]] = None, []
-        self._held: dict[Account, list[int]] = {}
+        self._held = [(account, [-1], [-1]) for account in self._accounts]
         self._has_floors = any(branch.spec.guarantee or branch.spec.floor for branch in census.tree.branches)
 
     def of_queues(self) -> list[QueueFigures]:
@@ -74,10 +74,10 @@ class Figures:
 
     def changed_holdings(self) -> Iterator[tuple[str, Amounts, Amounts]]:
         """The name, allocated and deserved of each queue where those differ from the last call."""
-        for account in self._accounts:
-            if (numbers := account.allocated + account.deserved) != self._held.get(account):
-                self._held[account] = numbers
-                yield account.name, self.named(account.allocated), self.named(account.deserved)
+        for account, allocated, deserved in self._held:
+            if account.allocated != allocated or account.deserved != deserved:
+                allocated[:], deserved[:] = account.allocated, account.deserved
+                yield account.name, self._named(*allocated), self._named(*deserved)
 
     def named(self, amounts: Iterable[int]) -> Amounts:
         """The caller must not change it."""

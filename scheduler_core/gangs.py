@@ -74,7 +74,7 @@ class Gang:
     def __init__(self, workload: Workload, resources: Sequence[str]) -> None:
         group = workload.group
         self.workload, self.key, self.priority = workload, workload.key, workload.priority
-        self.min_member = workload.min_member
+        self.min_member, self.run_time = workload.min_member, workload.run_time
         zeros = self.min_resources = self.claims = self.demand = [0] * len(resources)
         if group and group.min_resources:
             self.min_resources = [group.min_resources.get(name, 0) for name in resources]
@@ -200,6 +200,10 @@ class Gang:
                 self._steps = self._minimums(waiting)
             self._steps_at = self.version
         return [] if self.ousted else self._steps
+
+    def forget_steps(self) -> None:
+        """They refer back to it, which would leave it to the garbage collector."""
+        self._steps, self._steps_at = [], -1
 
     def _minimums(self, members: Sequence[Candidate]) -> list[Step]:
         """With its best pods and, where it has a choice, with those of each shape first."""

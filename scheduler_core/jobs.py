@@ -50,6 +50,13 @@ class Workload:
         return max(1, self.group.min_member if self.group else self.job.min_available if self.job else 1)
 
     @property
+    def run_time(self) -> int | None:
+        """For its pods that declare none."""
+        if self.group and self.group.run_time is not None:
+            return self.group.run_time
+        return self.job.run_time if self.job else None
+
+    @property
     def started(self) -> bool:
         return any(pod.live for pod in self.pods if pod.node)
 

@@ -58,22 +58,21 @@ class _Index:
         return self._bearers
 
     def add(self, item: Object) -> Name:
-        name = self._tie(item)
+        name = _name_of(item)
         self._bearers[name][type(item), item.name] = item
+        self._tie(name, item)
         return name
 
     def remove(self, item: Object) -> Name:
-        name = self._tie(item)  # It may have gone before the index was made.
-        self._bearers[name].pop((type(item), item.name), None)
+        name = _name_of(item)
+        if self._bearers[name].pop((type(item), item.name), None) is not item:
+            self._tie(name, item)  # It went before the index was made.
         return name
 
-    def _tie(self, item: Object) -> Name:
-        name = _name_of(item)
-        if job := getattr(item, "owner_job", ""):
-            owner = item.namespace, job
+    def _tie(self, name: Name, item: Object) -> None:
+        if (job := getattr(item, "owner_job", "")) and (owner := (item.namespace, job)) not in self._owners[name]:
             self._owners[name].add(owner)
             self._owned[owner].add(name)
-        return name
 
     def gather(self, names: set[Name]) -> dict[type[Object], list[Any]]:
         """Adds to `names` all that are tied to them, and gives their bearers by kind."""

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import plotly.graph_objects as go
+from msgspec.structs import replace
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
@@ -64,7 +65,7 @@ class _TimeAxis:
 
 def _shares(record: Record, axis: _TimeAxis) -> str:
     title = "Allocation against deserved"
-    busy = {name: samples for name, samples in record.samples.items() if any(any(each[1:]) for each in samples)}
+    busy = {name: own for name, own in record.samples.items() if any(each.allocated or each.deserved for each in own)}
     resources = display_order(resource for sample in busy.get(ROOT, ()) for resource in sample.deserved)
     if not resources:
         return _section(title, "No queue deserved anything in this run.", "")
@@ -98,7 +99,7 @@ def _shares(record: Record, axis: _TimeAxis) -> str:
 
 
 def _share_traces(samples: list[Sample], resource: str, axis: _TimeAxis) -> list[Any]:
-    shown = [*samples[:: len(samples) // _MOST_POINTS + 1], samples[-1], samples[-1]._replace(at=axis.end)]
+    shown = [*samples[:: len(samples) // _MOST_POINTS + 1], samples[-1], replace(samples[-1], at=axis.end)]
     scale = 2**30 if is_bytes(resource) else MILLI
     styles: dict[str, dict[str, object]] = {
         "allocated": {"fill": "tozeroy", "fillcolor": "rgba(82,114,232,.3)", "line": {"color": _BLUE, "width": 1}},

@@ -88,7 +88,7 @@ def _run(objects: list[AnyObject], until: int | None) -> Record:
             )
 
         try:
-            return simulation.simulate(objects, until, progress=show)
+            return simulation.simulate(objects, until, progress=None if bar.disable else show)
         except Refused as error:
             raise inputs.BadInput(str(error)) from None
 

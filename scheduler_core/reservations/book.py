@@ -29,10 +29,9 @@ class Hold:
 
 def end_of(gang: Gang, member: Member, now: int) -> int | None:
     """When a pod is expected to end, if it has no node yet by starting now. It may be in the past."""
-    pod, workload = member.pod, gang.workload
-    for source in (pod, workload.group, workload.job):
-        if source and source.run_time is not None:
-            return (now if pod.bound_at is None or not pod.node else pod.bound_at) + source.run_time
+    pod = member.pod
+    if (run_time := gang.run_time if pod.run_time is None else pod.run_time) is not None:
+        return (now if pod.bound_at is None or not pod.node else pod.bound_at) + run_time
     # A Spark executor ends with its driver.
     owner = next((other for other in gang.members if other.pod.name == pod.owner_pod), None) if pod.owner_pod else None
     return end_of(gang, owner, now) if owner and not owner.pod.owner_pod else None

@@ -25,6 +25,7 @@ class Future:
     def __init__(self, state: CycleState, step: Step) -> None:
         self._state, self._step = state, step
         self._gone: set[Member] = set()
+        self._exits_on: dict[int, list[Exit]] = {}
         self._left: dict[Gang, tuple[list[int], int]] = {}  # What its pods still request, and how many there are.
         self._tallied: list[tuple[Tally, int, Stance, int]] = []
         self._claimed: defaultdict[tuple[Account, int], int] = defaultdict(int)
@@ -32,12 +33,18 @@ class Future:
 
     def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:
         """Soonest first. A pod that has overrun has no known end, and of those the oldest job's are expected first."""
-        now, timed, found = self._state.now, self._state.census.with_run_time, []
+        now, timed, found = self._state.now, self._state.timetable, []
         for gang, member in self._staying(pods):
             end = end_of(gang, member, now) if gang in timed else None
             at = NEVER if end is None or end <= now else end
             found.append((at, gang.workload.created, gang.key, member.pod.name, gang, member))
         return sorted(found)
+
+    def exits_on(self, node: int) -> list[Exit]:
+        """It may include pods that have been ended since it was first asked for."""
+        if node not in self._exits_on:
+            self._exits_on[node] = self.exits(self._state.tenants(node))
+        return self._exits_on[node]
 
     def known_exits_below(self, top: Account, until: int = NEVER) -> Iterator[Exit]:
         """The start of `exits_below`, and far quicker to begin."""
@@ -76,9 +83,13 @@ class Future:
             self._count(alike[0], node, alike[0].stance, -len(alike))
 
     def end(self, gang: Gang, member: Member) -> None:
-        if member in self._gone:
-            return
-        self.vacate(member)
+        if member not in self._gone:
+            self.vacate(member)
+            self.release(gang, member)
+
+    def release(self, gang: Gang, member: Member) -> None:
+        """Frees a pod's quota, and not its room."""
+        self._gone.add(member)
         before, pods = self._left.get(gang) or (
             list(map(add, gang.totals[BOUND], gang.totals[NOMINATED])),
             gang.counts[BOUND] + gang.counts[NOMINATED],

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, groupby, takewhile
+from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
@@ -104,7 +104,7 @@ def _clear_nodes(state: CycleState, future: Future, step: Step, nodes: Sequence[
         profiles_on[node].append(candidate.profile)
     for node, profiles in profiles_on.items():
         here = [node] * len(profiles)
-        for at, *_, gang, member in () if _fit(state, profiles, here) else future.exits(state.tenants(node)):
+        for at, *_, gang, member in () if _fit(state, profiles, here) else future.exits_on(node):
             future.end(gang, member)
             yield at
             if _fit(state, profiles, here):
@@ -125,10 +125,13 @@ def _pass_time(state: CycleState, future: Future, step: Step, nodes: Iterable[in
     if until > state.now:
         path = step.gang.account.path
         limited = [account for account in path if min(account.job_limit, *account.capability, UNLIMITED) < UNLIMITED]
-        on_nodes = future.exits(pair for node in nodes for pair in state.tenants(node))
-        below = future.known_exits_below(limited[-1] if limited else path[0], until)
-        for *_, gang, member in chain(takewhile(lambda row: row[0] <= until, on_nodes), below):
-            future.end(gang, member)
+        for node in nodes:
+            for at, _, _, _, gang, member in future.exits_on(node):
+                if at > until:
+                    break
+                future.end(gang, member)
+        for _, _, _, _, gang, member in future.known_exits_below(limited[-1] if limited else path[0], until):
+            future.release(gang, member)
 
 
 def _is_in_the_way(account: Account, step: Step) -> bool:

@@ -1,7 +1,7 @@
 """When pods are expected to end. Sorting them all for each reservation would take most of a busy cluster's cycle."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from heapq import merge
 
 from scheduler_core.gangs import Gang, Member
@@ -17,12 +17,24 @@ _PLACED_ONE_BY_ONE = 200
 class Timetable:
     """Of the pods whose end is known and still to come, whatever their stance. Each cycle must `catch_up` first."""
 
-    def __init__(self, timed: Set[Gang]) -> None:
-        """`timed` is the live set of the jobs that have a run time."""
-        self._timed = timed
+    def __init__(self) -> None:
+        self._come: set[Gang] = set()
+        self._gone: list[Gang] = []
         self._of_gang: dict[Gang, list[Exit]] = {}
         self._in_order: list[Exit] = []
         self._unfixed: set[Gang] = set()  # Those with a pod that would start now, and so ends later each cycle.
+
+    def add(self, gang: Gang) -> None:
+        """For a job that has a run time."""
+        self._come.add(gang)
+
+    def discard(self, gang: Gang) -> None:
+        self._come.discard(gang)
+        if gang in self._of_gang:
+            self._gone.append(gang)
+
+    def __contains__(self, gang: Gang) -> bool:
+        return gang in self._of_gang
 
     def of_all(self, now: int) -> Iterator[Exit]:
         rows = self._in_order
@@ -35,12 +47,13 @@ class Timetable:
         return sorted([row for own in rows for row in own if now < row[0] <= until])
 
     def catch_up(self) -> None:
-        for gang in self._of_gang.keys() - self._timed:
+        gone, come, self._gone, self._come = self._gone, self._come, [], set()
+        for gang in gone:
             self._unfixed.discard(gang)
             for row in self._of_gang.pop(gang):
                 del self._in_order[bisect_left(self._in_order, row[:4])]
         fresh: list[Exit] = []
-        for gang in self._timed - self._of_gang.keys():
+        for gang in come:
             if gang.candidates or any(member.pod.bound_at is None for member in gang.members):
                 self._unfixed.add(gang)
             self._of_gang[gang] = [] if gang in self._unfixed else _exits(gang, 0)

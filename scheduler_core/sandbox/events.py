@@ -1,6 +1,6 @@
 """What happened in a sandbox, in words."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from scheduler_core.amounts import say_all, say_duration, total
 from scheduler_core.jobs import Workload
@@ -9,7 +9,7 @@ from scheduler_core.plan import Eviction
 from scheduler_core.sandbox.lifecycle import phase
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True, gc=False):
     """`type` is Submitted, Updated, Admitted, Started, Evicted, Crashed, PodFailed, Requeued, Suspended, Resumed,
     Refused (a command that no longer applied), Deleted, or the phase entered: any of a Volcano Job's, and Completed or
     Failed for other jobs.
@@ -23,7 +23,7 @@ class Event(NamedTuple):
     pod: str | None = None
 
 
-class Standing(NamedTuple):
+class Standing(Struct, frozen=True, gc=False):
     """The facts about a job whose changes are events, whatever caused them."""
 
     started: bool = False

@@ -21,10 +21,7 @@ def start(pod: Pod, now: int) -> Pod:
 
 
 def run_time(pod: Pod, workload: Workload) -> int | None:
-    for source in (pod, workload.group, workload.job):
-        if source and source.run_time is not None:
-            return source.run_time
-    return None
+    return workload.run_time if pod.run_time is None else pod.run_time
 
 
 def crashed(pod: Pod) -> bool:

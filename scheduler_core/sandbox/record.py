@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from scheduler_core.amounts import Amounts, display_order, resource_label, say_duration
 from scheduler_core.cycle import Scheduler
@@ -33,7 +34,7 @@ class JobRecord:
         return self.runs[0][0] if self.runs else None
 
 
-class Sample(NamedTuple):
+class Sample(Struct, frozen=True, gc=False):
     """A queue's figures, which hold until its next sample."""
 
     at: int
@@ -123,7 +124,7 @@ class Recorder:
         holdings, warnings = self._engine.holdings_and_warnings()
         for queue, allocated, deserved in holdings:
             samples = record.samples.setdefault(queue, [])
-            if not samples or samples[-1][1:] != (allocated, deserved):
+            if not samples or samples[-1].allocated != allocated or samples[-1].deserved != deserved:
                 samples.append(Sample(sandbox.now, allocated, deserved))
         record.warnings += [warning for warning in warnings if warning not in record.warnings]
 
