@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, get_args
 
@@ -24,6 +25,7 @@ FROZEN_AFTER = 15
 
 _NUL = re.compile(rb"(?<!\\)((?:\\\\)*)\\u0000")
 _decode = msgspec.json.Decoder(AnyObject).decode
+_shared = lru_cache(16_384)(str)  # For names that keep coming: Python 3.12 never frees an interned string.
 
 
 class Change(NamedTuple):
@@ -140,7 +142,7 @@ def _compact(item: Object) -> Object:
         item,
         shape=interned(item.shape),
         namespace=intern(item.namespace),
-        group=intern(item.group),
+        group=_shared(item.group),
         node=intern(item.node),
         scheduler_name=intern(item.scheduler_name),
         restart_policy=intern(item.restart_policy),

@@ -1,10 +1,11 @@
 """Groups pods into the jobs that the scheduler, the pages and the API all speak of."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 from typing import Literal
+
+from msgspec import Struct
 
 from scheduler_core.objects import DEFAULT_QUEUE, Job, JobMemo, Pod, PodGroup, PriorityClass
 from scheduler_core.snapshot import Policy, Snapshot
@@ -19,8 +20,7 @@ _home = attrgetter("scheduler_name", "namespace", "group")
 _standing = attrgetter("priority", "priority_class")
 
 
-@dataclass(slots=True)
-class Workload:
+class Workload(Struct):
     """A PodGroup with its pods, or one pod with no group.
 
     A Volcano Job that has no group at the moment (it is new, or has ended) is one too, as are pods whose group is
@@ -33,7 +33,7 @@ class Workload:
     group: PodGroup | None = None
     job: Job | None = None
     missing_group: str = ""
-    pods: list[Pod] = field(default_factory=list)  # In no particular order.
+    pods: list[Pod] = []  # In no particular order.
     priority: int = 0
     memo: JobMemo | None = None
 

@@ -50,7 +50,7 @@ def identity(metadata: wire.Metadata, *, namespaced: bool) -> Identity:
         advice = " Only a cluster can use generateName." if metadata.generate_name else ""
         raise FieldError("metadata.name", f"it is missing.{advice}")
     return {
-        "name": parsed(values.parse_name, metadata.name, "metadata.name"),
+        "name": parsed(values.parse_name if namespaced else values.parse_common_name, metadata.name, "metadata.name"),
         "namespace": _namespace(metadata.namespace) if namespaced else "",
         "uid": metadata.uid,
         "resource_version": metadata.resource_version,

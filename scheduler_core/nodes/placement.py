@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 
 import numpy as np
 
@@ -18,6 +19,14 @@ Runs = tuple[tuple[Profile, int], ...]
 _DOMAINS_TRIED = 32
 _BACKTRACKING_PODS = 16
 _BACKTRACKING_TRIES = 400
+
+
+class _Company(Enum):
+    """How a pod bears on where the next of its kind goes."""
+
+    INDIFFERENT = auto()
+    APART = auto()  # One to a node.
+    ENTANGLED = auto()
 
 
 class _Draft:
@@ -70,7 +79,7 @@ def fits(room: Room, runs: Runs, stance: Stance) -> bool:
         # On trial, a first pod meets no other.
         if slots < count or not profile.peers or (stance, count) == (TRIAL, 1):
             return slots >= count
-        if _takes_one_node_each(profile):
+        if _company_of(profile) is _Company.APART:
             return int(np.count_nonzero(room.costs(profile, stance) != UNSUITABLE)) >= count
     return find_nodes(room, runs, stance) is not None
 
@@ -113,8 +122,9 @@ def _in_one_step(room: Room, profile: Profile, count: int, stance: Stance) -> li
     if count == 1:
         costs = room.costs(profile, stance)
         return [best] if len(costs) and costs[best := int(costs.argmin())] != UNSUITABLE else []
-    apart = _takes_one_node_each(profile)
-    if apart is None or not (apart or room.fills_nodes):
+    company = _company_of(profile)
+    apart = company is _Company.APART
+    if not (apart or (company is _Company.INDIFFERENT and room.fills_nodes)):
         return None
     costs, slots = room.costs(profile, stance), room.ranking(profile.need, stance).slots
     if not apart and len(costs) and costs[best := int(costs.argmin())] != UNSUITABLE and slots[best] >= count:
@@ -132,12 +142,13 @@ def _in_one_step(room: Room, profile: Profile, count: int, stance: Stance) -> li
     return found[:count]
 
 
-def _takes_one_node_each(profile: Profile) -> bool | None:
-    """False where such pods ignore each other, and None where one bears on the next in any other way."""
+def _company_of(profile: Profile) -> _Company:
     if (peers := profile.peers) is None:
-        return False
+        return _Company.INDIFFERENT
     apart = [tally.topology.is_each_node for tally, _ in peers.repelled_by if tally in profile.tallies]
-    return None if peers.drawn_to or peers.skews or peers.preferences or not all(apart) else bool(apart)
+    if peers.drawn_to or peers.skews or peers.preferences or not all(apart):
+        return _Company.ENTANGLED
+    return _Company.APART if apart else _Company.INDIFFERENT
 
 
 def _most_constrained_first(room: Room, runs: Runs, stance: Stance) -> list[tuple[Profile, int]]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from sys import intern
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class NodeRules:
     def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
         self._snapshot = snapshot
         self.nodes: list[Node] = [snapshot[Node][name] for name in sorted(snapshot[Node])]
-        self.index = {node.name: position for position, node in enumerate(self.nodes)}
+        self.index = {intern(node.name): position for position, node in enumerate(self.nodes)}
         self.topology = cache(self._topology)
         self.matching = cache(self._matching)
 

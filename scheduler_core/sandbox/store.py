@@ -43,7 +43,7 @@ def family_of(item: Object) -> Family | None:
             return Family(item.key, "podgroup")
         return _family(item.namespace, item.group, "podgroup") if item.group else Family(item.key, "pod")
     if isinstance(item, Job):
-        return Family(item.key, "job")
+        return _family(item.namespace, item.name, "job")
     return family_of(item.pod) if isinstance(item, DormantPod) else None
 
 
