@@ -15,7 +15,7 @@ from scheduler_core.objects import Pod, Queue
 from scheduler_core.shapes import Shape
 from scheduler_core.stance import BOUND, WAITING, Stance
 
-_node = attrgetter("node")
+_node, _labels = attrgetter("node"), attrgetter("labels")
 
 
 class Occupancy:
@@ -71,7 +71,7 @@ class Occupancy:
         return found
 
     def add(self, pods: list[Pod], stance: Stance, gang: Gang | None) -> list[Member]:
-        """Puts pods of one shape on their nodes, as of the next `settle`. With no gang, they count in no queue."""
+        """Puts pods of one shape and namespace on their nodes, as of the next `settle`. Outsiders have no gang."""
         request = self._request(pods[0].shape)
         nodes = list(map(self._room.nodes.index.get, map(_node, pods), repeat(NO_NODE)))
         members = list(map(Member, pods, repeat(request), repeat(stance), nodes))
@@ -126,7 +126,7 @@ class Occupancy:
         if not self.has_rules:
             yield pods, ()
             return
-        for _, run in groupby(pods, looks):
+        for _, run in groupby(pods, _labels):
             alike = list(run)
             yield alike, self._peers.tallies_of(alike[0])
 

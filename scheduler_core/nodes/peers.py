@@ -29,6 +29,7 @@ _REPELLED_BY = {BOUND: _EVER, NOMINATED: _LATER, TRIAL: _ON_TRIAL}
 # On empty nodes, the pods that it needs beside it could be anywhere.
 _SUPPORTED_BY = {BOUND: (_ALWAYS, _LATER), NOMINATED: (_LATER,), TRIAL: ()}
 _SOFT_SPREAD_PENALTY = 50
+_FEW_PLACES = 100
 
 looks = attrgetter("shape", "namespace", "labels")  # All that these rules go by.
 
@@ -71,6 +72,12 @@ class Tally:
             for row in _COUNTED_IN[stance]:
                 self._cells[row, domain] += pods
 
+    def few_nodes(self, row: int) -> list[int] | None:
+        """Where `by_node` is above zero, if that is plain without a matrix."""
+        if self._cells is not None or len(self._unread) > _FEW_PLACES or not self.topology.is_each_node:
+            return None
+        return [node for (node, stance), pods in self._unread.items() if pods and row in _COUNTED_IN[stance]]
+
     def by_node(self, row: int) -> NDArray[np.int32]:
         if self.topology.is_each_node:
             return self.counts[row, :-1]
@@ -105,6 +112,17 @@ class PeerRules:
     may_be_first: bool = False  # It matches its own affinity terms.
     skews: list[Skew] = field(default_factory=list)
     preferences: list[tuple[Tally, int]] = field(default_factory=list)
+
+    def few_nodes_ruled_out(self, stance: Stance) -> list[int] | None:
+        """All that its rules come to, where they only keep it off a few nodes: as with one pod of a job to a node."""
+        if self.drawn_to or self.skews or self.preferences:
+            return None
+        found = []
+        for tally, _ in self.repelled_by:
+            if (nodes := tally.few_nodes(_REPELLED_BY[stance]) if tally.pods else []) is None:
+                return None
+            found += nodes
+        return found
 
     def hard_rules(self, stance: Stance) -> Iterator[Rule]:
         for tally, refusal in self.repelled_by:
@@ -158,8 +176,9 @@ class _Index:
 
     def matching(self, pod: Pod) -> list[tuple[Match, ...]]:
         found = [*self._by_label.get(None, ())]
-        for label in self._by_label.keys() & pod.labels.items():
-            found += self._by_label[label]
+        for label in pod.labels.items():
+            if label in self._by_label:
+                found += self._by_label[label]
         return [matches for matches in found if self.match_all(matches, pod)] if found else found
 
     def match_all(self, matches: Sequence[Match], pod: Pod) -> bool:
@@ -222,7 +241,10 @@ class Peers:
         return self._known[identity]
 
     def tallies_of(self, pod: Pod) -> tuple[Tally, ...]:
-        found = [tally for matches in self._watched.matching(pod) for tally in self._matching[matches].values()]
+        matching = self._watched.matching(pod)
+        if not (matching or pod.shape.anti_affinity or pod.shape.host_ports):
+            return ()
+        found = [tally for matches in matching for tally in self._matching[matches].values()]
         found += filter(None, map(self._holders.get, _repelling_terms(pod)))
         for port in pod.shape.host_ports:
             found += [tally for wanted, tally in self._ports.items() if wanted.conflicts(port)]

@@ -224,6 +224,11 @@ class Room:
         cost = self.ranking(profile.need, stance).cost
         if profile.peers is None:
             return cost
+        if (ruled_out := profile.peers.few_nodes_ruled_out(stance)) is not None:
+            if ruled_out:
+                cost = cost.copy()
+                cost[ruled_out] = UNSUITABLE
+            return cost
         rules, penalties = list(profile.peers.hard_rules(stance)), list(profile.peers.penalties())
         if not (rules or penalties):
             return cost

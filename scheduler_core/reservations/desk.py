@@ -69,9 +69,10 @@ class Desk:
             self._book.keep(())
             del self._book.holds[step.gang.account]
             return True
-        nodes = {member.node for member in step.members}
-        for hold in self._book.binding(step):
-            if hold.gang.account is step.gang.account or not nodes.isdisjoint(hold.nodes):
+        nodes, leaf = {member.node for member in step.members}, step.gang.account
+        near = [hold for other, hold in self._book.holds.items() if other is leaf or not nodes.isdisjoint(hold.nodes)]
+        for hold in self._book.binding(step) if near else ():
+            if hold in near:
                 hold.passed_by.add(step.gang.key)
         return False
 
