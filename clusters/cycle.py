@@ -35,11 +35,11 @@ class _Warm:
 
     def __init__(self, cluster: Cluster, quarantine: Quarantine) -> None:
         self.term = cluster.pk, cluster.fence
-        self.agent = kubernetes.Agent(cluster, quarantine) if cluster.real else None
+        self.journal = Journal(cluster.pk)
+        self.agent = kubernetes.Agent(cluster, quarantine, self.journal) if cluster.real else None
         self.reader = mirror.Reader()
         self.writer = Writer(cluster.pk)
         self.recorder = Recorder(cluster)
-        self.journal = Journal(cluster.pk)  # Of a sandbox; an agent has its own.
         self.driver: Driver | None = None
         self.plan: Plan | None = None
         self.began = 0.0

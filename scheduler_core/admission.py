@@ -27,7 +27,7 @@ def held_back(state: CycleState) -> dict[Gang, int]:
 
 def foregone(census: Census) -> list[str]:
     """The groups that `admitted` will give, if one is a Volcano Job's and no placement can alter that. Else none."""
-    gangs = [gang for gang in census.unadmitted if gang.started or (gang in census.waiting and not gang.blocked)]
+    gangs = [gang for gang in census.unadmitted if _may_be_admitted(gang, census)]
     groups = [gang.workload.group for gang in gangs if gang.workload.group]
     is_plain = len(census.waiting) <= MOST_AHEAD or all(
         gang.started or len(census.by_leaf[gang.account]) <= MOST_AHEAD for gang in gangs
@@ -40,6 +40,9 @@ def admitted(state: CycleState, held: Collection[Gang]) -> list[str]:
     return sorted(
         gang.workload.group.key
         for gang in state.census.unadmitted
-        if gang.workload.group
-        and (gang.started or (gang in state.census.waiting and not gang.blocked and gang not in held))
+        if gang.workload.group and _may_be_admitted(gang, state.census, held)
     )
+
+
+def _may_be_admitted(gang: Gang, census: Census, held: Collection[Gang] = ()) -> bool:
+    return gang.started or (gang in census.waiting and not gang.blocked and gang not in held)

@@ -67,9 +67,6 @@ class Withholding:
     amounts: Numbers  # A column for each of those.
 
 
-_RankingKey = tuple[Need, Stance, frozenset[Withholding]]
-
-
 class Room:
     """Its matrices have a column for each node, and a row for each resource and, last, for the count of pods."""
 
@@ -88,8 +85,7 @@ class Room:
         self._changed: list[int] = []
         self._withheld: frozenset[Withholding] = frozenset()
         # In the order of `seen`. Each is only ever brought up to date while the same room is withheld.
-        self._rankings: dict[_RankingKey, Ranking] = {}
-        self._of_reservations: list[_RankingKey] = []  # Those are made anew in each cycle.
+        self._rankings: dict[tuple[Need, Stance, frozenset[Withholding]], Ranking] = {}
 
     def need(self, request: Request, rules: list[Rule], penalties: Numbers) -> Need:
         # The fit is added to this, or taken from it, and stays within its bits.
@@ -182,8 +178,9 @@ class Room:
 
     def forget_old_changes(self) -> None:
         """Keeps a room that lives for many cycles from growing."""
-        while self._of_reservations:
-            self._rankings.pop(self._of_reservations.pop(), None)
+        # What is withheld is made anew in each cycle.
+        for key in [(need, stance, withheld) for need, stance, withheld in self._rankings if withheld]:
+            del self._rankings[key]
         if len(self._changed) > _CHANGES_KEPT:
             self._changed.clear()
             self._rankings.clear()
@@ -196,8 +193,6 @@ class Room:
         if ranking is None:
             slots, cost = self._rank(need, stance, None)
             ranking = rankings[key] = Ranking(slots, cost, int(slots.sum()), len(changed), [])
-            if self._withheld:
-                self._of_reservations.append(key)
             if len(rankings) > _RANKINGS_KEPT:
                 del rankings[next(iter(rankings))]
         elif ranking.seen < len(changed) or ranking.undone:

@@ -46,7 +46,7 @@ class Outside(NamedTuple):
 class Agent:
     """It lives for as long as one fence stands and every step has been stored."""
 
-    def __init__(self, cluster: Cluster, quarantine: Quarantine) -> None:
+    def __init__(self, cluster: Cluster, quarantine: Quarantine, journal: Journal) -> None:
         client = Client(cluster.kubeconfig, cluster.context)
         self._election = election = Election(client, cluster.identity)
         self._fence = cluster.fence
@@ -59,7 +59,7 @@ class Agent:
         self._dispatcher = Dispatcher(cluster, self._outbox)
         self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
         self._overlay, self._tracker, self._timeline = Overlay(), JobTracker(), Timeline()
-        self._planner, self._journal = Planner(cluster.name, quarantine), Journal(cluster.pk)
+        self._planner, self._journal = Planner(cluster.name, quarantine), journal
         self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
         self._unreported: set[str] = set()  # Jobs whose statuses may differ from what they should be.
         self._last: tuple[tuple[int, bool], Step] | None = None
