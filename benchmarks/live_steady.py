@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from benchmarks import large
-from benchmarks.measuring import MIB, Figure, cpu_seconds, family, peak_bytes
-from tests.installation import Installation
+from benchmarks.measuring import MIB, Figure, idle_percent, peak_bytes
+from tests.installation import Installation, family
 from tests.kubernetes.apiserver import AT_ONCE, ApiServer, path_of
 
 ROUNDS, CHANGED_PODS = 5, 100
-QUIET_FOR, IDLE_FOR = 4, 10
+QUIET_FOR = 4
 
 
 def populate(kube: ApiServer, scale: float) -> list[dict[str, Any]]:
@@ -45,11 +45,8 @@ def measure(kube: ApiServer, installation: Installation, running: list[dict[str,
         means.append((seconds - seconds_before) / counts[-1])
     yield Figure(f"A cycle after {CHANGED_PODS} pods are deleted, with its calls", statistics.median(means), "s")
     yield Figure("  cycles until it is quiet again", statistics.median(counts), "")
-    processes = list(family(installation.process.pid))
-    spent = sum(map(cpu_seconds, processes))
-    time.sleep(IDLE_FOR)
-    spent = sum(map(cpu_seconds, processes)) - spent
-    yield Figure("Afterwards, all of its processes: the part of a core", 100 * spent / IDLE_FOR, "%")
+    processes = family(installation.process.pid)
+    yield Figure("Afterwards, all of its processes: the part of a core", idle_percent(processes), "%")
     yield Figure("The largest process's peak memory", max(map(peak_bytes, processes)) / MIB, "MiB")
 
 

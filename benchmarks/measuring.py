@@ -5,12 +5,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 APPORTION = Path(sys.executable).with_name("apportion")
+_IDLE_FOR = 10
 MIB = 2**20
 
 
@@ -57,14 +57,14 @@ def large(scale: float, case: str = "mixed") -> Path:
     return workload("large", f"--case={case}", f"--scale={scale}")
 
 
-def family(pid: int) -> Iterator[int]:
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            yield from family(int(child))
+def idle_percent(processes: list[int]) -> float:
+    """The part of a core that they use together."""
+    before = sum(map(_cpu_seconds, processes))
+    time.sleep(_IDLE_FOR)
+    return 100 * (sum(map(_cpu_seconds, processes)) - before) / _IDLE_FOR
 
 
-def cpu_seconds(pid: int) -> float:
+def _cpu_seconds(pid: int) -> float:
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from apportion.cli.installation import set_up
 from benchmarks import service_browser
-from benchmarks.measuring import MIB, Figure, cpu_seconds, family, peak_bytes, scratch
-from tests.installation import Installation, wait_for
+from benchmarks.measuring import MIB, Figure, idle_percent, peak_bytes, scratch
+from tests.installation import Installation, family, wait_for
 
-SETTLE_FOR, IDLE_FOR = 5, 10
+SETTLE_FOR = 5
 
 
 def steady_state(scale: float) -> Iterator[Figure]:
@@ -37,11 +37,9 @@ def _running(installation: Installation, worker_pid: Callable[[], int]) -> Itera
     yield Figure("From the start of apportion up to its first stored cycle", time.perf_counter() - began, "s")
 
     time.sleep(SETTLE_FOR)  # The garbage collector looks once through all that the first cycle has loaded.
-    processes = list(family(installation.process.pid))
-    spent = sum(map(cpu_seconds, processes))
-    time.sleep(IDLE_FOR)
-    spent = sum(map(cpu_seconds, processes)) - spent
-    yield Figure("Idle, all of its processes: the part of a core", 100 * spent / IDLE_FOR, "%", 5)
+    yield Figure(
+        "Idle, all of its processes: the part of a core", idle_percent(family(installation.process.pid)), "%", 5
+    )
     yield from service_browser.tree(installation, "large")
 
     yield Figure("A preview of a weight: the first, which loads the cluster", _preview(installation, 9), "s")

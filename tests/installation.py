@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.error import HTTPError
@@ -12,6 +13,18 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 APPORTION = Path(sys.executable).with_name("apportion")
 PATIENCE = 90
+
+
+def children(pid):
+    found = []
+    with suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            found += map(int, listing.read_text().split())
+    return found
+
+
+def family(pid):
+    return [pid, *(member for child in children(pid) for member in family(child))]
 
 
 def wait_for(condition, patience=PATIENCE):

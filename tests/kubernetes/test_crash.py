@@ -1,9 +1,8 @@
 import os
 import signal
 from collections import Counter
-from pathlib import Path
 
-from tests.installation import Installation, wait_for
+from tests.installation import Installation, children, wait_for
 from tests.kubernetes.apiserver import path_of
 from tests.kubernetes.world import bound, evicted, group, node, pods
 
@@ -19,9 +18,8 @@ def test_a_gang_that_a_kill_catches_half_bound_ends_whole(kube, tmp_path):
     first = Installation(*arguments)
     try:
         assert next(watch.stream(None)), first.log
-        pid = first.process.pid
-        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-            os.kill(int(child), signal.SIGKILL)
+        for child in children(first.process.pid):
+            os.kill(child, signal.SIGKILL)
     finally:
         first.process.kill()
         first.process.wait()

@@ -13,26 +13,13 @@ import time
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import count
-from pathlib import Path
 
 import psycopg
 
-from tests.installation import Installation, wait_for
+from tests.installation import Installation, children, family, wait_for
 from tests.kubernetes.deployment import DEPLOY
 
 SETTINGS = ("--mode", "schedule", "--evictions", "on")
-
-
-def children(pid):
-    found = []
-    with suppress(OSError):
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            found += map(int, listing.read_text().split())
-    return found
-
-
-def family(pid):
-    return [pid, *(member for child in children(pid) for member in family(child))]
 
 
 def send(pids, number):
