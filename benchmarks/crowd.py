@@ -28,17 +28,15 @@ LOST = 0
 Answer = tuple[int, float]  # The status, and the seconds that it took.
 
 
-def _get(url: str, headers: dict[str, str]) -> tuple[int, str, str]:
-    """The status, the text and the session's cookie, if one was set."""
+def _get(url: str, headers: dict[str, str]) -> tuple[int, str]:
     address = urlsplit(url)
     connection = HTTPConnection(address.netloc, timeout=PATIENCE)
     try:
         connection.request("GET", address.path, headers=headers)
         response = connection.getresponse()
-        cookie = re.search(r"[\w-]+-session=\w+", response.getheader("Set-Cookie", ""))
-        return response.status, response.read().decode(), cookie[0] if cookie else ""
+        return response.status, response.read().decode()
     except (OSError, HTTPException):
-        return LOST, "", ""
+        return LOST, ""
     finally:
         connection.close()
 
@@ -48,7 +46,7 @@ def _poll(url: str, cookie: str, over: threading.Event) -> list[Answer]:
     answers, version, pause = [], "", random.random()
     while not over.wait(pause):
         began, pause = time.perf_counter(), 1
-        status, text, _ = _get(url, {"Cookie": cookie, "HX-Request": "true", "X-Page-Version": version})
+        status, text = _get(url, {"Cookie": cookie, "HX-Request": "true", "X-Page-Version": version})
         answers.append((status, time.perf_counter() - began))
         version = found[1] if (found := re.search(r'data-version="([^"]*)"', text)) else version
     return answers
@@ -82,7 +80,7 @@ def main(browsers: int, seconds: int) -> None:
     served, over = Installation(Path(scratch().name, "data")), threading.Event()
     try:
         served.wait_until_up()
-        cookie = _get(served.link, {})[2]
+        _, cookie = served.sign_in()
         served.get("demo/")  # Makes the token before the clock starts.
         with ThreadPoolExecutor(browsers + 1) as pool:
             pages = (f"{served.url}/clusters/demo/{PAGES[number % len(PAGES)]}" for number in range(browsers))

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.measuring import Figure
-from tests.installation import Installation
+from tests.installation import Installation, follow_link
 
 RUNS = 5
 _UNTIL_SHOWN = """() => new Promise((done) => {
@@ -34,7 +34,7 @@ def tree(installation: Installation, cluster: str) -> Iterator[Figure]:
     everything = urlencode([("unfold", name) for name in _inner(installation.get(f"{cluster}/queue-tree/"))])
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"]).new_page()
-        page.goto(installation.link)
+        follow_link(page, installation.link)
         yield Figure("The tree in Chromium: to load it", _load(page, address, "table.tree"), "ms")
         yield Figure("  with its chart", _load(page, address, ".chart .slice"), "ms")
         yield Figure("  a live refresh", _deed(page, _REFRESH), "ms")

@@ -1,15 +1,17 @@
 """A real `apportion up` on a free loopback port."""
 
 import json
+import re
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from functools import cached_property
+from http.cookiejar import CookieJar
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.parse import urlencode, urlsplit
+from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
 
 APPORTION = Path(sys.executable).with_name("apportion")
 PATIENCE = 90
@@ -39,6 +41,13 @@ def apportion(*arguments):
     return subprocess.run([APPORTION, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE)
 
 
+def follow_link(page, link):
+    """Signs a Playwright page in."""
+    page.goto(link)
+    page.get_by_role("button", name="Sign in as").click()
+    page.wait_for_url(lambda url: "/sign-in/" not in url)
+
+
 class Installation:
     """Has `url`, `link` (which signs in once), `token`, `data_dir` and `log`."""
 
@@ -62,6 +71,15 @@ class Installation:
     @cached_property
     def token(self):
         return apportion("token", "--data-dir", self.data_dir).stdout.strip()
+
+    def sign_in(self):
+        """Spends `link` with no browser. Gives the page that it leads to, and the session as a Cookie header."""
+        cookies = CookieJar()
+        opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(cookies))
+        with opener.open(self.link, timeout=PATIENCE) as form:
+            fields = re.findall(r'name="(csrfmiddlewaretoken)" value="(\w+)"', form.read().decode())
+        with opener.open(self.link, urlencode(fields).encode(), PATIENCE) as page:
+            return page.read().decode(), "; ".join(f"{cookie.name}={cookie.value}" for cookie in cookies)
 
     def request(self, method, path, body=None):
         """The status and the text of the answer. A body that is not text is sent as JSON."""

@@ -47,7 +47,7 @@ def list_users(data_dir: Path) -> None:
 @data_dir_option
 @click.argument("name", default="admin")
 def link(data_dir: Path, name: str) -> None:
-    """Print a link that signs NAME in once (by default, admin)."""
+    """Print a link that signs NAME in once (by default, admin). It cancels their earlier links."""
     with _opened(data_dir):
         from clusters import services
 

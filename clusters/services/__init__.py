@@ -25,6 +25,7 @@ from clusters.services.credentials import (
     redeem_sign_in_link,
     revoke_token,
     set_password,
+    user_of_sign_in_link,
 )
 from clusters.services.jobs import command_job, delete_job
 from clusters.services.manifests import Applied, apply_manifest
@@ -61,4 +62,5 @@ __all__ = [
     "set_group_role",
     "set_password",
     "set_role",
+    "user_of_sign_in_link",
 ]

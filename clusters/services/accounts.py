@@ -20,8 +20,9 @@ LONGEST_NAME = 150
 _SEEN_EVERY = timedelta(minutes=5)
 
 
-def named_user(name: str) -> User:
-    if user := User.objects.filter(username=name).first():
+def named_user(name: str, *, lock: bool = False) -> User:
+    users = User.objects.select_for_update() if lock else User.objects.all()
+    if user := users.filter(username=name).first():
         return user
     raise ValidationError(f"There is no user {name!r}.")
 

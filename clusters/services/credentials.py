@@ -63,24 +63,31 @@ def note_token_use(token: Token) -> None:
 
 @transaction.atomic
 def create_sign_in_link(name: str, *, actor: Actor | None = None) -> str:
-    """Gives the link's secret, which is stored only as a digest."""
+    """Gives the link's secret, which is stored only as a digest. It cancels the user's earlier links."""
     if actor:
         require_admin(actor, "make a sign-in link")
-    user, secret = _local(named_user(name)), secrets.token_urlsafe(32)
+    user, secret = _local(named_user(name, lock=True)), secrets.token_urlsafe(32)
+    SignInLink.objects.filter(user=user).delete()
     SignInLink.objects.create(user=user, digest=_digest(secret), expires=timezone.now() + LINK_LIFETIME)
     audit(actor, None, "create", "SignInLink", name)
     return secret
 
 
-def redeem_sign_in_link(secret: str) -> User | None:
-    """Spends a link. Its user is ready for `django.contrib.auth.login`; None if it is unknown, spent or expired."""
+def user_of_sign_in_link(secret: str) -> User | None:
+    """None if the link is unknown, spent, cancelled or expired."""
     links = SignInLink.objects.filter(digest=_digest(secret), expires__gt=timezone.now(), user__is_active=True)
     link = links.select_related("user").first()
+    return link.user if link else None
+
+
+def redeem_sign_in_link(secret: str) -> User | None:
+    """Spends a link, if it still works. Its user is ready for `django.contrib.auth.login`."""
+    user = user_of_sign_in_link(secret)
     # Of two requests that race, only one deletes a row.
-    if link is None or not link.delete()[0]:
+    if user is None or not SignInLink.objects.filter(digest=_digest(secret)).delete()[0]:
         return None
-    link.user.backend = "django.contrib.auth.backends.ModelBackend"
-    return link.user
+    user.backend = "django.contrib.auth.backends.ModelBackend"
+    return user
 
 
 @transaction.atomic

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_GET, require_safe
+from django.views.decorators.http import require_http_methods, require_safe
 
 from clusters import services
 from clusters.models import Cluster
@@ -33,14 +33,20 @@ class SignIn(LoginView):
 
 
 @login_not_required
-@require_GET
+@require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
 def follow_link(request: HttpRequest, secret: str) -> HttpResponse:
-    if user := services.redeem_sign_in_link(secret):
-        login(request, user)
-        request.session[LINK_FOLLOWED] = time.time()
-    elif not request.user.is_authenticated:
+    """Only the button spends it, since chats and mail filters open every link that they see."""
+    # The proxy's word outranks a session, so the link would be spent for nothing.
+    through_proxy = hasattr(request.user, "proxy")
+    spends = request.method == "POST" and not through_proxy
+    person = services.redeem_sign_in_link(secret) if spends else services.user_of_sign_in_link(secret)
+    if person is None:
         return render(request, "spent_link.html", status=403)
+    if not spends:
+        return render(request, "sign_in_link.html", {"person": person, "through_proxy": through_proxy})
+    login(request, person)
+    request.session[LINK_FOLLOWED] = time.time()
     destination = request.GET.get("next", "")
     local = destination.startswith("/") and url_has_allowed_host_and_scheme(destination, allowed_hosts=None)
     return redirect(destination if local else "home")

@@ -37,9 +37,9 @@ def password(page: SettingsPage) -> HttpResponse:
         services.set_password(form.cleaned_data["password"], actor=page.user)
         page.request.session.pop(LINK_FOLLOWED, None)
         update_session_auth_hash(page.request, page.user)
-        return page.go("Your password is set.", page.url("account"))
+        return page.go(f"The password of {page.user} is set.", page.url("account"))
 
-    title = "Change your password" if has_one else "Set a password"
+    title = f"Change the password of {page.user}" if has_one else f"Set a password for {page.user}"
     cost = "You will be signed out everywhere else. Your tokens go on working."
     return page.handle(form, save, "confirm_form.html", title=title, cost=cost, verb="Save password")
 

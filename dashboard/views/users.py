@@ -70,7 +70,7 @@ def edit(page: SettingsPage, pk: int) -> HttpResponse:
 @form_page
 def link(page: SettingsPage, pk: int) -> HttpResponse:
     user, form = _user(page, pk), ServiceForm(page.posted)
-    cost = f"Whoever follows it is signed in as {user}, and can set a new password."
+    cost = f"Whoever follows it is signed in as {user}, and can set a new password. It cancels their earlier links."
     words = {"title": f"Make a sign-in link for {user}?", "cost": cost, "verb": "Make link"}
     return page.handle(form, lambda: _show_link(page, form, user), "confirm_form.html", **words)
 

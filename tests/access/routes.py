@@ -105,6 +105,7 @@ CALLS = [
     Call("PUT", "/sign-in/", ANYONE),  # Django's own view takes it for a POST.
     Call("OPTIONS", "/sign-in/", ANYONE),
     *read("/sign-in/{link}/", ANYONE),
+    *ask("/sign-in/{link}/", ANYONE),
     *ask("/sign-out/", SIGNED_IN),
     # A cluster's pages
     *read(f"{PAGES}/"),

@@ -81,3 +81,9 @@ def test_their_users_get_no_lasting_way_round_the_proxy(proxy):
         with pytest.raises(ValidationError, match="proxy"):
             attempt()
     assert services.create_token("kim", services.LONGEST_PROXY_TOKEN)
+
+
+def test_a_link_is_not_spent_where_the_proxy_would_overrule_it(proxy, admin):
+    secret = services.create_sign_in_link("admin")
+    assert "The sign-in proxy says that you are kim" in text(visitor("kim").post(f"/sign-in/{secret}/"))
+    assert services.redeem_sign_in_link(secret) == admin

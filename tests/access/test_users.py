@@ -39,7 +39,7 @@ def api_status(token):
 def test_a_new_operator_follows_a_link_and_sets_a_password(cluster, admin):
     added = submit(signed_in(admin), "new-user/", {"name": "kim", "role": "operator", "operates": ["test/eng"]})
     kim = Client()
-    assert "Set a password" in text(kim.get(secret(added), follow=True))
+    assert "Set a password for kim" in text(kim.post(secret(added), follow=True))
     assert "too common" in text(submit(kim, "password/", {"password": "password", "again": "password"}))
     assert "The two passwords differ" in text(submit(kim, "password/", NEW | {"again": "other"}))
     submit(kim, "password/", NEW)
@@ -117,7 +117,7 @@ def test_a_password_change_needs_the_old_one_or_a_fresh_link_and_ends_other_sess
     submit(here, "password/", NEW | {"current": "the one before"})
     assert [client.get("/settings/").status_code for client in (here, elsewhere)] == [200, 302]
 
-    elsewhere.get(f"/sign-in/{services.create_sign_in_link('viewer')}/")
+    elsewhere.post(f"/sign-in/{services.create_sign_in_link('viewer')}/")
     submit(elsewhere, "password/", dict.fromkeys(NEW, "forgotten again"))
     assert User.objects.get(pk=viewer.pk).check_password("forgotten again")
     assert "Current password" in text(elsewhere.get("/settings/password/"))

@@ -107,8 +107,9 @@ def test_a_browser_needs_its_csrf_token_to_write(api_as, cluster, admin):
 
 
 def test_a_link_works_once_and_not_after_it_expires(admin):
-    first, second = (services.create_sign_in_link("admin") for _ in range(2))
+    first = services.create_sign_in_link("admin")
     assert first not in SignInLink.objects.values_list("digest", flat=True)
     assert [services.redeem_sign_in_link(first) for _ in range(2)] == [admin, None]
+    second = services.create_sign_in_link("admin")
     SignInLink.objects.update(expires=timezone.now())
     assert services.redeem_sign_in_link(second) is None

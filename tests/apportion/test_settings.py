@@ -21,7 +21,7 @@ call_command("check", deploy=True, fail_level="WARNING", stdout=open("/dev/null"
 public = Client(headers={"Host": "apportion.example.com", "X-Forwarded-Proto": "https"})
 direct = Client(headers={"Host": "127.0.9.9:8000"})
 page, write = public.get("/sign-in/"), direct.patch("/api/v1/clusters/")
-signed_in = public.get(sys.argv[1])
+signed_in = public.post(sys.argv[1])
 print(json.dumps([
     [page.status_code, page["Strict-Transport-Security"], [cookie["secure"] for cookie in page.cookies.values()]],
     [cookie["secure"] and cookie["httponly"] for name, cookie in signed_in.cookies.items() if "session" in name],

@@ -1,11 +1,8 @@
 import re
 import zipfile
 from pathlib import Path
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 from hatchling.builders.wheel import WheelBuilder
-
-from tests.installation import PATIENCE
 
 ROOT = Path(__file__).resolve().parents[2]
 MARK = "/* From the wheel. */"
@@ -21,8 +18,7 @@ def test_the_wheel_serves_the_demo_with_its_styles_and_charts(start_up, tmp_path
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))  # Ahead of the checkout.
 
     served = start_up()
-    browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
-    page = browser.open(served.link, timeout=PATIENCE).read().decode()
+    page, _ = served.sign_in()
     assert "data-figure" in page
     files = {path: served.request("GET", path) for path in re.findall(r'"(/static/[^"#]+)', page)}
     assert {status for status, _ in files.values()} == {200}

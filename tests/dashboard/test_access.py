@@ -1,4 +1,3 @@
-import pytest
 from django.conf import settings
 from django.test import Client
 
@@ -42,21 +41,6 @@ def test_a_stranger_is_sent_to_sign_in_and_a_live_page_is_told(cluster):
     assert Client().get(HOME, headers=HTMX, follow=True).status_code == 401
 
 
-def test_a_link_signs_in_once(cluster, admin):
-    link = f"/sign-in/{services.create_sign_in_link('admin')}/?next={HOME}jobs/"
-    first = Client()
-    assert "team/fold" in text(first.get(link, follow=True))
-    assert "team/fold" in text(first.get(link, follow=True))
-    second = Client().get(link)
-    assert second.status_code == 403
-    assert "apportion user link" in text(second)
-
-
-@pytest.mark.parametrize("destination", ["https://example.com/", "//example.com/", "logout"])
-def test_a_link_leads_nowhere_else(admin, destination):
-    assert Client().get(f"/sign-in/{services.create_sign_in_link('admin')}/", {"next": destination}).url == "/"
-
-
 def test_a_password_signs_in_and_out(cluster, viewer):
     viewer.set_password("correct horse")
     viewer.save()
@@ -69,7 +53,7 @@ def test_a_password_signs_in_and_out(cluster, viewer):
 
 def test_scripts_get_neither_the_session_nor_a_way_into_a_page(cluster, admin):
     client = Client()
-    session = client.get(f"/sign-in/{services.create_sign_in_link('admin')}/").cookies[settings.SESSION_COOKIE_NAME]
+    session = client.post(f"/sign-in/{services.create_sign_in_link('admin')}/").cookies[settings.SESSION_COOKIE_NAME]
     assert (session["httponly"], session["samesite"]) == (True, "Lax")
     for path in (HOME, "/settings/", "/no-such-page/", "/api/v1/clusters/", "/static/dashboard/icons.svg"):
         answer = client.get(path)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.installation import PATIENCE, apportion
+from tests.installation import PATIENCE, apportion, follow_link
 from tests.sandboxes import TEAMS, job
 
 # Under `pytest -n` these stay together, so that one browser and one installation serve them all.
@@ -36,7 +36,7 @@ def context(browser, installation):
     context = browser.new_context(base_url=f"{installation.url}/clusters/default/")
     context.set_default_timeout(PATIENCE * 1000)
     page = context.new_page()
-    page.goto(installation.link)
+    follow_link(page, installation.link)
     expect(page).to_have_title("Queues · default · Apportion")
     page.close()
     return context
@@ -205,7 +205,7 @@ def test_a_team_lead_goes_from_a_waiting_job_to_its_remedy_and_back(browser, ins
     page.set_default_timeout(PATIENCE * 1000)
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(str(error)))
-    page.goto(urlsplit(link.strip()).path)
+    follow_link(page, urlsplit(link.strip()).path)
     page.goto("./")
     page.get_by_role("link", name="team/llm").click()
     expect(page.locator("#in-the-way")).to_contain_text("team/build")

@@ -24,4 +24,4 @@ def test_a_link_leads_to_the_public_address_and_signs_in(run, viewer, settings, 
     settings.PUBLIC_URL = "https://apportion.example.com"
     link = run("link viewer").stdout.strip()
     assert link.startswith("https://apportion.example.com/sign-in/")
-    assert client.get(link, follow=True).context["user"] == viewer
+    assert client.post(link, follow=True).context["user"] == viewer
