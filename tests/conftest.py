@@ -8,7 +8,15 @@ from clusters.questions import asking
 from clusters.questions.answering import Answerer
 from scheduler_core import manifests
 from tests.installation import Installation
-from tests.sandboxes import NOON, SAMPLES, TEAMS, Cycles
+from tests.sandboxes import NOON, TEAMS, Cycles
+from tests.tools import require_samples, say_skipped
+
+
+def pytest_unconfigure(config):
+    """The only hook that comes after pytest's own last line. Under xdist, the workers' reports have all come here."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal and not hasattr(config, "workerinput") and (skipped := terminal.stats.get("skipped")):
+        terminal.write_line(say_skipped(skipped), yellow=True)
 
 
 @pytest.fixture
@@ -69,9 +77,7 @@ def operator(cluster):
 
 @pytest.fixture(scope="session")
 def cluster_dump():
-    if not SAMPLES.is_dir():
-        pytest.skip("The sample files are absent.")
-    return SAMPLES / "cluster-dump.yaml"
+    return require_samples() / "cluster-dump.yaml"
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,12 @@
 """Manifests for the service's tests, and a worker that runs in the test's own process."""
 
 import json
-from pathlib import Path
 
 from clusters import lease
 from clusters.cycle import Runner
 from clusters.models import Cluster
 
 NOON = 1_767_268_800
-SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
 
 def _manifest(version, kind, name, annotations=None, namespace=None, **sections):

@@ -20,7 +20,7 @@ QUEUE = "/api/v1/clusters/demo/queues/speech/"
 @pytest.fixture
 def site(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*PRIVATELY, "mount", "-t", "tmpfs", "disk", tmp_path]).returncode:
-        pytest.skip("Needs Linux with user namespaces.")
+        pytest.skip("user namespaces (Linux, with unshare allowed)")
     (folder := tmp_path / "data").mkdir()
     site = Installation(folder, launcher=(*PRIVATELY, "sh", "-c", SCRIPT, folder))
     try:

@@ -12,9 +12,7 @@ from apportion.cli import main
 from apportion.cli.plan_table import MAX_ROWS, bar
 from scheduler_core.manifests import read
 from scheduler_core.objects import Pod
-
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample files are not beside the repository")
+from tests.tools import require_samples
 
 TREE = """
 kind: List
@@ -232,9 +230,8 @@ sys.exit("django" in sys.modules)
     assert "Bindings: 12 pods" in done.stdout
 
 
-@needs_samples
 def test_a_real_clusters_dump():
-    path = SAMPLES / "cluster-dump.yaml"
+    path = require_samples() / "cluster-dump.yaml"
     objects, warnings = read(path.read_bytes(), path.name)
     assert warnings == []
     assert "do-not-keep-me" in path.read_text()
@@ -255,16 +252,14 @@ def test_a_real_clusters_dump():
     assert {item["job"] for item in plan["pending"]} == {"default/nightly", "default/tune"}
 
 
-@needs_samples
 def test_volcanos_examples_are_accepted():
     node = "{kind: Node, metadata: {name: n, labels: {kubernetes.io/os: linux}}, status: {capacity: {cpu: 100}}}"
-    plan = planned(files=[SAMPLES / "volcano", "-"], stdin=node)
+    plan = planned(files=[require_samples() / "volcano", "-"], stdin=node)
     assert len(plan["bindings"]) == 1 + 10 + 4 * 6 + 6
     weights = {queue["name"]: (queue["parent"], queue["weight"]) for queue in plan["queues"]}
     assert (weights["root.sci"], weights["root-sci-dev"]) == (("root", 8), ("root.sci", 2))
 
 
-@needs_samples
 @pytest.mark.parametrize(
     ("name", "words"),
     [
@@ -274,6 +269,6 @@ def test_volcanos_examples_are_accepted():
     ],
 )
 def test_volcanos_invalid_examples_are_refused(name, words):
-    result = run(files=[SAMPLES / "volcano" / "invalid" / f"{name}-webhook-deny.yaml"])
+    result = run(files=[require_samples() / "volcano" / "invalid" / f"{name}-webhook-deny.yaml"])
     assert result.exit_code == 2
     assert words in result.stderr

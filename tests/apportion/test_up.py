@@ -12,6 +12,7 @@ import pytest
 
 from tests.installation import PATIENCE, apportion, wait_for
 from tests.sandboxes import TEAMS
+from tests.tools import require_program
 
 
 def processes():
@@ -33,6 +34,7 @@ def survivors(pids):
 
 
 def test_an_installation_outlives_its_children_and_goes_on_after_a_kill(start_up, tmp_path):
+    require_program("procps", "ps")
     (tmp_path / "teams.yaml").write_text(TEAMS)
     first = start_up("-f", tmp_path / "teams.yaml")
     assert first.link.endswith("/?next=/clusters/default/")

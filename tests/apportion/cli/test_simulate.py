@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,16 +7,15 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
-from playwright.sync_api import sync_playwright
 
 from apportion.cli import main
 from apportion.cli.report import render
 from scheduler_core.sandbox.simulation import simulate
+from tests.browsers import chromium
 from tests.scheduler_core.sandbox.manifests import CLASSES, job, nodes, pod, queue, read, task
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples"
-DUMP = ROOT.parent / "shared/samples/cluster-dump.yaml"
 
 
 def run(*arguments, manifests=None):
@@ -123,9 +121,8 @@ def test_set_changes_the_outcome(name, setting, started):
     assert started in [(event["at_s"], event["job"], event["message"]) for event in events]
 
 
-@pytest.mark.skipif(not DUMP.exists(), reason="the sample of a real cluster is absent")
-def test_a_dump_is_played_with_its_own_pods():
-    result = as_json("-f", DUMP)
+def test_a_dump_is_played_with_its_own_pods(cluster_dump):
+    result = as_json("-f", cluster_dump)
     assert [(job["job"], job["submitted_s"]) for job in result["jobs"]] == [
         ("default/train", 7),
         ("default/nightly", 12),
@@ -148,8 +145,8 @@ def test_the_report_draws_offline_and_shows_names_as_text(tmp_path):
     odd = replace(odd_queue, name=name), replace(low, name=name, queue=name), replace(high, queue=name)
     path = tmp_path / "run.html"
     path.write_text(render(simulate(read(CLASSES, nodes(1, at=2), *odd))), encoding="utf-8")
-    with sync_playwright() as playwright:
-        page, trouble = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True), []
+    with chromium() as browser:
+        page, trouble = browser.new_page(offline=True), []
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
         page.goto(path.as_uri())

@@ -13,8 +13,8 @@ from tests.kubernetes.chaos.trial import Trial
 FAULTS, SEED = int(os.environ.get("FAULTS", 0)), int(os.environ.get("SEED", 1))
 
 pytestmark = [
-    pytest.mark.skipif(not FAULTS and not os.environ.get("CI"), reason="It is slow: run `make chaos`."),
-    pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc and prlimit."),
+    pytest.mark.skipif(not FAULTS and not os.environ.get("CI"), reason="time (make chaos)"),
+    pytest.mark.skipif(sys.platform != "linux", reason="/proc and prlimit (Linux)"),
 ]
 
 

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -14,7 +12,6 @@ from tests.scheduler_core.sandbox import test_groups, test_job_controller, test_
 from tests.scheduler_core.sandbox.manifests import CLASSES, T0, gang, job, nodes, order, pod, queue, read, spark, task
 from tests.scheduler_core.sandbox.stories import at_time, checked_schedule, play
 
-DUMP = Path(__file__).parents[4] / "shared/samples/cluster-dump.yaml"
 WORKLOADS = {name: manifests for name, (manifests, _) in (test_scheduling.CASES | test_groups.CASES).items()} | {
     name: [nodes(4), manifests] for name, (manifests, _) in test_job_controller.CASES.items()
 }
@@ -41,9 +38,8 @@ def test_a_sandbox_rebuilt_from_stored_changes_at_every_step_runs_the_same(manif
         assert rebuilt.next_at == steady.next_at
 
 
-@pytest.mark.skipif(not DUMP.exists(), reason="the sample of a real cluster is absent")
-def test_a_running_cluster_is_adopted():
-    dump = Snapshot(reader.read(DUMP.read_bytes(), "dump").objects)
+def test_a_running_cluster_is_adopted(cluster_dump):
+    dump = Snapshot(reader.read(cluster_dump.read_bytes(), "dump").objects)
     sandbox = Sandbox(dump, max(item.created for item in dump), Policy(evictions=False), checked_schedule)
     sandbox.advance(sandbox.now + 60)
     changes = sandbox.drain()
