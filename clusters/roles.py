@@ -1,13 +1,17 @@
 """Roles as an admin sets them. `clusters.access` says what they allow."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
+from django.db import transaction
 
-from clusters.models import Grant, QueueRow
+from clusters.access import Actor
+from clusters.audit import audit
+from clusters.models import AuditEntry, Cluster, Grant, QueueRow
 from clusters.models.cluster import etag_of
 
 
@@ -58,6 +62,35 @@ def queues_at(paths: Iterable[str]) -> list[QueueRow]:
             raise ValidationError(f"There is no queue {path!r}. Write it as CLUSTER/QUEUE.")
         queues.append(queue)
     return queues
+
+
+@contextmanager
+def ending_roles(
+    cluster: Cluster, queues: Collection[str] | None, actor: Actor | None, source: AuditEntry.Source | None = None
+) -> Iterator[None]:
+    """Around the deletion of some queues, or with None of the cluster. Ends the roles on them, and logs each.
+
+    Otherwise their operators would gain later queues of the same names. The roles are read first, because sync may see
+    the deletion, and end them, before it returns.
+    """
+    grants = cluster.grants.all() if queues is None else cluster.grants.filter(queue__in=queues)
+    ended: defaultdict[User | str, list[Grant]] = defaultdict(list)
+    for grant in grants.select_related("cluster", "user"):
+        ended[grant.user or grant.group].append(grant)
+    yield
+    with transaction.atomic():
+        Grant.objects.filter(pk__in=[grant.pk for own in ended.values() for grant in own]).delete()
+        for holder, own in ended.items():
+            kind, left = ("Group", role_of_group(holder)) if isinstance(holder, str) else ("User", role_of(holder))
+            left, lost = left or Role(False, []), _paths(own)
+            before = left._replace(operates=sorted(left.operates + lost))._asdict() | {"deleted": list[str]()}
+            after = left._asdict() | {"deleted": lost}
+            audit(actor, None, "edit", kind, str(holder), before, after, source=source)
+
+
+def end_roles(cluster: Cluster, queues: Collection[str] | None, source: AuditEntry.Source) -> None:
+    with ending_roles(cluster, queues, None, source):
+        pass
 
 
 def _by_holder() -> dict[int | str, list[Grant]]:

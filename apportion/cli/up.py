@@ -85,10 +85,23 @@ def up(
             supervisor.start("previews", processes.previews)
             _wait_until_ready(supervisor, name, address)
             secret = services.create_sign_in_link(services.FIRST_ADMIN)
-            click.echo("Apportion is up; Ctrl-C stops it. This link signs you in as admin, once:", err=True)
+            click.echo(f"Apportion is up; Ctrl-C stops it. {_say_link()}", err=True)
             click.echo(f"{conf.settings.PUBLIC_URL or f'http://{address}'}/sign-in/{secret}/?next=/clusters/{name}/")
             while True:
                 _tend(supervisor, 5 * POLL)
+
+
+def _say_link() -> str:
+    from clusters import roles, services
+
+    name = services.FIRST_ADMIN
+    role = roles.role_of(services.named_user(name))
+    if role.admin:
+        return f"This link signs you in as {name}, once:"
+    return (
+        f"The user {name} has only the role {role.name}, which `apportion user set {name} --admin` changes. "
+        "This link signs you in as that user, once:"
+    )
 
 
 def _stop(*_: object) -> None:

@@ -5,6 +5,7 @@ from clusters.services.accounts import (
     admit_proxy_user,
     delete_user,
     ensure_first_admin,
+    named_user,
     set_group_role,
     set_role,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "edit_queue",
     "edit_queues",
     "ensure_first_admin",
+    "named_user",
     "note_token_use",
     "pause_scheduling",
     "redeem_sign_in_link",

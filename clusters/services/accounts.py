@@ -55,6 +55,8 @@ def set_role(
         raise ValidationError({"role": "For a user of the sign-in proxy, its settings say who is an admin."})
     elif user == actor and not admin:
         raise ValidationError({"role": "You would lock yourself out. Another admin can change your role."})
+    elif not admin and (refusal := _needed_as_admin(user)):
+        raise ValidationError({"role": refusal})
     user.is_superuser = admin
     user.save()
     _replace_grants(() if admin else operates, user=user)
@@ -71,6 +73,8 @@ def delete_user(name: str, *, actor: Actor | None = None) -> None:
         raise ValidationError("You would lock yourself out. Another admin can remove you.")
     if name == FIRST_ADMIN:
         raise ValidationError(f"{name} is the command line's way in, and cannot be removed.")
+    if refusal := _needed_as_admin(user):
+        raise ValidationError(refusal)
     _record(actor, "User", name, role_of(user), None)
     user.delete()
 
@@ -131,6 +135,19 @@ def _take_turn(actor: Actor | None) -> None:
     list(User.objects.select_for_update().filter(username=FIRST_ADMIN))
     if actor:
         require_admin(User.objects.filter(pk=actor.pk or 0).first() or AnonymousUser(), "manage users")
+
+
+def _needed_as_admin(user: User) -> str:
+    """Why the user must stay an admin, if they must. Ask only after `_take_turn`."""
+    others = User.objects.filter(is_superuser=True, is_active=True).exclude(pk=user.pk)
+    if not (user.is_superuser and user.is_active):
+        return ""
+    if not others.exists():
+        return f"{user} is the last admin. Make someone else an admin first."
+    # The proxy can end its admins' role at any time, and that cannot be refused.
+    if not hasattr(user, "proxy") and not others.filter(proxy=None).exists():
+        return f"{user} is the last admin who does not depend on the sign-in proxy. Make another local admin first."
+    return ""
 
 
 def _new_user(name: str) -> User:

@@ -16,8 +16,9 @@ from clusters.audit import audit
 from clusters.backends.kubernetes import credentials
 from clusters.backends.kubernetes.client import ApiError, Client
 from clusters.errors import Unreachable
-from clusters.models import Cluster
+from clusters.models import AuditEntry, Cluster
 from clusters.results import edits
+from clusters.roles import end_roles
 from clusters.services.controls import change_settings
 from scheduler_core.snapshot import Policy
 
@@ -58,6 +59,7 @@ def configure_cluster(cluster: Cluster, settings: Settings) -> None:
 def remove_cluster(cluster: Cluster) -> None:
     """Forgets all but its audit log. Nothing in a real cluster is touched."""
     with mirror.locked(cluster):
+        end_roles(cluster, None, AuditEntry.Source.COMMAND_LINE)
         audit(None, cluster, "delete", "Cluster", cluster.name, _described(cluster), None)
         cluster.audit.update(cluster=None)
         cluster.delete()

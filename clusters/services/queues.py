@@ -11,6 +11,7 @@ from clusters.backends.base import Editor
 from clusters.errors import NotFound, require_current
 from clusters.models import Cluster, QueueRow
 from clusters.models.results import queue_etag
+from clusters.roles import ending_roles
 from clusters.services.editing import busy_queues, editing
 from scheduler_core import queue_edits
 from scheduler_core.objects import Queue
@@ -64,9 +65,8 @@ def delete_queue(cluster: Cluster, name: str, *, actor: Actor, etag: str | None 
     with editing(cluster) as editor, _naming_the_field():
         before = _current(cluster, editor, access, name, etag)
         queue_edits.check_deletion(editor.snapshot[Queue], busy_queues(cluster), name)
-        editor.delete_queue(name)
-        # Or its operators would gain a later queue of the same name.
-        cluster.grants.filter(queue=name).delete()
+        with ending_roles(cluster, [name], actor):
+            editor.delete_queue(name)
         audit(actor, cluster, "delete", "Queue", name, audited(before), None)
 
 

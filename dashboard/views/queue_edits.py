@@ -66,7 +66,7 @@ def delete(page: Page, name: str) -> HttpResponse:
         services.delete_queue(page.cluster, name, actor=page.user, etag=form.cleaned_data["etag"])
         return page.go(f"Deleted {name}.", page.url("queues"))
 
-    cost = "The queue and its settings are removed for good. It must have no children and no unfinished jobs."
+    cost = "The queue, its settings and the roles on it end for good. It must have no children and no unfinished jobs."
     return page.handle(form, save, "confirm_form.html", title=f"Delete {name}?", cost=cost, verb="Delete", danger=True)
 
 

@@ -11,6 +11,7 @@ from clusters.filters import AuditFilter
 from clusters.models import AuditEntry
 from dashboard.account_forms import QueuesForm, RoleForm
 from dashboard.changes import difference
+from dashboard.forms import Confirmation
 from dashboard.listing import Listing, paged
 from dashboard.pages import ServiceForm, SettingsPage, form_page, live_page
 from dashboard.views.profile import show_user
@@ -110,16 +111,16 @@ def edit_group(page: SettingsPage) -> HttpResponse:
 def remove_group(page: SettingsPage) -> HttpResponse:
     _require_admin(page)
     name = page.request.GET.get("name", "")
-    cost = f"Its members stop operating {', '.join(_group_role(name).operates)}, unless they do by another role."
+    role = _group_role(name)
+    form = Confirmation(page.posted, initial={"etag": role.etag})
+    cost = f"Its members stop operating {', '.join(role.operates)}, unless they do by another role."
 
     def save() -> HttpResponse:
-        services.set_group_role(name, [], actor=page.user)
+        services.set_group_role(name, [], actor=page.user, etag=form.cleaned_data["etag"])
         return page.stay(f"Removed the role of {name}.", page.url("users"))
 
     words = {"title": f"Remove the role of {name}?", "cost": cost, "verb": "Remove", "danger": True}
-    return page.handle(
-        ServiceForm(page.posted), save, "confirm_form.html", action=page.request.get_full_path(), **words
-    )
+    return page.handle(form, save, "confirm_form.html", action=page.request.get_full_path(), **words)
 
 
 def _require_admin(page: SettingsPage) -> None:

@@ -121,3 +121,24 @@ def test_a_password_change_needs_the_old_one_or_a_fresh_link_and_ends_other_sess
     submit(elsewhere, "password/", dict.fromkeys(NEW, "forgotten again"))
     assert User.objects.get(pk=viewer.pk).check_password("forgotten again")
     assert "Current password" in text(elsewhere.get("/settings/password/"))
+
+
+def test_roles_that_end_with_their_queue_or_cluster_are_logged(cluster, admin):
+    prod, sci = (cluster.queues.get(name=name) for name in ("prod", "sci"))
+    services.set_role("kim", operates=[prod, sci])
+    services.set_group_role("leads", [prod], actor=admin)
+    services.delete_queue(cluster, "prod", actor=admin)
+    services.remove_cluster(cluster)
+    log = text(signed_in(admin).get("/settings/audit/"))
+    assert "admin Edit User kim deleted test/prod operates test/prod" in log
+    assert "admin Edit Group leads deleted test/prod operates test/prod" in log
+    assert "Command line Edit User kim deleted test/sci operates test/sci" in log
+
+
+def test_a_groups_role_is_not_removed_if_it_has_grown_since_it_was_shown(cluster, admin):
+    client, path = signed_in(admin), "/settings/groups/remove/?name=leads"
+    services.set_group_role("leads", cluster.queues.filter(name="prod"), actor=admin)
+    stale = form_data(client.get(path))
+    services.set_group_role("leads", cluster.queues.filter(name__in=["prod", "sci"]), actor=admin)
+    assert "changed since you opened" in text(client.post(path, stale))
+    assert cluster.grants.count() == 2

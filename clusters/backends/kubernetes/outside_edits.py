@@ -13,6 +13,7 @@ from django.utils import timezone
 from clusters.audit import audit, audited
 from clusters.backends.kubernetes.reading import Reading, Writer
 from clusters.models import AnnouncedEdit, AuditEntry, Cluster
+from clusters.roles import end_roles
 from scheduler_core.objects import Object, Queue
 
 ANNOUNCED_FOR = timedelta(minutes=10)
@@ -46,10 +47,14 @@ class Witness:
     def __init__(self) -> None:
         self._writers: dict[str, frozenset[Writer]] = {}
         self._seen: list[Seen] = []
+        self._deleted: set[str] = set()
 
     def see(self, name: str, old: Object | None, reading: Reading) -> None:
         if reading.item is None and reading.warnings:  # It is set aside, which is not to be deleted.
             return
+        # A new uid is a queue that was deleted and made again between two looks.
+        if reading.item is None or (old and old.uid != reading.item.uid):
+            self._deleted.add(name)
         before, after = _fields(old), _fields(reading.item)
         known = self._writers.pop(name, None if old else frozenset[Writer]())
         if after:
@@ -62,8 +67,8 @@ class Witness:
 
     def record(self, cluster: Cluster) -> None:
         """Within the transaction that mirrors what was seen."""
-        seen, self._seen = self._seen, []
-        if not seen or cluster.synced_at is None:  # What the first list finds is no edit.
+        seen, deleted, self._seen, self._deleted = self._seen, self._deleted, [], set()
+        if not (seen or deleted) or cluster.synced_at is None:  # What the first list finds is no edit.
             return
         cluster.announced.filter(at__lt=timezone.now() - ANNOUNCED_FOR).delete()
         for name, before, after, writer in seen:
@@ -77,8 +82,9 @@ class Witness:
             if theirs:
                 action = "edit" if before and after else "create" if after else "delete"
                 audit(writer, cluster, action, "Queue", name, before, after, source=AuditEntry.Source.CLUSTER)
-            if after is None:
+            elif after is None:  # Ours: the service logs these roles, under its user's name.
                 cluster.grants.filter(queue=name).delete()
+        end_roles(cluster, deleted, AuditEntry.Source.CLUSTER)
 
 
 def _fields(queue: Object | None) -> Fields | None:

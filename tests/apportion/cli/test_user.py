@@ -25,3 +25,9 @@ def test_a_link_leads_to_the_public_address_and_signs_in(run, viewer, settings, 
     link = run("link viewer").stdout.strip()
     assert link.startswith("https://apportion.example.com/sign-in/")
     assert client.post(link, follow=True).context["user"] == viewer
+
+
+def test_the_last_admin_stays(run, admin):
+    refused = run("set admin")
+    assert (refused.exit_code, "admin is the last admin" in refused.stderr) == (2, True)
+    assert run("list").stdout == "admin\tadmin\t\n"
