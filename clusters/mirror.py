@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from clusters.models import Cluster, MirroredObject
 from clusters.upserts import upsert
 from scheduler_core.manifests.rules import interned
+from scheduler_core.manifests.salvage import with_caution
 from scheduler_core.memory import collector_paused
 from scheduler_core.objects import AnyObject, Object, Pod
 from scheduler_core.snapshot import Snapshot
@@ -129,9 +130,31 @@ class Reader:
                     self.snapshot.put(_compact(_decode(body)))
                     continue
             except msgspec.DecodeError as error:
-                self.unreadable[kind, key] = f"{kind} {key} is set aside: its stored form cannot be read ({error})."
+                cause = f"its stored form cannot be read ({error})."
+                if body and kind in KINDS and (salvaged := _salvage(KINDS[kind], key, body)):
+                    self.unreadable[kind, key] = f"{kind} {key} is read in part: {cause} {salvaged[1]}"
+                    self.snapshot.put(_compact(salvaged[0]))
+                    continue
+                self.unreadable[kind, key] = f"{kind} {key} is set aside: {cause}"
             if kind in KINDS:
                 self.snapshot.discard(KINDS[kind], key)
+
+
+def _salvage(kind: type[Object], key: str, body: bytes | memoryview) -> tuple[Object, str] | None:
+    """Decodes a stored object field by field, so that a pod keeps its room and a budget its pods."""
+    namespace, _, name = key.rpartition("/")
+    kept, lost = dict[str, object](), []
+    try:
+        stored = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        for field in msgspec.structs.fields(kind):
+            try:
+                if field.name in stored:
+                    kept[field.name] = msgspec.json.decode(stored[field.name], type=field.type)
+            except msgspec.ValidationError:
+                lost.append(field.name)
+        return with_caution(kind(**kept | {"name": name, "namespace": namespace}), lost)  # type: ignore[arg-type]
+    except (msgspec.DecodeError, TypeError):  # It is no JSON, or lacks a field that has no default.
+        return None
 
 
 def _compact(item: Object) -> Object:

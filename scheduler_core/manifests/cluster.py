@@ -1,5 +1,7 @@
 """Reads nodes, namespaces, priority classes, disruption budgets and storage."""
 
+from msgspec.structs import replace
+
 from scheduler_core import objects, shapes
 from scheduler_core.amounts import MILLI
 from scheduler_core.manifests import fields, rules, values, wire
@@ -48,9 +50,15 @@ def disruption_budget(given: wire.Budget, notes: Notes) -> objects.DisruptionBud
         notes.refuse("spec", "minAvailable and maxUnavailable cannot both be set.")
     # Until a controller has looked, as in the output of `kubectl create --dry-run`, the status is all zeros.
     untouched = not status.observed_generation and status.expected_pods == 0
+    # Unlike other kinds, a budget may have any name in a cluster, such as My_Budget.
+    metadata = replace(given.metadata, name="any") if given.metadata.uid and given.metadata.name else given.metadata
+    identity = fields.identity(metadata, namespaced=True)
+    identity["name"] = given.metadata.name
+    noted = len(notes)
+    selector = rules.selector(spec.selector, "spec.selector", notes)
     return objects.DisruptionBudget(
-        **fields.identity(given.metadata, namespaced=True),
-        selector=rules.selector(spec.selector, "spec.selector", notes),
+        **identity,
+        selector=selector if len(notes) == noted else (),  # One that cannot be judged covers every pod.
         min_available=fields.parsed(_count_or_percentage, spec.min_available, "spec.minAvailable"),
         max_unavailable=fields.parsed(_count_or_percentage, spec.max_unavailable, "spec.maxUnavailable"),
         allowed=None if untouched else status.disruptions_allowed,

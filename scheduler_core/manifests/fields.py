@@ -19,6 +19,7 @@ INVALID_NAME = "invalid-name"
 RUN_TIME = "apportion/run-time"
 PODS_READY_TIMEOUT = "apportion/pods-ready-timeout"
 REQUEUE_LIMIT = "apportion/requeue-limit"
+BOUND_BY = "apportion/bound-by"  # Written by Apportion with each bind. Controllers may copy it to other kinds.
 
 
 class Identity(TypedDict):
@@ -136,13 +137,18 @@ class Annotations:
     def __init__(self, metadata: wire.Metadata, known: Collection[str], notes: Notes, path: str = "") -> None:
         self._given, self._notes, self._field = metadata.annotations, notes, f"{path}metadata.annotations"
         for key in self._given:
-            if key.startswith("apportion") and key not in known:
+            if key.startswith("apportion") and key not in known and key != BOUND_BY:
                 notes.warn(self._field, f"{quote(key)} means nothing here.{did_you_mean(key, known)}")
 
     def get(self, key: str, parse: Callable[[str], Parsed]) -> Parsed | None:
         if key not in self._given:
             return None
         return admitted(parse, self._given[key], f"{self._field}[{key}]", self._notes)
+
+    def pods_ready_timeout(self) -> int | None:
+        """One that cannot be read never runs out. Otherwise a queue's shorter timeout would apply, and evict."""
+        timeout = self.get(PODS_READY_TIMEOUT, values.parse_duration)
+        return values.MAX_DURATION if timeout is None and PODS_READY_TIMEOUT in self._given else timeout
 
     def reference(self, key: str) -> str:
         return reference(self._given.get(key, ""), f"{self._field}[{key}]", self._notes)

@@ -34,7 +34,7 @@ def pod_group(given: wire_volcano.PodGroup, notes: Notes) -> PodGroup:
         preemptable=preemptable(metadata, "", notes),
         suspended=annotations.get(SUSPENDED, values.parse_flag) or False,
         run_time=annotations.get(fields.RUN_TIME, values.parse_duration),
-        pods_ready_timeout=annotations.get(fields.PODS_READY_TIMEOUT, values.parse_duration),
+        pods_ready_timeout=annotations.pods_ready_timeout(),
         requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),
         phase=fields.choice(given.status.phase or "Pending", _PHASES, "status.phase", notes),
     )

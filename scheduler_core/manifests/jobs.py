@@ -43,7 +43,7 @@ def job(given: wire_volcano.Job, notes: Notes) -> Job:
         policies=_policies(spec.policies, "spec.policies", notes),
         unsupported=_unsupported(spec, notes),
         run_time=run_time,
-        pods_ready_timeout=annotations.get(fields.PODS_READY_TIMEOUT, values.parse_duration),
+        pods_ready_timeout=annotations.pods_ready_timeout(),
         requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),
         phase=fields.choice(status.state.phase or "Pending", _PHASES, "status.state.phase", notes),
         phase_since=fields.moment(status.state.last_transition_time, "status.state.lastTransitionTime"),

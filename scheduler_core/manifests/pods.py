@@ -104,6 +104,9 @@ def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], 
     annotations = fields.Annotations(metadata, (fields.RUN_TIME, _EXIT_CODE, _READY_AFTER), notes, path)
     policy = fields.choice(spec.preemption_policy, PREEMPTION_POLICIES, f"{path}spec.preemptionPolicy", notes)
     never_ready = metadata.annotations.get(_READY_AFTER, "").strip().lower() == "never"
+    cooldown = fields.admitted(values.parse_duration, _setting(metadata, COOLDOWN), path + COOLDOWN, notes)
+    # A cooldown that cannot be read may be of any length.
+    cools_for_ever = cooldown is None and _setting(metadata, COOLDOWN) is not None
     return Pod(
         name="",
         shape=rules.shape(encoded, claims, f"{path}spec", notes),
@@ -114,8 +117,8 @@ def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], 
         priority=spec.priority,
         priority_class=spec.priority_class_name,
         preempts=policy != "Never",
-        preemptable=preemptable(metadata, path, notes),
-        cooldown=fields.admitted(values.parse_duration, _setting(metadata, COOLDOWN), path + COOLDOWN, notes) or 0,
+        preemptable=preemptable(metadata, path, notes) and not cools_for_ever,
+        cooldown=cooldown or 0,
         restart_policy=fields.choice(
             spec.restart_policy or "Never", ("Always", "OnFailure", "Never"), f"{path}spec.restartPolicy", notes
         ),

@@ -37,7 +37,7 @@ def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
         ),
         paused=annotations.get(PAUSED, values.parse_flag) or False,
         max_running_jobs=annotations.get(MAX_RUNNING_JOBS, values.parse_count),
-        pods_ready_timeout=annotations.get(fields.PODS_READY_TIMEOUT, values.parse_duration),
+        pods_ready_timeout=annotations.pods_ready_timeout(),
         requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),
         node_groups=spec.affinity.node_group_affinity.required,
         forbidden_node_groups=spec.affinity.node_group_anti_affinity.required,

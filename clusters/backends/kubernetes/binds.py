@@ -9,9 +9,9 @@ from http import HTTPStatus
 from clusters.backends.kubernetes.client import MERGE, Call, Json
 from clusters.backends.kubernetes.intents import Intent, Target, lay_over, waiting_claims
 from clusters.backends.kubernetes.outbox import Outbox
-from clusters.backends.kubernetes.reading import BOUND_BY
 from clusters.backends.kubernetes.resources import CLAIMS, PODS
 from clusters.backends.kubernetes.statuses import pod_status_call, scheduled_condition
+from scheduler_core.manifests.fields import BOUND_BY
 from scheduler_core.objects import Node, Pod, Verdict
 from scheduler_core.snapshot import Snapshot
 

@@ -97,7 +97,7 @@ class Follower(threading.Thread):
             troubled = (key for other, key in self._warnings if other is kind)
             readings = dict.fromkeys((*known, *troubled), Reading(None)) | readings
         for key, reading in readings.items():
-            old, (item, warnings, bound_by, _) = known.get(key), reading
+            old, item, warnings, bound_by = known.get(key), reading.item, reading.warnings, reading.bound_by
             if kind is Queue:
                 self._witness.see(key, old, reading)
             if warnings:

@@ -50,7 +50,7 @@ class Witness:
         self._deleted: set[str] = set()
 
     def see(self, name: str, old: Object | None, reading: Reading) -> None:
-        if reading.item is None and reading.warnings:  # It is set aside, which is not to be deleted.
+        if reading.partial:  # What differs then is our caution, and not what anybody wrote.
             return
         # A new uid is a queue that was deleted and made again between two looks.
         if reading.item is None or (old and old.uid != reading.item.uid):

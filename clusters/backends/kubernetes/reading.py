@@ -1,5 +1,6 @@
 """Turns an object from the API server into what the mirror keeps of it."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -7,9 +8,10 @@ from msgspec.structs import replace
 from clusters.backends.kubernetes.client import Json
 from clusters.backends.kubernetes.resources import Resource
 from scheduler_core import manifests
+from scheduler_core.manifests.fields import BOUND_BY
+from scheduler_core.manifests.salvage import salvage
 from scheduler_core.objects import Object, Pod, PodGroup, Queue, Verdict
 
-BOUND_BY = "apportion/bound-by"
 LONGEST_MESSAGE = 1000
 
 
@@ -26,6 +28,7 @@ class Reading(NamedTuple):
     warnings: tuple[str, ...] = ()
     bound_by: str = ""
     writers: frozenset[Writer] = frozenset()  # Only of a Queue.
+    partial: bool = False  # Some of its fields cannot be read.
 
 
 def key_of(content: Json) -> str:
@@ -35,22 +38,28 @@ def key_of(content: Json) -> str:
 
 def read(resource: Resource, content: Json) -> Reading:
     content["kind"], content["apiVersion"] = resource.kind, resource.api_version  # A list's items lack them.
+    partial = False
     try:
+        item: Object
         (item,), warnings = manifests.convert(content, "")
+    except (AttributeError, TypeError, ValueError) as error:
+        cause = f"{resource.kind} {key_of(content)} cannot be read ({error})."
+        cause = str(error).removeprefix(": ") if isinstance(error, manifests.ManifestError) else cause
+        if not (salvaged := salvage(content)):
+            return Reading(None, (f"Set aside: {cause}",), partial=True)
+        item, warnings, partial = salvaged[0], [f"Read in part: {cause} {salvaged[1]}"], True
+    # These fields only say what a scheduler last wrote, so one that cannot be read is simply written again.
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
         if isinstance(item, Pod) and not item.node:
             item = replace(item, verdict=_pod_verdict(content.get("status") or {}))
         elif isinstance(item, PodGroup):
             item = _with_status(item, content.get("status") or {})
-    except manifests.ManifestError as error:
-        return Reading(None, (f"Set aside: {str(error).removeprefix(': ')}",))
-    except (AttributeError, TypeError, ValueError) as error:
-        return Reading(None, (f"Set aside: {resource.kind} {key_of(content)} cannot be read ({error}).",))
     bound_by = content["metadata"].get("annotations", {}).get(BOUND_BY, "")
     entries = content["metadata"].get("managedFields", ()) if isinstance(item, Queue) else ()
     writers = frozenset(
         Writer(each.get("manager", ""), each.get("time", ""), "subresource" in each) for each in entries
     )
-    return Reading(item, tuple(warning.removeprefix(": ") for warning in warnings), bound_by, writers)
+    return Reading(item, tuple(warning.removeprefix(": ") for warning in warnings), bound_by, writers, partial)
 
 
 def _pod_verdict(status: Json) -> Verdict | None:

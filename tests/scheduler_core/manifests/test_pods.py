@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from scheduler_core import shapes as s
-from scheduler_core.manifests import read
+from scheduler_core.manifests import convert, read
 from scheduler_core.objects import Pod, PodPhase, Script
 from tests.scheduler_core.manifests.reading import manifest, only, refusal, warned
 
@@ -261,3 +261,10 @@ def test_a_pod_that_is_resized_in_place_counts_at_the_larger_size(asked, report,
     spec = f"containers: [{{name: main, resources: {{requests: {{cpu: {asked}, memory: 1Gi}}}}}}]"
     status = f"containerStatuses: [{{name: main, {report}}}], conditions: [{condition}]"
     assert dict(only(pod(spec, status=status)).shape.requests) == {"cpu": cpu, "memory": 2**30}
+
+
+def test_the_annotation_that_apportion_writes_with_a_bind_gets_no_warning():
+    def warnings(key):
+        return convert({"kind": "Pod", "metadata": {"name": "p", "annotations": {key: "x"}}}, "").warnings
+
+    assert (warnings("apportion/bound-by"), len(warnings("apportion/bound-to"))) == ([], 1)
