@@ -10,7 +10,7 @@ from rest_framework import serializers
 
 from api.serializers import AmountsField, AuditEntrySerializer, ClockField
 from clusters.metering.usage import FIGURES, Line, Usage, in_hours
-from scheduler_core.amounts import CPU, display_order, is_bytes
+from scheduler_core.model.amounts import CPU, display_order, is_bytes
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from clusters.counters import CYCLE_BUCKETS
 from clusters.models import Cluster, EvictionRecord, JobRow, QueueRow
-from scheduler_core.amounts import Amounts, in_units
+from scheduler_core.model.amounts import Amounts, in_units
 
 _CLUSTER_FIGURES: dict[str, tuple[str, Callable[[Cluster], float | None]]] = {
     "stale": ("1 if the figures are out of date.", lambda cluster: cluster.stale),

@@ -16,7 +16,7 @@ from clusters.queries import (
     node_pods,
     reservations_by_node,
 )
-from scheduler_core.amounts import Amounts, to_json
+from scheduler_core.model.amounts import Amounts, to_json
 
 _QUANTITIES = {"type": "object", "additionalProperties": {"oneOf": [{"type": "number"}, {"type": "string"}]}}
 

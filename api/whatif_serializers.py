@@ -8,8 +8,8 @@ from rest_framework import serializers
 from api.serializers import AmountsField, ClockField, JobDetailSerializer, OptionalText, QueueChangeSerializer
 from clusters import forecasts, whatif
 from clusters.models import JobRow, Question
-from scheduler_core.amounts import in_units
-from scheduler_core.plan import Decider
+from scheduler_core.model.amounts import in_units
+from scheduler_core.model.plan import Decider
 from scheduler_core.whatif.explanation import Level, Portion, say_level
 from scheduler_core.whatif.forecast import Obstacle, Start
 

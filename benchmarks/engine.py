@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from benchmarks.large import NOW
 from benchmarks.measuring import APPORTION, MIB, Figure, large, run
-from scheduler_core.cycle import schedule
-from scheduler_core.objects import Node, Object, Pod, PodGroup, Queue
-from scheduler_core.shapes import Shape
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.objects import Node, Object, Pod, PodGroup, Queue
+from scheduler_core.model.shapes import Shape
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.scheduler import schedule
 
 RUNS = 3
 WORST_CASES = {

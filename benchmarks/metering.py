@@ -13,9 +13,9 @@ from apportion.cli.installation import set_up
 from benchmarks.large import NOW
 from benchmarks.measuring import MIB, Figure, large, scratch
 from scheduler_core import manifests
-from scheduler_core.cycle import schedule
-from scheduler_core.objects import Pod, PodGroup
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.objects import Pod, PodGroup
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.scheduler import schedule
 
 CHANGED_PODS = 100
 

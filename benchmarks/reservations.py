@@ -8,11 +8,12 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from scheduler_core.cycle import Scheduler
-from scheduler_core.objects import Node, Object, Pod, PodGroup, Queue
+from scheduler_core.model.objects import Node, Object, Pod, PodGroup, Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import Shape
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
-from scheduler_core.shapes import Shape
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.scheduler import Scheduler
 
 START = 1_800_000_000
 NODES, CORES = 16, 16
@@ -42,7 +43,7 @@ class _Job:
             yield Pod(name=name, namespace="bench", scheduler_name="volcano", group=self.name, shape=shape)
 
 
-def _play(seed: int, count: int, queue_count: int, policy: Policy) -> tuple[float, float, float]:
+def _play(seed: int, count: int, queue_count: int, policy: SchedulerSettings) -> tuple[float, float, float]:
     """The 95th-percentile waits of wide and narrow jobs, and the utilisation while jobs arrive."""
     rng, queues = random.Random(seed), [f"queue-{number}" for number in range(queue_count)]
     jobs = {f"bench/job-{number}": _Job(number, rng, queues) for number in range(count)}
@@ -75,7 +76,7 @@ def _play(seed: int, count: int, queue_count: int, policy: Policy) -> tuple[floa
 def main(jobs: int, seed: int) -> None:
     table = Table("Queues", "Reservations", "Wide, p95 wait", "Narrow, p95 wait", "Utilisation", box=None)
     for queues in QUEUE_COUNTS:
-        for label, policy in (("off", Policy(reserve_after=None)), ("on", Policy())):
+        for label, policy in (("off", SchedulerSettings(reserve_after=None)), ("on", SchedulerSettings())):
             wide, narrow, utilisation = _play(seed, jobs, queues, policy)
             table.add_row(str(queues), label, f"{wide / 60:,.0f} min", f"{narrow / 60:,.0f} min", f"{utilisation:.1%}")
     Console().print(table)

@@ -20,8 +20,8 @@ from clusters.cycle import Runner
 from clusters.models import Cluster, Question
 from clusters.results import activity
 from scheduler_core import manifests
-from scheduler_core.objects import Pod, PodPhase
-from scheduler_core.plan import Eviction
+from scheduler_core.model.objects import Pod, PodPhase
+from scheduler_core.model.plan import Eviction
 
 RUNS = 11
 CHANGED_PODS = 100

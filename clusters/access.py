@@ -11,9 +11,9 @@ from django.db.models import Q, QuerySet
 
 from clusters import queries
 from clusters.models import Cluster, Grant, Token
-from scheduler_core.amounts import say_named
-from scheduler_core.objects import ROOT, Queue
-from scheduler_core.tree import Branch, Tree, queue_specs
+from scheduler_core.model.amounts import say_named
+from scheduler_core.model.objects import ROOT, Queue
+from scheduler_core.queues.tree import Branch, Tree, queue_specs
 
 Actor = User | AnonymousUser
 

@@ -5,9 +5,9 @@ from django.db import transaction
 
 from clusters.access import Actor
 from clusters.models import AuditEntry, Cluster
-from scheduler_core import queue_edits
-from scheduler_core.amounts import to_json
-from scheduler_core.objects import Queue
+from scheduler_core.model.amounts import to_json
+from scheduler_core.model.objects import Queue
+from scheduler_core.queues import edits as queue_edits
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from clusters.models import Cluster
-from scheduler_core.plan import Eviction
+from scheduler_core.model.plan import Eviction
 
 CYCLE_BUCKETS = ("0.01", "0.025", "0.05", "0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "30.0", "+Inf")
 

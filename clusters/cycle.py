@@ -17,8 +17,8 @@ from clusters.quarantine import Quarantine
 from clusters.results import activity, edits
 from clusters.results.writer import Writer
 from scheduler_core.memory import collector_paused
-from scheduler_core.objects import Queue
-from scheduler_core.plan import Plan
+from scheduler_core.model.objects import Queue
+from scheduler_core.model.plan import Plan
 
 MOST_WARNINGS = 200
 MOST_FORESEEN = 200

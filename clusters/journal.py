@@ -14,9 +14,10 @@ from django.db.models import Count, Max, Sum
 
 from clusters.mirror import BATCH, KINDS
 from clusters.models import Cluster, KeptSnapshot
-from scheduler_core.plan import Plan
-from scheduler_core.recording import encode_recording
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.plan import Plan
+from scheduler_core.model.recording import encode_recording
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 
 MOST_CYCLES, MOST_BYTES = 10_000, 256 * 2**20
 NOTABLE_KEPT = 20  # Of each cause, so that evictions never push out the evidence of a bug.
@@ -31,7 +32,7 @@ class _Link(msgspec.Struct, Generic[Body]):
 
     first: bool
     now: int
-    policy: Policy
+    policy: SchedulerSettings
     objects: dict[str, dict[str, Body]]  # By kind and key; null for one that has gone.
 
 
@@ -43,7 +44,9 @@ class Journal:
         self._links_left = self._changes_left = 0
         self._unstored: list[KeptSnapshot] = []
 
-    def note(self, snapshot: Snapshot, now: int, policy: Policy, plan: Plan, cause: KeptSnapshot.Cause) -> None:
+    def note(
+        self, snapshot: Snapshot, now: int, policy: SchedulerSettings, plan: Plan, cause: KeptSnapshot.Cause
+    ) -> None:
         objects: defaultdict[str, dict[str, object]] = defaultdict(dict)
         first = self._links_left <= 0 or self._changes_left <= 0
         if not first:

@@ -17,8 +17,8 @@ from clusters.upserts import upsert
 from scheduler_core.manifests.rules import interned
 from scheduler_core.manifests.salvage import with_caution
 from scheduler_core.memory import collector_paused
-from scheduler_core.objects import AnyObject, Object, Pod
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.objects import AnyObject, Object, Pod
+from scheduler_core.model.snapshot import Snapshot
 
 KINDS: dict[str, type[Object]] = {kind.__name__: kind for kind in get_args(AnyObject)}
 BATCH = 500

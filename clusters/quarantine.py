@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
-from scheduler_core.objects import Object
+from scheduler_core.model.objects import Object
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.store import family_of
-from scheduler_core.snapshot import Snapshot
 
 MOST_SET_ASIDE = 20  # Beyond this, the fault is hardly the objects'.
 

@@ -9,7 +9,7 @@ from django.db.models import F, QuerySet
 
 from clusters import mirror
 from clusters.models import Cluster, Event, JobRow, PodRow, QueueRow
-from scheduler_core.objects import ROOT, JobMemo, PodPhase
+from scheduler_core.model.objects import ROOT, JobMemo, PodPhase
 
 
 @dataclass(slots=True)

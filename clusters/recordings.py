@@ -7,7 +7,7 @@ from clusters.access import Actor, require_admin
 from clusters.backends.kubernetes import intents
 from clusters.errors import NotFound
 from clusters.models import Cluster, KeptSnapshot
-from scheduler_core.recording import encode_recording
+from scheduler_core.model.recording import encode_recording
 
 
 def listed(cluster: Cluster, *, actor: Actor) -> QuerySet[KeptSnapshot]:

@@ -19,10 +19,10 @@ from clusters.questions.kinds import ADVICE, PREVIEW, Proposal
 from clusters.services.editing import busy_queues
 from clusters.services.manifests import read_manifest
 from clusters.services.queues import naming_the_queue
-from scheduler_core import queue_edits
 from scheduler_core.manifests import Loaded
-from scheduler_core.objects import Queue
-from scheduler_core.tree import queue_specs
+from scheduler_core.model.objects import Queue
+from scheduler_core.queues import edits as queue_edits
+from scheduler_core.queues.tree import queue_specs
 from scheduler_core.whatif.explanation import Level, explain
 from scheduler_core.whatif.preview import gitops_warning
 from scheduler_core.whatif.remedies import Advice

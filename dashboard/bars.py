@@ -6,7 +6,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from clusters.models import QueueRow
-from scheduler_core.amounts import Amounts, say
+from scheduler_core.model.amounts import Amounts, say
 
 
 @dataclass(frozen=True)

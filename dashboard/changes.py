@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from clusters.models import AuditEntry
-from scheduler_core.amounts import display_order, resource_label, say
 from scheduler_core.manifests.values import parse_quantity
-from scheduler_core.queue_edits import AMOUNT_FIELDS, FIELDS
+from scheduler_core.model.amounts import display_order, resource_label, say
+from scheduler_core.queues.edits import AMOUNT_FIELDS, FIELDS
 
 MOST_LINES = 12
 _NAMING = ("kind", "namespace", "name", "uid", "created")

@@ -13,7 +13,7 @@ from dashboard import plotting
 from dashboard.marks import Marker
 from dashboard.pages import Page
 from dashboard.waterfall import falls
-from scheduler_core.amounts import resource_label, say, say_duration
+from scheduler_core.model.amounts import resource_label, say, say_duration
 from scheduler_core.whatif.explanation import Level
 
 _SLIVER = 120  # A share below 1/120 of the whole is no thicker than the gap beside it.

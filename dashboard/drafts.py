@@ -9,7 +9,7 @@ from clusters import queries, whatif
 from clusters.models import QueueRow
 from dashboard.forms import QueueForm
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.queue_edits import AMOUNT_FIELDS
+from scheduler_core.queues.edits import AMOUNT_FIELDS
 
 MOST_DRAFTS = 20  # Each has some thirty fields, and Django takes a thousand.
 _MOST_AMOUNTS = 60

@@ -11,10 +11,10 @@ from django.shortcuts import get_object_or_404
 from clusters import queries, services
 from clusters.models import QueueRow
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.amounts import CPU, MEMORY, display_order, resource_label
 from scheduler_core.manifests.values import format_quantity
-from scheduler_core.objects import ROOT, Queue
-from scheduler_core.queue_edits import AMOUNT_FIELDS
+from scheduler_core.model.amounts import CPU, MEMORY, display_order, resource_label
+from scheduler_core.model.objects import ROOT, Queue
+from scheduler_core.queues.edits import AMOUNT_FIELDS
 
 
 def _number(label: str) -> forms.CharField:

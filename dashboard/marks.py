@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from clusters.models import Cluster, JobRow, QueueRow
 from dashboard.glossary import TERMS
-from scheduler_core.amounts import display_order, resource_label
+from scheduler_core.model.amounts import display_order, resource_label
 
 _SLACK = 0.1  # Pods come in whole sizes, so a queue seldom holds its share exactly.
 _SHORT_OF_ROOM = {"NoRoom", "Reserved", "GuaranteedToOthers", "AwaitingEvictions"}

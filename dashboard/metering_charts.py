@@ -12,7 +12,7 @@ from clusters.models import AuditEntry
 from dashboard import plotting
 from dashboard.changes import difference
 from dashboard.usage_table import Row
-from scheduler_core.amounts import say_duration
+from scheduler_core.model.amounts import say_duration
 
 _BARS = 12
 _EDITS_IN_A_MARK = 5

@@ -21,7 +21,7 @@ from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 from clusters.access import Access
 from clusters.errors import Conflict, Unreachable
 from clusters.models import AuditEntry, Cluster
-from scheduler_core.amounts import CPU, display_order
+from scheduler_core.model.amounts import CPU, display_order
 
 SPEEDS = (1, 10, 60)
 _CHART_STEP = 15  # Seconds by which a time axis may lag while nothing else changes.

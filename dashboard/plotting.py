@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from html import escape
 from typing import Any
 
-from scheduler_core.amounts import MILLI, is_bytes
+from scheduler_core.model.amounts import MILLI, is_bytes
 
 LEGEND: dict[str, Any] = {
     "showlegend": True,

@@ -17,8 +17,8 @@ from clusters.questions.kinds import PREVIEW, Proposal
 from dashboard.bars import meter
 from dashboard.changes import Line, difference
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.amounts import display_order, resource_label
-from scheduler_core.plan import Eviction
+from scheduler_core.model.amounts import display_order, resource_label
+from scheduler_core.model.plan import Eviction
 from scheduler_core.whatif.preview import JobShift, Shift
 from scheduler_core.whatif.remedies import Remedy
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from clusters.metering.usage import FIGURES, Line, in_hours
-from scheduler_core.amounts import is_bytes, resource_label
+from scheduler_core.model.amounts import is_bytes, resource_label
 
 
 class Row(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from scheduler_core.plan import Decider
+from scheduler_core.model.plan import Decider
 from scheduler_core.whatif.explanation import Level, Portion
 
 _SIBLINGS_SHOWN = 4

@@ -10,7 +10,7 @@ from api import serializers
 from api.views.base import IF_MATCH, ClusterViewSet, RowsViewSet
 from clusters import filters, queries, services
 from clusters.access import Access
-from scheduler_core.queue_edits import FIELDS
+from scheduler_core.queues.edits import FIELDS
 
 _READ_ONLY = set(serializers.QueueSerializer.Meta.fields) - set(FIELDS)
 

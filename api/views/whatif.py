@@ -15,7 +15,7 @@ from clusters import services, whatif
 from clusters.access import Access
 from clusters.models import Question
 from clusters.questions.kinds import PREVIEW
-from scheduler_core.amounts import display_order, to_json
+from scheduler_core.model.amounts import display_order, to_json
 from scheduler_core.whatif.preview import preview_json
 
 _ANSWERS = {200: shapes.PreviewSerializer, 202: shapes.PendingPreviewSerializer}

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 import click
 import msgspec
 
-from scheduler_core.jobs import workloads
 from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
 from scheduler_core.manifests.documents import TOO_LARGE
-from scheduler_core.objects import FINAL_PHASES, AnyObject, Job, Pod, Queue
-from scheduler_core.queue_edits import QueueEditError, change_queue
-from scheduler_core.recording import Recording, is_recording, read_recording
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.objects import FINAL_PHASES, AnyObject, Job, Pod, Queue
+from scheduler_core.model.recording import Recording, is_recording, read_recording
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.queues.edits import QueueEditError, change_queue
+from scheduler_core.workloads.grouping import workloads
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -171,7 +172,7 @@ def with_settings(objects: list[AnyObject], settings: Sequence[Setting]) -> list
     queues = {item.name: item for item in objects if isinstance(item, Queue)}
     busy = {
         workload.queue
-        for workload in workloads(Snapshot(objects), Policy()).values()
+        for workload in workloads(Snapshot(objects), SchedulerSettings()).values()
         if not workload.finished and not (workload.job and workload.job.phase in FINAL_PHASES)
     }
     changes: dict[str, dict[str, str]] = {}

@@ -5,13 +5,14 @@ from time import perf_counter
 import click
 
 from apportion.cli import inputs
-from scheduler_core.cycle import schedule
 from scheduler_core.manifests import parse_time
 from scheduler_core.memory import collector_paused, keep_until_exit
-from scheduler_core.objects import Queue
-from scheduler_core.plan_json import plan_json
+from scheduler_core.model.objects import Queue
+from scheduler_core.model.plan_json import plan_json
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import expand_jobs
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.scheduler import schedule
 from scheduler_core.whatif.baseline import Baseline
 from scheduler_core.whatif.preview import Preview, preview, preview_json
 
@@ -36,7 +37,7 @@ def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int 
     (given, warnings), recording = inputs.load_or_replay(files)
     objects = inputs.with_settings(given, settings) if settings else given
     snapshot = Snapshot(objects) if recording else expand_jobs(Snapshot(objects))
-    policy = recording.policy if recording else Policy()
+    policy = recording.policy if recording else SchedulerSettings()
     if now is None:
         now = recording.now if recording else inputs.newest_time(objects)
     read = perf_counter()
@@ -56,6 +57,6 @@ def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int 
     keep_until_exit(given, snapshot, result)
 
 
-def _effect(before: Snapshot, after: Snapshot, now: int, policy: Policy) -> Preview:
+def _effect(before: Snapshot, after: Snapshot, now: int, policy: SchedulerSettings) -> Preview:
     edited = [queue for name, queue in after[Queue].items() if queue != before[Queue].get(name)]
     return preview(Baseline.of(before, now, policy, simulated=False), edited)

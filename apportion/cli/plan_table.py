@@ -8,11 +8,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from apportion.cli.inputs import printable
-from scheduler_core.amounts import display_order, in_units, is_bytes, resource_label, say, say_all, say_duration
-from scheduler_core.jobs import workloads
-from scheduler_core.plan import Binding, Eviction, Plan, QueueFigures, Waiting
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.amounts import display_order, in_units, is_bytes, resource_label, say, say_all, say_duration
+from scheduler_core.model.plan import Binding, Eviction, Plan, QueueFigures, Waiting
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.whatif.preview import Preview
+from scheduler_core.workloads.grouping import workloads
 
 BAR_WIDTH = 14
 MAX_ROWS = 50
@@ -32,7 +33,7 @@ def print_plan(plan: Plan, snapshot: Snapshot, effect: Preview | None = None) ->
         page.queues(plan, branches, resource)
     page.legend()
 
-    job_of = {pod.key: key for key, job in workloads(snapshot, Policy()).items() for pod in job.pods}
+    job_of = {pod.key: key for key, job in workloads(snapshot, SchedulerSettings()).items() for pod in job.pods}
     page.section(f"Bindings: {_count(len(plan.bindings), 'pod')}", _placements(plan.bindings, job_of))
     if plan.admitted:
         page.section(f"Admitted: {_count(len(plan.admitted), 'PodGroup')}", [])

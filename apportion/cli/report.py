@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
-from scheduler_core.amounts import MILLI, display_order, is_bytes, is_gpu, resource_label, say_duration
-from scheduler_core.objects import ROOT
+from scheduler_core.model.amounts import MILLI, display_order, is_bytes, is_gpu, resource_label, say_duration
+from scheduler_core.model.objects import ROOT
 from scheduler_core.sandbox.record import Record, Sample
 
 escape = partial(html.escape, quote=False)  # Plotly would show `&quot;` as it is, and no name goes in an attribute.

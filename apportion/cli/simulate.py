@@ -11,10 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from apportion.cli import inputs
-from scheduler_core.amounts import display_order, say_duration
 from scheduler_core.manifests import parse_duration
 from scheduler_core.memory import collector_rested, keep_until_exit
-from scheduler_core.objects import AnyObject
+from scheduler_core.model.amounts import display_order, say_duration
+from scheduler_core.model.objects import AnyObject
 from scheduler_core.sandbox import Refused, simulation
 from scheduler_core.sandbox.record import Record
 

@@ -19,7 +19,7 @@ from apportion.cli.inputs import files_option, load, newest_time, printable, war
 from apportion.cli.installation import data_dir_option, listen, open_lock, set_up
 from apportion.supervisor import Supervisor
 from scheduler_core.manifests.values import parse_short_name
-from scheduler_core.objects import AnyObject
+from scheduler_core.model.objects import AnyObject
 
 POLL = 0.1
 MOST_FAILED_STARTS = 6

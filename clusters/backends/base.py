@@ -8,10 +8,10 @@ from typing import Protocol
 from clusters.metering.recorder import Moment
 from clusters.mirror import Change
 from clusters.models import Cluster
-from scheduler_core.objects import Object
-from scheduler_core.plan import Eviction, Plan
+from scheduler_core.model.objects import Object
+from scheduler_core.model.plan import Eviction, Plan
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, Event
-from scheduler_core.snapshot import Snapshot
 
 
 class Editor(Protocol):

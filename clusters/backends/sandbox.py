@@ -13,11 +13,12 @@ from clusters.metering.recorder import Moment
 from clusters.mirror import Change
 from clusters.models import Cluster, KeptSnapshot
 from clusters.results import activity, edits
-from scheduler_core.cycle import Scheduler
-from scheduler_core.objects import Object, Queue
-from scheduler_core.plan import Plan
+from scheduler_core.model.objects import Object, Queue
+from scheduler_core.model.plan import Plan
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, Changes, Refused, Sandbox, demo
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.scheduler import Scheduler
 
 # Seconds that a cycle may spend on moving the clock. A clock that is too fast for the machine falls behind.
 TIME_BUDGET = 0.25
@@ -76,10 +77,10 @@ class _Editor:
         edits.show_queues(self._cluster, snapshot[Queue], only_default=not of_queues)
 
 
-def _noted_in(journal: Journal) -> Callable[[Snapshot, int, Policy], Plan]:
+def _noted_in(journal: Journal) -> Callable[[Snapshot, int, SchedulerSettings], Plan]:
     engine = Scheduler(for_sandbox=True)
 
-    def cycle(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
+    def cycle(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Plan:
         plan = engine(snapshot, now, policy)
         cause = KeptSnapshot.Cause.EVICTED if plan.evictions else KeptSnapshot.Cause.PLANNED
         journal.note(snapshot, now, policy, plan, cause)

@@ -11,7 +11,7 @@ from clusters import queries
 from clusters.metering import dials
 from clusters.metering.dials import DAY, HOUR, JOBS, Dial, Figures, Jobs, Share, plus
 from clusters.models import AuditEntry, Cluster, Reading
-from scheduler_core.amounts import Amounts
+from scheduler_core.model.amounts import Amounts
 
 SPANS = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY, "1y": 365 * DAY}
 MOST_EDITS = 100

@@ -9,7 +9,7 @@ from clusters.metering.dials import DAY
 from clusters.metering.history import SPANS, History, history
 from clusters.metering.usage import Grouping, Usage, usage
 from clusters.models import Cluster
-from scheduler_core.objects import ROOT
+from scheduler_core.model.objects import ROOT
 
 
 class _Time(forms.CharField):

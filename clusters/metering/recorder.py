@@ -10,11 +10,11 @@ from clusters.metering.stints import Stints
 from clusters.mirror import Change
 from clusters.models import Cluster
 from clusters.models.cluster import STALE_AFTER
-from scheduler_core.amounts import Amounts
-from scheduler_core.objects import ROOT, Pod, PodGroup
-from scheduler_core.plan import Plan
+from scheduler_core.model.amounts import Amounts
+from scheduler_core.model.objects import ROOT, Pod, PodGroup
+from scheduler_core.model.plan import Plan
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Event
-from scheduler_core.snapshot import Snapshot
 
 Tenant = tuple[str, str]  # A queue and a namespace.
 

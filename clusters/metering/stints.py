@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from clusters.mirror import Change
-from scheduler_core.objects import DEFAULT_QUEUE, Pod, PodGroup
+from scheduler_core.model.objects import DEFAULT_QUEUE, Pod, PodGroup
 
 
 class Holding(NamedTuple):

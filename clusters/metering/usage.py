@@ -10,8 +10,8 @@ from clusters.metering import dials
 from clusters.metering.bank import Subject
 from clusters.metering.dials import HOUR, JOBS, Figures, Jobs, Share, Use, plus
 from clusters.models import Cluster, Reading
-from scheduler_core.amounts import MILLI, Amounts, display_order, is_bytes
-from scheduler_core.objects import ROOT
+from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes
+from scheduler_core.model.objects import ROOT
 
 Grouping = Literal["queue", "child", "namespace"]
 FIGURES = ("used", "deserved", "borrowed", "lent", "lost")

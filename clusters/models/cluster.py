@@ -6,8 +6,8 @@ import msgspec
 from django.db import models
 from django.utils import timezone
 
-from scheduler_core.plan import Eviction
-from scheduler_core.snapshot import Policy
+from scheduler_core.model.plan import Eviction
+from scheduler_core.model.settings import SchedulerSettings
 
 HEARTBEAT = timedelta(seconds=2)
 STALE_AFTER = timedelta(seconds=30)
@@ -79,8 +79,8 @@ class Cluster(models.Model):
         return self.name
 
     @property
-    def policy(self) -> Policy:
-        return msgspec.convert(self.stored_policy, Policy)
+    def policy(self) -> SchedulerSettings:
+        return msgspec.convert(self.stored_policy, SchedulerSettings)
 
     @property
     def real(self) -> bool:

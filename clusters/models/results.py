@@ -8,8 +8,8 @@ from django.db import models
 from django.db.models.fields.json import KeyTransform
 
 from clusters.models.cluster import Cluster, etag_of
-from scheduler_core.amounts import Amounts
-from scheduler_core.objects import Queue
+from scheduler_core.model.amounts import Amounts
+from scheduler_core.model.objects import Queue
 
 
 def queue_etag(queue: Queue) -> str:

@@ -14,8 +14,8 @@ from clusters.models import Cluster, Question
 from clusters.quarantine import Quarantine
 from clusters.questions.kinds import KINDS, PREVIEW
 from scheduler_core.memory import collector_paused
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Refused
-from scheduler_core.snapshot import Snapshot
 from scheduler_core.whatif.baseline import Baseline, OutOfTime
 
 _LOOK_EVERY = 0.2  # Seconds between looks at whether the answer is still wanted.

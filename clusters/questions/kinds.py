@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from clusters.models import Question
-from scheduler_core.objects import AnyObject, Queue
+from scheduler_core.model.objects import AnyObject, Queue
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, OutOfTime
 from scheduler_core.whatif.forecast import Forecast, forecast
 from scheduler_core.whatif.preview import Preview, preview

@@ -4,11 +4,11 @@ from clusters import counters, models
 from clusters.mirror import BATCH
 from clusters.results.rows import finish_time
 from clusters.upserts import insert
-from scheduler_core.amounts import CPU, MILLI, is_gpu
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import FINAL_PHASES
-from scheduler_core.plan import Eviction
+from scheduler_core.model.amounts import CPU, MILLI, is_gpu
+from scheduler_core.model.objects import FINAL_PHASES
+from scheduler_core.model.plan import Eviction
 from scheduler_core.sandbox import Event, phase
+from scheduler_core.workloads.workload import Workload
 
 
 def record(

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from clusters.models import Cluster, JobRow, PodRow, QueueRow
 from clusters.results import rows
 from clusters.results.table import Table
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import DEFAULT_QUEUE, Pod, Queue
-from scheduler_core.snapshot import Snapshot
-from scheduler_core.tree import Tree
+from scheduler_core.model.objects import DEFAULT_QUEUE, Pod, Queue
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.queues.tree import Tree
+from scheduler_core.workloads.grouping import workloads
 
 
 def show_queues(cluster: Cluster, queues: Mapping[str, Queue], *, only_default: bool = False) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from clusters.models import Cluster, JobRow, NodeRow, QueueRow
-from scheduler_core.amounts import Amounts, total
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, Node, Pod, Queue
-from scheduler_core.plan import InvalidQueue, Plan, QueueFigures, Waiting
+from scheduler_core.model.amounts import Amounts, total
+from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES, Node, Pod, Queue
+from scheduler_core.model.plan import InvalidQueue, Plan, QueueFigures, Waiting
 from scheduler_core.sandbox import Action, commands, phase
+from scheduler_core.workloads.workload import Workload
 
 Row = dict[str, Any]
 Rows = dict[str, Row]

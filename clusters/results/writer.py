@@ -5,12 +5,13 @@ from clusters.mirror import KINDS, Change, apply
 from clusters.models import Cluster, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results import rows
 from clusters.results.table import Table
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import DEFAULT_QUEUE, Job, Node, Object, Pod, PodGroup
-from scheduler_core.plan import Plan, Waiting
-from scheduler_core.roster import Roster
+from scheduler_core.model.objects import DEFAULT_QUEUE, Job, Node, Object, Pod, PodGroup
+from scheduler_core.model.plan import Plan, Waiting
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Difference, Snapshot
 from scheduler_core.sandbox import Event
-from scheduler_core.snapshot import Difference, Policy, Snapshot
+from scheduler_core.workloads.index import WorkloadIndex
+from scheduler_core.workloads.workload import Workload
 
 
 class Writer:
@@ -22,9 +23,9 @@ class Writer:
         self._pods = Table(cluster_id, PodRow.objects.all(), "key")
         self._nodes = Table(cluster_id, NodeRow.objects.all(), "name")
         self._writes: list[Callable[[], None]] = []
-        self._basis: tuple[Policy, bool] | None = None
+        self._basis: tuple[SchedulerSettings, bool] | None = None
         self._snapshot = Snapshot()
-        self._roster = Roster(self._snapshot, Policy())
+        self._roster = WorkloadIndex(self._snapshot, SchedulerSettings())
         self._tenants: defaultdict[str, dict[str, rows.Tenant]] = defaultdict(dict)  # By node, then pod.
         self._waiting: dict[str, Waiting] = {}
         self._states: dict[str, tuple[str, str]] = {}  # Each job's queue and state.
@@ -77,7 +78,7 @@ class Writer:
                 table.forget()
             table.clear()
         self._basis, self._edited = (cluster.policy, cluster.observed), set()
-        self._roster = Roster(self._snapshot, cluster.policy)
+        self._roster = WorkloadIndex(self._snapshot, cluster.policy)
         self._tenants.clear()
         self._states.clear()
         return list(self._roster.jobs.values()), set(self._snapshot[Pod])

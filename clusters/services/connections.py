@@ -20,7 +20,7 @@ from clusters.models import AuditEntry, Cluster
 from clusters.results import edits
 from clusters.roles import end_roles
 from clusters.services.controls import change_settings
-from scheduler_core.snapshot import Policy
+from scheduler_core.model.settings import SchedulerSettings
 
 _OWN = ("mode", "kubeconfig", "context", "autoscaled")
 
@@ -86,7 +86,7 @@ def _connected(settings: Settings, known: Cluster | None = None) -> Settings:
 def _columns(cluster: Cluster, settings: Settings) -> dict[str, Any]:
     policy = cluster.stored_policy | {field: value for field, value in settings.items() if field not in _OWN}
     own = {field: settings.get(field, getattr(cluster, field)) for field in _OWN}
-    return own | {"stored_policy": msgspec.to_builtins(msgspec.convert(policy, Policy))}
+    return own | {"stored_policy": msgspec.to_builtins(msgspec.convert(policy, SchedulerSettings))}
 
 
 def _described(cluster: Cluster) -> dict[str, Any]:

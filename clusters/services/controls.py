@@ -15,13 +15,14 @@ from clusters.metering.recorder import Moment, Recorder
 from clusters.models import Cluster
 from clusters.results import activity, edits
 from clusters.services.editing import wake
-from scheduler_core.cycle import schedule
-from scheduler_core.jobs import workloads
 from scheduler_core.memory import collector_paused
-from scheduler_core.objects import AnyObject, Queue
-from scheduler_core.plan import Plan
+from scheduler_core.model.objects import AnyObject, Queue
+from scheduler_core.model.plan import Plan
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import demo
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.scheduler import schedule
+from scheduler_core.workloads.grouping import workloads
 
 MAX_SPEED = 600
 
@@ -42,7 +43,7 @@ def create_demo(name: str, *, evictions: bool = True) -> Cluster:
     cluster = _new_sandbox(name, int(time.time()), evictions, is_demo=True)
     moments, seen = [], Snapshot()
 
-    def schedule_and_note(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
+    def schedule_and_note(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Plan:
         plan = schedule(snapshot, now, policy)
         differences = ((old or new, new) for old, new in seen.follow(snapshot))
         moments.append(
@@ -97,7 +98,7 @@ def pause_scheduling(cluster: Cluster, paused: bool, *, actor: Actor) -> None:
 
 
 def _new_sandbox(name: str, now: int, evictions: bool, is_demo: bool = False) -> Cluster:
-    policy = msgspec.to_builtins(Policy(evictions=evictions))
+    policy = msgspec.to_builtins(SchedulerSettings(evictions=evictions))
     cluster = Cluster.objects.create(name=name, clock=now, stored_policy=policy, demo=is_demo)
     audit(None, cluster, "create", "Cluster", name)
     return cluster

@@ -11,12 +11,14 @@ from clusters.access import Access, Actor
 from clusters.audit import audit, audited
 from clusters.models import Cluster
 from clusters.services.editing import busy_queues, editing
-from scheduler_core import manifests, queue_edits
-from scheduler_core.jobs import Workload, workloads
-from scheduler_core.objects import DEFAULT_QUEUE, Job, Object, Pod, PodGroup, Queue
+from scheduler_core import manifests
+from scheduler_core.model.objects import DEFAULT_QUEUE, Job, Object, Pod, PodGroup, Queue
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.queues import edits as queue_edits
+from scheduler_core.queues.tree import Tree, queue_specs
 from scheduler_core.sandbox import Refused, revised
-from scheduler_core.snapshot import Snapshot
-from scheduler_core.tree import Tree, queue_specs
+from scheduler_core.workloads.grouping import workloads
+from scheduler_core.workloads.workload import Workload
 
 # An edit holds the cluster's lock while it makes them. Larger inputs go through `apportion up -f`.
 MOST_PODS = 20_000

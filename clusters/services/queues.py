@@ -13,10 +13,10 @@ from clusters.models import Cluster, QueueRow
 from clusters.models.results import queue_etag
 from clusters.roles import ending_roles
 from clusters.services.editing import busy_queues, editing
-from scheduler_core import queue_edits
-from scheduler_core.objects import Queue
+from scheduler_core.model.objects import Queue
+from scheduler_core.queues import edits as queue_edits
+from scheduler_core.queues.tree import queue_specs
 from scheduler_core.sandbox.updates import stamped
-from scheduler_core.tree import queue_specs
 
 Fields = Mapping[str, object]
 

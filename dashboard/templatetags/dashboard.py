@@ -14,7 +14,7 @@ from clusters.models import AuditEntry
 from clusters.whatif import reversal
 from dashboard.glossary import TERMS
 from dashboard.marks import Mark
-from scheduler_core import amounts
+from scheduler_core.model import amounts
 
 register = template.Library()
 register.filter(amounts.say_all)

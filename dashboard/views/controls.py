@@ -4,7 +4,7 @@ from django.template.loader import render_to_string
 from clusters import services
 from dashboard.forms import ClockForm, ManifestForm, SwitchForm
 from dashboard.pages import Page, form_page
-from scheduler_core.objects import DEFAULT_QUEUE, ROOT
+from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT
 
 
 @form_page

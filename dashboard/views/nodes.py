@@ -10,7 +10,7 @@ from dashboard import charts
 from dashboard.bars import meter
 from dashboard.listing import Listing, paged
 from dashboard.pages import Page, live_page
-from scheduler_core.amounts import display_order, say
+from scheduler_core.model.amounts import display_order, say
 
 _COLUMNS = 3
 _NAMED_CELLS = 60  # With more nodes than this, the heat map has no room for names.

@@ -16,7 +16,7 @@ from dashboard.listing import paged
 from dashboard.marks import Marker
 from dashboard.pages import Page, live_page
 from dashboard.tree import ROWS_SHOWN, Row, TreeTable
-from scheduler_core.amounts import resource_label
+from scheduler_core.model.amounts import resource_label
 from scheduler_core.whatif.explanation import say_level
 
 _WAITS_SHOWN = 4

@@ -10,7 +10,7 @@ from dashboard import metering_charts
 from dashboard.listing import paged
 from dashboard.pages import Page, live_page
 from dashboard.usage_table import Row, ordered, unit_of
-from scheduler_core.amounts import display_order
+from scheduler_core.model.amounts import display_order
 
 GROUPINGS = {"queue": "Queues", "child": "Children", "namespace": "Namespaces"}
 

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from scheduler_core import objects, shapes
-from scheduler_core.amounts import MILLI
 from scheduler_core.manifests import fields, rules, values, wire
 from scheduler_core.manifests.pods import PREEMPTION_POLICIES
 from scheduler_core.manifests.problems import Notes
+from scheduler_core.model import objects, shapes
+from scheduler_core.model.amounts import MILLI
 
 
 def node(given: wire.Node, notes: Notes) -> objects.Node:

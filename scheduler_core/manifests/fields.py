@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import TypedDict, TypeVar
 
-from scheduler_core.amounts import Amounts, say
 from scheduler_core.manifests import values, wire
 from scheduler_core.manifests.problems import FieldError, Notes, did_you_mean, not_one_of, quote
+from scheduler_core.model.amounts import Amounts, say
 
 Given = TypeVar("Given")
 Parsed = TypeVar("Parsed")

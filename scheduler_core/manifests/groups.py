@@ -3,7 +3,7 @@
 from scheduler_core.manifests import fields, values, wire_volcano
 from scheduler_core.manifests.pods import VOLCANO_JOBS, preemptable
 from scheduler_core.manifests.problems import Notes
-from scheduler_core.objects import DEFAULT_QUEUE, PodGroup
+from scheduler_core.model.objects import DEFAULT_QUEUE, PodGroup
 
 JOB_ANNOTATIONS = (fields.RUN_TIME, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
 SUSPENDED = "apportion/suspended"

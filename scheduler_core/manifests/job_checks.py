@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from scheduler_core.manifests import fields, wire_volcano
 from scheduler_core.manifests.problems import FieldError, Notes, did_you_mean, quote
-from scheduler_core.objects import Job, LifecyclePolicy, Task
+from scheduler_core.model.objects import Job, LifecyclePolicy, Task
 
 Item = TypeVar("Item")
 

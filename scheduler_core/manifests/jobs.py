@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from scheduler_core.manifests import fields, job_checks, pods, values, wire, wire_volcano
 from scheduler_core.manifests.groups import JOB_ANNOTATIONS, hard_topology
 from scheduler_core.manifests.problems import Notes
-from scheduler_core.objects import DEFAULT_QUEUE, DEFAULT_SCHEDULER, FINAL_PHASES, Job, LifecyclePolicy, Pod, Task
+from scheduler_core.model.objects import DEFAULT_QUEUE, DEFAULT_SCHEDULER, FINAL_PHASES, Job, LifecyclePolicy, Pod, Task
 
 _DEFAULT_RETRIES = 3
 _PHASES = (

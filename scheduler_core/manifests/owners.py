@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from scheduler_core.objects import AnyObject, Job, Pod, PodGroup
+from scheduler_core.model.objects import AnyObject, Job, Pod, PodGroup
 
 
 def with_owners(objects: list[AnyObject]) -> list[AnyObject]:

@@ -9,7 +9,7 @@ from scheduler_core.manifests import fields, rules, values, wire
 from scheduler_core.manifests.documents import TOO_DEEP
 from scheduler_core.manifests.problems import FieldError, Notes
 from scheduler_core.manifests.requests import as_resized
-from scheduler_core.objects import Pod, PodPhase, Script
+from scheduler_core.model.objects import Pod, PodPhase, Script
 
 VOLCANO_JOBS = "batch.volcano.sh"
 PREEMPTABLE = "volcano.sh/preemptable"

@@ -5,10 +5,10 @@ import re
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import CPU, MEMORY, Amounts, say
 from scheduler_core.manifests import fields, values, wire, wire_volcano
 from scheduler_core.manifests.problems import FieldError, Notes, quote
-from scheduler_core.objects import ROOT, Queue
+from scheduler_core.model.amounts import CPU, MEMORY, Amounts, say
+from scheduler_core.model.objects import ROOT, Queue
 
 MAX_WEIGHT = 65_535
 PAUSED = "apportion/paused"

@@ -13,7 +13,7 @@ from scheduler_core.manifests.owners import with_owners
 from scheduler_core.manifests.problems import FieldError, ManifestError, Notes, closest, did_you_mean, quote
 from scheduler_core.manifests.siblings import Model
 from scheduler_core.memory import collector_paused
-from scheduler_core.objects import FINAL_PHASES, AnyObject, Job, Pod
+from scheduler_core.model.objects import FINAL_PHASES, AnyObject, Job, Pod
 
 MAX_TOTAL_REPLICAS = 500_000
 

@@ -4,10 +4,10 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import CPU, MEMORY, Amounts
 from scheduler_core.manifests import fields, wire
 from scheduler_core.manifests.problems import Notes, quote
 from scheduler_core.manifests.values import from_thousandths
+from scheduler_core.model.amounts import CPU, MEMORY, Amounts
 
 
 def pod_request(spec: wire.PodSpec, notes: Notes) -> Amounts:

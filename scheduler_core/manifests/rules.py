@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import msgspec
 
-from scheduler_core import shapes
 from scheduler_core.manifests import fields, wire
 from scheduler_core.manifests.problems import FieldError, Note, Notes, quote
 from scheduler_core.manifests.requests import is_sidecar, pod_request
+from scheduler_core.model import shapes
 
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import is_bytes
 from scheduler_core.manifests import fields, values
 from scheduler_core.manifests.reader import convert
-from scheduler_core.objects import (
+from scheduler_core.model.amounts import is_bytes
+from scheduler_core.model.objects import (
     DisruptionBudget,
     Job,
     LifecyclePolicy,

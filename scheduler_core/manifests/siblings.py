@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler_core.manifests import values
-from scheduler_core.objects import Pod
+from scheduler_core.model.objects import Pod
 
 
 class _Metadata(msgspec.Struct, rename="camel", gc=False):

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
 
-from scheduler_core.amounts import CPU, MEMORY, MILLI, is_bytes
 from scheduler_core.manifests.problems import quote
+from scheduler_core.model.amounts import CPU, MEMORY, MILLI, is_bytes
 
 MAX_AMOUNT = 2**63 - 1
 MAX_INT32 = 2**31 - 1

@@ -7,10 +7,10 @@ from enum import Enum, auto
 
 import numpy as np
 
-from scheduler_core.nodes.room import UNSUITABLE, Profile, Room
+from scheduler_core.model.pod_state import TRIAL, Stance
+from scheduler_core.model.reasons import Refusal
+from scheduler_core.nodes.capacity import UNSUITABLE, Profile, Room
 from scheduler_core.nodes.rules import Mask
-from scheduler_core.reasons import Refusal
-from scheduler_core.stance import TRIAL, Stance
 
 # Pods by profile, with the count of each.
 Runs = tuple[tuple[Profile, int], ...]

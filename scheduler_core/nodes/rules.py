@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler_core.objects import Node, Queue, StorageClass, Volume, VolumeClaim
-from scheduler_core.shapes import NodeTerm, Requirement, Selector, Shape, Taint, Toleration
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.objects import Node, Queue, StorageClass, Volume, VolumeClaim
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import NodeTerm, Requirement, Selector, Shape, Taint, Toleration
+from scheduler_core.model.snapshot import Snapshot
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
@@ -55,7 +56,7 @@ class Topology(NamedTuple):
 
 
 class NodeRules:
-    def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
+    def __init__(self, snapshot: Snapshot, policy: SchedulerSettings) -> None:
         self._snapshot = snapshot
         self.nodes: list[Node] = [snapshot[Node][name] for name in sorted(snapshot[Node])]
         self.index = {intern(node.name): position for position, node in enumerate(self.nodes)}

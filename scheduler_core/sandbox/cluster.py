@@ -8,20 +8,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler_core import cycle
-from scheduler_core.evictions.protection import Protection
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup, PriorityClass
-from scheduler_core.plan import Eviction, Plan
+from scheduler_core import scheduler as engine
+from scheduler_core.model.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup, PriorityClass
+from scheduler_core.model.plan import Eviction, Plan
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import kubelet
 from scheduler_core.sandbox.controllers import Controllers
 from scheduler_core.sandbox.events import Event, say_eviction, say_requeue
 from scheduler_core.sandbox.lifecycle import Action, commands, phase
 from scheduler_core.sandbox.store import Family, Store, family_of
 from scheduler_core.sandbox.updates import Refused, revised, stamped
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.workloads.protection import Protection
+from scheduler_core.workloads.workload import Workload
 
-Scheduler = Callable[[Snapshot, int, Policy], Plan]
+Scheduler = Callable[[Snapshot, int, SchedulerSettings], Plan]
 
 # Past this, the rest of an instant's work moves to the next second, so that run times of zero cannot stop the clock.
 _ROUNDS_IN_AN_INSTANT = 100
@@ -44,11 +45,11 @@ class Sandbox:
     """
 
     def __init__(
-        self, snapshot: Snapshot, now: int, policy: Policy | None = None, scheduler: Scheduler | None = None
+        self, snapshot: Snapshot, now: int, policy: SchedulerSettings | None = None, scheduler: Scheduler | None = None
     ) -> None:
         """The snapshot is copied. `scheduler` lets a caller watch every plan."""
-        self.policy = policy or Policy()
-        self._scheduler = scheduler or cycle.Scheduler()
+        self.policy = policy or SchedulerSettings()
+        self._scheduler = scheduler or engine.Scheduler()
         self._store = Store(snapshot)
         self._controllers = Controllers(self._store, self.policy, now)
         self._plan: Plan | None = None
@@ -86,7 +87,7 @@ class Sandbox:
 
     def explain(self) -> Plan:
         """A plan with figures and reasons, for a sandbox whose own scheduler leaves those out."""
-        return cycle.schedule(self._store.active, self.now, self.policy)
+        return engine.schedule(self._store.active, self.now, self.policy)
 
     def workload(self, job: str) -> Workload | None:
         """One job by its key, without a scan. Its `priority` and `created` are not filled in."""
@@ -97,7 +98,9 @@ class Sandbox:
         family = family_of(item)
         return self._store.job_key(family) if family else None
 
-    def fork(self, scheduler: Scheduler, policy: Policy | None = None, replaced: Iterable[Object] = ()) -> "Sandbox":
+    def fork(
+        self, scheduler: Scheduler, policy: SchedulerSettings | None = None, replaced: Iterable[Object] = ()
+    ) -> "Sandbox":
         """An independent copy, far cheaper than a new sandbox. `replaced` are stored as they are, with no checks."""
         twin = copy.copy(self)
         twin.policy, twin._scheduler, twin._evictions = policy or self.policy, scheduler, []

@@ -9,19 +9,19 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import FINAL_PHASES, Command, DormantPod, Pod, PodPhase
+from scheduler_core.model.objects import FINAL_PHASES, Command, DormantPod, Pod, PodPhase
+from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.sandbox import job_controller, kubelet
 from scheduler_core.sandbox.events import Event, Standing, news, say_exit
 from scheduler_core.sandbox.job_controller import JobController, Signal
 from scheduler_core.sandbox.lifecycle import JOB_ACTIONS, commands, group_phase, phase
 from scheduler_core.sandbox.store import Family, Store
 from scheduler_core.sandbox.updates import remade
-from scheduler_core.snapshot import Policy
+from scheduler_core.workloads.workload import Workload
 
 
 class Controllers:
-    def __init__(self, store: Store, policy: Policy, now: int) -> None:
+    def __init__(self, store: Store, policy: SchedulerSettings, now: int) -> None:
         self.now = now
         self.events: list[Event] = []
         self.timers: dict[Family, int] = {}

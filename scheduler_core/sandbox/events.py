@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from scheduler_core.amounts import say_all, say_duration, total
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import FINAL_PHASES, Pod
-from scheduler_core.plan import Eviction
+from scheduler_core.model.amounts import say_all, say_duration, total
+from scheduler_core.model.objects import FINAL_PHASES, Pod
+from scheduler_core.model.plan import Eviction
 from scheduler_core.sandbox.lifecycle import phase
+from scheduler_core.workloads.workload import Workload
 
 
 class Event(Struct, frozen=True, gc=False):

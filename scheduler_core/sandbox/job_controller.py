@@ -10,10 +10,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler_core.jobs import Priorities, Workload
-from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, DelayedAction, Job, LifecyclePolicy, Pod, PodPhase
+from scheduler_core.model.objects import (
+    ABORTED_PHASES,
+    FINAL_PHASES,
+    DelayedAction,
+    Job,
+    LifecyclePolicy,
+    Pod,
+    PodPhase,
+)
 from scheduler_core.sandbox.job_parts import fitted_group, missing_pods, new_group, pod_names
 from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES
+from scheduler_core.workloads.priorities import Priorities
+from scheduler_core.workloads.workload import Workload
 
 _ENDINGS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": "Completing"}
 _ONCE_PODS_ARE_GONE = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Completed"}

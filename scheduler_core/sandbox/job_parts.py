@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import Amounts, total
-from scheduler_core.jobs import Priorities
-from scheduler_core.objects import Job, Pod, PodGroup, PodPhase, Task
+from scheduler_core.model.amounts import Amounts, total
+from scheduler_core.model.objects import Job, Pod, PodGroup, PodPhase, Task
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES
 from scheduler_core.sandbox.updates import stamped, uid_for
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.workloads.priorities import Priorities
 
 
 def expand_jobs(snapshot: Snapshot) -> Snapshot:

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import Pod, PodPhase
+from scheduler_core.model.objects import Pod, PodPhase
+from scheduler_core.workloads.workload import Workload
 
 _PENDING, _RUNNING = PodPhase.PENDING, PodPhase.RUNNING  # An enum's members are slow to look up.
 _FIRST_BACKOFF = 10

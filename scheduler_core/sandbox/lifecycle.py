@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, Job, PodGroup, PodPhase
+from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES, Job, PodGroup, PodPhase
+from scheduler_core.workloads.workload import Workload
 
 Action = Literal["suspend", "resume", "restart", "delete"]
 

@@ -7,13 +7,13 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from scheduler_core.amounts import Amounts, display_order, resource_label, say_duration
-from scheduler_core.cycle import Scheduler
-from scheduler_core.objects import FINAL_PHASES, ROOT
-from scheduler_core.plan import Eviction, Reason
+from scheduler_core.model.amounts import Amounts, display_order, resource_label, say_duration
+from scheduler_core.model.objects import FINAL_PHASES, ROOT
+from scheduler_core.model.plan import Eviction, Reason
 from scheduler_core.sandbox.cluster import Sandbox
 from scheduler_core.sandbox.events import Event
 from scheduler_core.sandbox.lifecycle import phase
+from scheduler_core.scheduler import Scheduler
 
 ENDS = FINAL_PHASES | {"Aborted"}  # Nothing in a manifest resumes a Job.
 

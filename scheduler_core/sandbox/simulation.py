@@ -3,15 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from scheduler_core.amounts import say_duration
-from scheduler_core.cycle import Scheduler
-from scheduler_core.objects import Job, Object, Queue
+from scheduler_core.model.amounts import say_duration
+from scheduler_core.model.objects import Job, Object, Queue
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.cluster import Sandbox
 from scheduler_core.sandbox.events import Event
 from scheduler_core.sandbox.record import ENDS, Record, Recorder
 from scheduler_core.sandbox.store import family_of
 from scheduler_core.sandbox.updates import stamped
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.scheduler import Scheduler
 
 LOOP_LIMIT = 100
 _POD_SETBACKS = ("Crashed", "Evicted")  # However many pods they befall at once, that is one setback for the job.

@@ -5,8 +5,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from scheduler_core.jobs import Priorities, Workload
-from scheduler_core.objects import (
+from scheduler_core.model.objects import (
     DEFAULT_QUEUE,
     Command,
     DormantPod,
@@ -17,7 +16,9 @@ from scheduler_core.objects import (
     PodGroup,
     PriorityClass,
 )
-from scheduler_core.snapshot import Ref, Snapshot
+from scheduler_core.model.snapshot import Ref, Snapshot
+from scheduler_core.workloads.priorities import Priorities
+from scheduler_core.workloads.workload import Workload
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

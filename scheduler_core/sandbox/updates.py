@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from scheduler_core.objects import Job, Object, Pod, PodGroup, Queue
+from scheduler_core.model.objects import Job, Object, Pod, PodGroup, Queue
 
 Kind = TypeVar("Kind", bound=Object)
 

@@ -5,12 +5,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from scheduler_core.cycle import Scheduler
-from scheduler_core.objects import Object, Queue
-from scheduler_core.plan import Plan
+from scheduler_core.model.objects import Object, Queue
+from scheduler_core.model.plan import Plan
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.sandbox.updates import stamped
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.scheduler import Scheduler
 
 Checkpoint = Callable[[], None]  # Called before every cycle. It may raise OutOfTime.
 
@@ -32,14 +33,14 @@ class Baseline:
         sandbox.drain()
 
     @classmethod
-    def of(cls, snapshot: Snapshot, now: int, policy: Policy, *, simulated: bool = True) -> "Baseline":
+    def of(cls, snapshot: Snapshot, now: int, policy: SchedulerSettings, *, simulated: bool = True) -> "Baseline":
         scheduler = Scheduler()
         sandbox = Sandbox(snapshot, now, policy, scheduler)
         if not simulated:
             sandbox.stop_timers()
         return cls(sandbox, scheduler)
 
-    def later(self, snapshot: Snapshot, now: int, policy: Policy) -> "Baseline":
+    def later(self, snapshot: Snapshot, now: int, policy: SchedulerSettings) -> "Baseline":
         """The same as `of`, and much quicker where few objects have changed. One thread at a time may call it."""
         sandbox = self.sandbox.fork(self._scheduler, policy)
         sandbox.follow(snapshot, now)
@@ -64,7 +65,7 @@ class Baseline:
         policy = replace(policy, evictions=True) if evictions else policy
         scheduler = Scheduler(explains=explains)
 
-        def cycle(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
+        def cycle(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Plan:
             checkpoint()
             return scheduler(snapshot, now, policy)
 

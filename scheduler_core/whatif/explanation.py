@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from scheduler_core.amounts import say
-from scheduler_core.objects import Queue
-from scheduler_core.plan import Decider
-from scheduler_core.reasons import say_names
-from scheduler_core.shares import bounds_of, divide
-from scheduler_core.tree import Branch, Tree
+from scheduler_core.model.amounts import say
+from scheduler_core.model.objects import Queue
+from scheduler_core.model.plan import Decider
+from scheduler_core.model.reasons import say_names
+from scheduler_core.queues.shares import bounds_of, divide
+from scheduler_core.queues.tree import Branch, Tree
 
 _NAMED_SIBLINGS = 3
 

@@ -7,14 +7,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from scheduler_core.amounts import say_duration
-from scheduler_core.cycle import Scheduler
-from scheduler_core.jobs import Workload, workloads
-from scheduler_core.objects import Pod
-from scheduler_core.plan import Plan
+from scheduler_core.model.amounts import say_duration
+from scheduler_core.model.objects import Pod
+from scheduler_core.model.plan import Plan
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Changes, Sandbox, kubelet
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.scheduler import Scheduler
 from scheduler_core.whatif.baseline import Checkpoint, OutOfTime, carry_on, running_pods
+from scheduler_core.workloads.grouping import workloads
+from scheduler_core.workloads.workload import Workload
 
 HORIZON = 30 * 24 * 3600
 OVERDUE_ENDS_IN = 60
@@ -126,7 +128,7 @@ class _Future:
     def __init__(self, settled: Sandbox, checkpoint: Checkpoint) -> None:
         scheduler = Scheduler(explains=False, for_sandbox=True)
 
-        def cycle(snapshot: Snapshot, now: int, policy: Policy) -> Plan:
+        def cycle(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Plan:
             checkpoint()
             return scheduler(snapshot, now, policy)
 

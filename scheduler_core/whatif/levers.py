@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler_core import reasons
-from scheduler_core.amounts import MILLI, Amounts, display_order, is_bytes, say_named
 from scheduler_core.manifests import format_quantity
 from scheduler_core.manifests.queues import MAX_WEIGHT
-from scheduler_core.plan import Plan, QueueFigures, Reason
+from scheduler_core.model import reasons
+from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes, say_named
+from scheduler_core.model.plan import Plan, QueueFigures, Reason
 
 Edits = dict[str, dict[str, object]]
 

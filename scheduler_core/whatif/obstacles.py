@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from scheduler_core import reasons
-from scheduler_core.amounts import Amounts, say_named, total
-from scheduler_core.jobs import Workload, workloads
-from scheduler_core.plan import Plan, QueueFigures, Waiting
+from scheduler_core.model import reasons
+from scheduler_core.model.amounts import Amounts, say_named, total
+from scheduler_core.model.plan import Plan, QueueFigures, Waiting
 from scheduler_core.sandbox import Sandbox
+from scheduler_core.workloads.grouping import workloads
+from scheduler_core.workloads.workload import Workload
 
 _AHEAD_SHOWN = 3
 _HOLDERS_SHOWN = 5

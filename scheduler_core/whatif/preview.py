@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from scheduler_core.amounts import Amounts, display_order, to_json
-from scheduler_core.objects import Object, Pod, Queue
-from scheduler_core.plan import Eviction, Plan, QueueFigures
+from scheduler_core.model.amounts import Amounts, display_order, to_json
+from scheduler_core.model.objects import Object, Pod, Queue
+from scheduler_core.model.plan import Eviction, Plan, QueueFigures
 from scheduler_core.sandbox import Changes, Sandbox
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, carry_on, running_pods
 from scheduler_core.whatif.forecast import Moves, compare, forecast

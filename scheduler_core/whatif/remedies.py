@@ -5,16 +5,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from scheduler_core import reasons
-from scheduler_core.amounts import Amounts, total
-from scheduler_core.jobs import Priorities, Workload
-from scheduler_core.objects import Object, Queue
-from scheduler_core.plan import Eviction, Waiting
-from scheduler_core.queue_edits import QueueEditError, change_queues
+from scheduler_core.model import reasons
+from scheduler_core.model.amounts import Amounts, total
+from scheduler_core.model.objects import Object, Queue
+from scheduler_core.model.plan import Eviction, Waiting
+from scheduler_core.queues.edits import QueueEditError, change_queues
 from scheduler_core.whatif import rewrites
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, OutOfTime, carry_on, running_pods
 from scheduler_core.whatif.levers import Edits, Lever, Levers, Setting, edits_of, say_setting, smallest
 from scheduler_core.whatif.obstacles import Obstacle, in_the_way
+from scheduler_core.workloads.priorities import Priorities
+from scheduler_core.workloads.workload import Workload
 
 # For a job that no change which can be tried would start.
 _LAST_RESORTS = {

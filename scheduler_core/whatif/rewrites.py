@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import display_order, say_named
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import Node, Object, Pod, PriorityClass
-from scheduler_core.shapes import Shape, Taint, Toleration
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.amounts import display_order, say_named
+from scheduler_core.model.objects import Node, Object, Pod, PriorityClass
+from scheduler_core.model.shapes import Shape, Taint, Toleration
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.whatif.levers import least, unit_of
+from scheduler_core.workloads.workload import Workload
 
 Works = Callable[[Sequence[Object]], bool]
 Rewrite = tuple[str, list[Object]]  # Words that complete "Submit it again ...", and the job's objects.

@@ -3,7 +3,7 @@
 import pytest
 
 from clusters import mirror
-from scheduler_core.objects import Node
+from scheduler_core.model.objects import Node
 from tests.sandboxes import node
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from clusters import mirror
-from scheduler_core.cycle import schedule
-from scheduler_core.plan_json import queue_json
+from scheduler_core.model.plan_json import queue_json
+from scheduler_core.scheduler import schedule
 from tests.sandboxes import job, node, queue
 
 

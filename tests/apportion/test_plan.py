@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from apportion.cli import main
 from apportion.cli.plan_table import MAX_ROWS, bar
 from scheduler_core.manifests import read
-from scheduler_core.objects import Pod
+from scheduler_core.model.objects import Pod
 from tests.tools import require_samples
 
 TREE = """

@@ -4,12 +4,12 @@ import pytest
 from click.testing import CliRunner
 
 from apportion.cli import main
-from scheduler_core.recording import encode_recording
-from scheduler_core.snapshot import Policy
+from scheduler_core.model.recording import encode_recording
+from scheduler_core.model.settings import SchedulerSettings
 from tests.scheduler_core.builders import NOON, cluster, node, pod, queue
 
 LATE = cluster(node("n", 1), queue("q", pods_ready_timeout=10), pod("late", 1, "q", on="n", age=20, ready=False))
-SAVED = encode_recording(LATE, NOON, Policy())
+SAVED = encode_recording(LATE, NOON, SchedulerSettings())
 
 
 def plan(content, *more):
@@ -21,8 +21,8 @@ def plan(content, *more):
     [
         (SAVED, 1),
         (json.dumps(json.loads(SAVED), indent=2).encode("utf-16"), 1),
-        (encode_recording(LATE, NOON - 15, Policy()), 0),
-        (encode_recording(LATE, NOON, Policy(evictions=False)), 0),
+        (encode_recording(LATE, NOON - 15, SchedulerSettings()), 0),
+        (encode_recording(LATE, NOON, SchedulerSettings(evictions=False)), 0),
     ],
     ids=["as saved", "through PowerShell", "its time", "its policy"],
 )

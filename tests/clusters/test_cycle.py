@@ -13,8 +13,8 @@ from clusters.cycle import Runner
 from clusters.metering.history import history
 from clusters.models import Cluster, Event, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results.writer import Writer
-from scheduler_core import cycle as engine
-from scheduler_core.objects import Job
+from scheduler_core import scheduler as engine
+from scheduler_core.model.objects import Job
 from tests.sandboxes import NOON, job, node, queue
 
 

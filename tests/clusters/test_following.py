@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from clusters.backends.kubernetes.overlay import Overlay
 from clusters.backends.kubernetes.queue_statuses import Holdings
 from clusters.backends.kubernetes.tracker import JobTracker
-from scheduler_core.cycle import schedule
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import Pod, PodGroup, PodPhase, Queue
-from scheduler_core.shapes import Shape
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.objects import Pod, PodGroup, PodPhase, Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import Shape
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.scheduler import schedule
+from scheduler_core.workloads.grouping import workloads
 
 QUEUES = [Queue(name="eng"), Queue(name="dev", parent="eng"), Queue(name="prod", parent="eng"), Queue(name="sci")]
 PATHS = {"dev": ("dev", "eng", "root"), "prod": ("prod", "eng", "root"), "sci": ("sci", "root"), "lost": ("lost",)}
@@ -62,7 +63,7 @@ def test_owners_and_holdings_follow_the_jobs(seed):
     rng, tracker, holdings = random.Random(seed), JobTracker(), Holdings()
     tree = schedule(Snapshot(QUEUES), 0).queues
     for snapshot in changing_snapshot(rng):
-        policy = Policy(scheduler_names=("volcano", "other")) if rng.random() < 0.05 else Policy()
+        policy = SchedulerSettings(scheduler_names=("volcano", "other")) if rng.random() < 0.05 else SchedulerSettings()
         jobs = tracker.follow(snapshot, policy)
         pods = [(pod, job) for job in workloads(snapshot, policy).values() for pod in job.pods]
         owners = {key: job.key for key, job in tracker.owners.items()}

@@ -7,9 +7,9 @@ from click.testing import CliRunner
 from apportion.cli import main
 from clusters import journal, pruning, recordings, services
 from clusters.errors import NotFound
-from scheduler_core.cycle import Scheduler
-from scheduler_core.plan_json import plan_json
-from scheduler_core.recording import read_recording
+from scheduler_core.model.plan_json import plan_json
+from scheduler_core.model.recording import read_recording
+from scheduler_core.scheduler import Scheduler
 from tests.clusters.test_cycle import once_during_a_cycle
 
 

@@ -11,10 +11,10 @@ from clusters.metering.recorder import Moment, Recorder
 from clusters.metering.usage import usage
 from clusters.models import Cluster, Meter, Reading
 from scheduler_core import manifests
-from scheduler_core.cycle import schedule
-from scheduler_core.objects import Pod, PodGroup, PodPhase
+from scheduler_core.model.objects import Pod, PodGroup, PodPhase
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.scheduler import schedule
 from tests.sandboxes import NOON, job, node, pod, pod_group, queue, together
 
 

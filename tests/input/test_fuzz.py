@@ -11,9 +11,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduler_core.cycle import schedule
 from scheduler_core.manifests import ManifestError, format_quantity, parse_duration, parse_quantity, parse_time, read
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.scheduler import schedule
 from tests.sandboxes import NOON
 
 RUNS = int(os.environ.get("FUZZ", "200"))

@@ -14,7 +14,7 @@ from clusters.backends.kubernetes.resources import MIRRORED
 from clusters.errors import Conflict, Unreachable
 from clusters.models import Cluster
 from clusters.questions.kinds import PREVIEW
-from scheduler_core.objects import Pod
+from scheduler_core.model.objects import Pod
 from tests.installation import wait_for
 from tests.kubernetes.apiserver import path_of
 from tests.kubernetes.worker import Worker

@@ -12,8 +12,8 @@ from clusters import lease, recordings, services
 from clusters.backends.kubernetes import evictions, intents
 from clusters.backends.kubernetes.client import Reply
 from clusters.backends.kubernetes.outbox import Outbox
-from scheduler_core.cycle import Scheduler
-from scheduler_core.plan import Binding
+from scheduler_core.model.plan import Binding
+from scheduler_core.scheduler import Scheduler
 from tests.kubernetes.apiserver import path_of
 from tests.kubernetes.world import bound, evicted, finish, group, node, pod, pods
 

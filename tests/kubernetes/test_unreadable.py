@@ -7,8 +7,8 @@ import pytest
 from clusters import services
 from clusters.backends.kubernetes.reading import read
 from clusters.backends.kubernetes.resources import GROUPS, JOBS, PODS
-from scheduler_core.evictions.protection import takes_others_with_it
-from scheduler_core.objects import Pod
+from scheduler_core.model.objects import Pod
+from scheduler_core.workloads.protection import takes_others_with_it
 from tests import sandboxes
 from tests.kubernetes.world import bound, evicted, group, node, pod, run
 

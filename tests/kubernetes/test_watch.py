@@ -9,7 +9,7 @@ import pytest
 from clusters.backends.kubernetes import client, watch
 from clusters.backends.kubernetes.client import Client
 from clusters.backends.kubernetes.resources import MIRRORED, QUEUES, Resource
-from scheduler_core.objects import Node
+from scheduler_core.model.objects import Node
 from tests.installation import wait_for
 from tests.kubernetes.world import account, node
 from tests.sandboxes import queue

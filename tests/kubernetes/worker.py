@@ -9,7 +9,7 @@ from clusters.backends.kubernetes.reading import key_of, read
 from clusters.backends.kubernetes.resources import MIRRORED
 from clusters.cycle import Runner
 from clusters.models import Cluster
-from scheduler_core.objects import JobMemo
+from scheduler_core.model.objects import JobMemo
 
 
 class Worker:

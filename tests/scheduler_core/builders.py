@@ -4,12 +4,13 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.guard import Guard
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import JobMemo, Node, Pod, PodGroup, PodPhase, PriorityClass, Queue
-from scheduler_core.shapes import PodTerm, Requirement, Shape
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.objects import JobMemo, Node, Pod, PodGroup, PodPhase, PriorityClass, Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import PodTerm, Requirement, Shape
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.safety.guard import Guard
+from scheduler_core.scheduler import Scheduler, schedule
+from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.promises import check
 
 NOON = 1_800_000_000
@@ -100,11 +101,13 @@ class Outcome:
 
     def __init__(self, snapshot, now=NOON, warm=None, **settings):
         self.snapshot, self.now, self.settings = snapshot, now, settings
-        self.plan = plan = schedule(snapshot, now, Policy(**settings))
-        check(snapshot, now, Policy(**settings), plan)
+        self.plan = plan = schedule(snapshot, now, SchedulerSettings(**settings))
+        check(snapshot, now, SchedulerSettings(**settings), plan)
         assert self.fault_in(plan) is None, "The guard refuses a right plan."
         self.warm = warm or Scheduler()
-        assert self.warm(snapshot, now, Policy(**settings)) == plan, "The earlier cycles have changed this one."
+        assert self.warm(snapshot, now, SchedulerSettings(**settings)) == plan, (
+            "The earlier cycles have changed this one."
+        )
         self.bound = {_short(item.pod): item.node for item in plan.bindings}
         self.nominated = {_short(item.pod): item.node for item in plan.nominations}
         self.evicted = {_short(item.pod): item.reason for item in plan.evictions}
@@ -113,7 +116,7 @@ class Outcome:
         self.queues = {figures.name: figures for figures in plan.queues}
 
     def fault_in(self, plan, **options):
-        policy = Policy(**self.settings)
+        policy = SchedulerSettings(**self.settings)
         return Guard().fault_in(plan, self.snapshot, workloads(self.snapshot, policy), policy, **options)
 
     def cores(self, figure):

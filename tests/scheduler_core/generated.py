@@ -4,8 +4,8 @@ import random
 
 from msgspec.structs import replace
 
-from scheduler_core.objects import DisruptionBudget, Job, Pod, PodGroup, PodPhase
-from scheduler_core.shapes import HostPort, Spread, Taint, Toleration
+from scheduler_core.model.objects import DisruptionBudget, Job, Pod, PodGroup, PodPhase
+from scheduler_core.model.shapes import HostPort, Spread, Taint, Toleration
 from tests.scheduler_core.builders import (
     HOSTNAME,
     NOON,

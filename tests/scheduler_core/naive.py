@@ -5,7 +5,7 @@ from fractions import Fraction
 from itertools import pairwise
 from math import floor, inf
 
-from scheduler_core.objects import Namespace, Pod
+from scheduler_core.model.objects import Namespace, Pod
 
 NODE_GROUP = "volcano.sh/nodegroup-name"
 

@@ -7,8 +7,8 @@ from collections import Counter
 from itertools import combinations, islice
 from math import inf
 
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import DisruptionBudget, Node, Pod, PodPhase, Queue
+from scheduler_core.model.objects import DisruptionBudget, Node, Pod, PodPhase, Queue
+from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, requests
 
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from scheduler_core.objects import PodPhase
-from scheduler_core.shapes import Taint
+from scheduler_core.model.objects import PodPhase
+from scheduler_core.model.shapes import Taint
 from tests.scheduler_core.builders import amounts, by_job, gang, group, near, node, nodes, pod, pods, queue, run
 
 DRIVER = {"spark-role": "driver"}

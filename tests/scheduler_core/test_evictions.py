@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler_core.objects import DisruptionBudget, Job, JobMemo, LifecyclePolicy, PriorityClass, Script, Task
+from scheduler_core.model.objects import DisruptionBudget, Job, JobMemo, LifecyclePolicy, PriorityClass, Script, Task
 from tests.scheduler_core.builders import (
     NOON,
     amounts,

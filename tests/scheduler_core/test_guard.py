@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler_core.guard import Guard
-from scheduler_core.jobs import workloads
-from scheduler_core.plan import Binding, Eviction
-from scheduler_core.snapshot import Policy
+from scheduler_core.model.plan import Binding, Eviction
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.safety.guard import Guard
+from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.builders import gang, group, node, pod, pods, queue, run
 
 CLUSTER = [
@@ -70,5 +70,5 @@ def test_a_job_that_has_changed_is_added_up_again():
     for running in (1, 2):
         outcome = run(node("n", 9), queue("default", capability=2), gang("old", running, 1, on="n"), pod("x", 1))
         plan, snapshot = replace(outcome.plan, bindings=[Binding("ns/x", "n")]), outcome.snapshot
-        faults.append(guard.fault_in(plan, snapshot, workloads(snapshot, Policy()), Policy()))
+        faults.append(guard.fault_in(plan, snapshot, workloads(snapshot, SchedulerSettings()), SchedulerSettings()))
     assert faults == [None, "queue default would hold 3 CPUs, and its limit is 2 CPUs"]

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from scheduler_core.objects import Namespace, StorageClass, Volume, VolumeClaim
-from scheduler_core.shapes import (
+from scheduler_core.model.objects import Namespace, StorageClass, Volume, VolumeClaim
+from scheduler_core.model.shapes import (
     HostPort,
     NodePreference,
     NodeTerm,

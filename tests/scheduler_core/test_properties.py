@@ -7,14 +7,15 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from scheduler_core import cycle
-from scheduler_core.census import Census
-from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import Job, Object, Pod, PodGroup, PodPhase
-from scheduler_core.plan import Binding, Eviction, Waiting
-from scheduler_core.reasons import NoRoom
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core import scheduler as engine
+from scheduler_core.cache.cluster_cache import Census
+from scheduler_core.model.objects import Job, Object, Pod, PodGroup, PodPhase
+from scheduler_core.model.plan import Binding, Eviction, Waiting
+from scheduler_core.model.reasons import NoRoom
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.scheduler import Scheduler, schedule
+from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.builders import NOON, Outcome, cluster, gang, near, nodes, pod, queue, run
 from tests.scheduler_core.generated import random_cluster, rivals, with_volcano_jobs
 from tests.scheduler_core.promises import check
@@ -88,7 +89,7 @@ def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(kind, seeds)
 def test_a_warm_scheduler_agrees_with_a_cold_one_as_volcano_jobs_come_and_go(first_cycles, seeds):
     for seed in seeds[::3]:
         rng, snapshot, warm = random.Random(seed), with_volcano_jobs(KINDS["reservations"](seed)), Scheduler()
-        jobs = [list(_parts(job)) for job in workloads(snapshot, Policy()).values()]
+        jobs = [list(_parts(job)) for job in workloads(snapshot, SchedulerSettings()).values()]
         for _ in range(first_cycles):
             warm(snapshot, NOON)
         for now in range(NOON, NOON + 1000, 250):
@@ -121,7 +122,7 @@ def test_replicas_with_anti_affinity_come_and_go_without_a_new_count(change, sta
     warm(snapshot, NOON)
     snapshot.put(change)
     right, counts = schedule(snapshot, NOON), []
-    monkeypatch.setattr(cycle, "Census", lambda *given: counts.append(given) or Census(*given))
+    monkeypatch.setattr(engine, "Census", lambda *given: counts.append(given) or Census(*given))
     assert warm(snapshot, NOON) == right
     assert (not counts) == stays_warm
 
@@ -175,4 +176,4 @@ def test_the_checker_catches_a_broken_plan(complaint):
     objects, damage = BROKEN_PLANS[complaint]
     result = run(nodes(1, 3), objects)
     with pytest.raises(AssertionError, match=complaint):
-        check(result.snapshot, NOON, Policy(), replace(result.plan, **damage))
+        check(result.snapshot, NOON, SchedulerSettings(), replace(result.plan, **damage))

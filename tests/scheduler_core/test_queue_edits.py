@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from scheduler_core.objects import Queue
-from scheduler_core.queue_edits import QueueEditError, change_queue, check_deletion, create_queue
-from scheduler_core.tree import MAX_DEPTH, queue_specs
+from scheduler_core.model.objects import Queue
+from scheduler_core.queues.edits import QueueEditError, change_queue, check_deletion, create_queue
+from scheduler_core.queues.tree import MAX_DEPTH, queue_specs
 
 
 def cpus(count):

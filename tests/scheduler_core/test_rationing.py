@@ -1,12 +1,12 @@
-from scheduler_core.jobs import workloads
-from scheduler_core.rationing import rationed
-from scheduler_core.snapshot import Policy
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.safety.rate_limit import rationed
+from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.builders import by_job, gang, node, nodes, pod, pods, queue, run
 
 
 def ration(allowance, *objects):
     outcome = run(*objects)
-    plan = rationed(outcome.plan, workloads(outcome.snapshot, Policy()), allowance)
+    plan = rationed(outcome.plan, workloads(outcome.snapshot, SchedulerSettings()), allowance)
     assert outcome.fault_in(plan, limits=plan is outcome.plan) is None
     return plan
 

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from scheduler_core.objects import PodPhase
+from scheduler_core.model.objects import PodPhase
+from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.sandbox import Sandbox
-from scheduler_core.snapshot import Policy
 from tests.scheduler_core.builders import NOON, by_job, cluster, gang, node, nodes, pod, pods, queue, run
 
 LONG = pod("long", 1, on="n0", run_time=1000)
@@ -17,7 +17,7 @@ def booking(result, job="wide"):
 
 def first_starts(objects, stream, until, **settings):
     """Runs the sandbox, with `stream(second)` arriving every 20 s."""
-    sandbox = Sandbox(cluster(*objects), NOON, Policy(**settings))
+    sandbox = Sandbox(cluster(*objects), NOON, SchedulerSettings(**settings))
     sandbox.advance(NOON + 10, [replace(item, created=NOON + 10) for item in gang("wide", 8, 1, run_time=50)])
     for second in range(20, until, 20):
         sandbox.advance(NOON + second, [replace(stream(second), created=NOON + second)])

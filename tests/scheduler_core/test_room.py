@@ -5,11 +5,12 @@ import random
 import numpy as np
 import pytest
 
-from scheduler_core.nodes.room import Room, Withholding
+from scheduler_core.model.objects import Node
+from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.nodes.capacity import Room, Withholding
 from scheduler_core.nodes.rules import NodeRules
-from scheduler_core.objects import Node
-from scheduler_core.snapshot import Policy, Snapshot
-from scheduler_core.stance import BOUND, LEAVING, NOMINATED
 
 NODES = 120
 REQUESTS = [((0, 1000),), ((0, 3000), (1, 2**31)), ()]
@@ -19,7 +20,7 @@ class Rooms:
     def __init__(self, seed):
         self.rng = random.Random(seed)
         nodes = (Node(name=f"n{n:03}", allocatable={"cpu": 8000, "memory": 2**34}, max_pods=9) for n in range(NODES))
-        self.nodes = NodeRules(Snapshot(nodes), Policy())
+        self.nodes = NodeRules(Snapshot(nodes), SchedulerSettings())
         self.room = self.new()
         self.needs = [self.room.need(request, [], np.zeros(NODES, np.int64)) for request in REQUESTS]
         self.kept = [Withholding(np.array([n, n + 1]), np.array([[2000, 500], [0, 2**30], [1, 0]])) for n in (0, 1, 7)]

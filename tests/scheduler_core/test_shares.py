@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from scheduler_core.objects import Queue
-from scheduler_core.shares import divide
-from scheduler_core.tree import MAX_DEPTH, Tree
+from scheduler_core.model.objects import Queue
+from scheduler_core.queues.shares import divide
+from scheduler_core.queues.tree import MAX_DEPTH, Tree
 from tests.scheduler_core.builders import nodes, pod, pods, queue, run
 from tests.scheduler_core.generated import random_tree
 from tests.scheduler_core.naive import deserved_shares

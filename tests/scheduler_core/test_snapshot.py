@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from scheduler_core import snapshot
-from scheduler_core.objects import Node, Queue
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model import snapshot
+from scheduler_core.model.objects import Node, Queue
+from scheduler_core.model.snapshot import Snapshot
 
 
 def contents(objects):

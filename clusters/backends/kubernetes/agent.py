@@ -25,12 +25,12 @@ from clusters.journal import Journal
 from clusters.models import Cluster, KeptSnapshot
 from clusters.quarantine import Quarantine
 from clusters.results.rows import Rows
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import JobMemo, Pod, Queue
-from scheduler_core.plan import Plan, Waiting
-from scheduler_core.reasons import say_names
+from scheduler_core.model.objects import JobMemo, Pod, Queue
+from scheduler_core.model.plan import Plan, Waiting
+from scheduler_core.model.reasons import say_names
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.events import say_eviction
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.workloads.workload import Workload
 
 RETRY_AFTER = 2  # Seconds until the next plan, after one that was dropped or cut down.
 

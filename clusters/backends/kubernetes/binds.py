@@ -12,8 +12,8 @@ from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.resources import CLAIMS, PODS
 from clusters.backends.kubernetes.statuses import pod_status_call, scheduled_condition
 from scheduler_core.manifests.fields import BOUND_BY
-from scheduler_core.objects import Node, Pod, Verdict
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.objects import Node, Pod, Verdict
+from scheduler_core.model.snapshot import Snapshot
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 

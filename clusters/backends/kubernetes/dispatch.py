@@ -13,11 +13,12 @@ from clusters.backends.kubernetes.intents import Intent, Target
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.models import Cluster
 from clusters.results import activity
-from scheduler_core.jobs import Workload, workloads
-from scheduler_core.objects import Pod
-from scheduler_core.plan import Eviction, Plan
+from scheduler_core.model.objects import Pod
+from scheduler_core.model.plan import Eviction, Plan
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.events import Event, say_eviction
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.workloads.grouping import workloads
+from scheduler_core.workloads.workload import Workload
 
 LEFT_ALONE_FOR = 60  # Seconds for which a pod is not tried again, after the cluster refused to bind or evict it.
 RELEASE_AFTER = 15  # Seconds that a half-bound gang has to become whole, as by its controller remaking a lost pod.

@@ -20,13 +20,14 @@ from clusters.errors import Conflict, Unreachable
 from clusters.mirror import Change
 from clusters.models import Cluster
 from clusters.results import edits, rows
-from scheduler_core.jobs import Workload, workloads
 from scheduler_core.manifests.groups import SUSPENDED
-from scheduler_core.objects import ROOT, JobMemo, Object, Queue
-from scheduler_core.reasons import say_names
+from scheduler_core.model.objects import ROOT, JobMemo, Object, Queue
+from scheduler_core.model.reasons import say_names
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, phase, revised
 from scheduler_core.sandbox.lifecycle import JOB_ACTIONS
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.workloads.grouping import workloads
+from scheduler_core.workloads.workload import Workload
 
 COMMAND_PATIENCE = 5.0
 MIRROR_PATIENCE = 2.0

@@ -11,7 +11,7 @@ from clusters.backends.kubernetes.intents import Intent, Target
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.resources import PODS
 from clusters.backends.kubernetes.statuses import pod_status_call
-from scheduler_core.objects import Pod
+from scheduler_core.model.objects import Pod
 
 CALLED_OFF = "apportion/EvictionCalledOff"
 _WORTH_ANOTHER_TRY = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)

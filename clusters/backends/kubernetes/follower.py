@@ -19,7 +19,7 @@ from clusters.backends.kubernetes.resources import MIRRORED
 from clusters.backends.kubernetes.watch import Fault, News, Watch
 from clusters.mirror import Change
 from clusters.models import Cluster
-from scheduler_core.objects import Object, Pod, Queue
+from scheduler_core.model.objects import Object, Pod, Queue
 
 HEARTBEAT = 2.0
 ROWS_IN_A_TRANSACTION = 5000

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from clusters import mirror
 from clusters.models import Cluster, StoredIntent
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import Pod, VolumeClaim
-from scheduler_core.plan import Eviction, Plan
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.objects import Pod, VolumeClaim
+from scheduler_core.model.plan import Eviction, Plan
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.workloads.workload import Workload
 
 # Seconds after which a call is repeated: one that failed, and one that was accepted but never showed in the mirror.
 RETRY_AFTER, UNCONFIRMED_AFTER = 1, 30

@@ -14,7 +14,7 @@ from clusters.audit import audit, audited
 from clusters.backends.kubernetes.reading import Reading, Writer
 from clusters.models import AnnouncedEdit, AuditEntry, Cluster
 from clusters.roles import end_roles
-from scheduler_core.objects import Object, Queue
+from scheduler_core.model.objects import Object, Queue
 
 ANNOUNCED_FOR = timedelta(minutes=10)
 

@@ -2,8 +2,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from scheduler_core.objects import Pod
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.model.objects import Pod
+from scheduler_core.model.snapshot import Snapshot
 
 
 class Overlay:

@@ -8,14 +8,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clusters.quarantine import Quarantine
-from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.guard import Guard
-from scheduler_core.jobs import Workload, workloads
-from scheduler_core.objects import Pod
-from scheduler_core.plan import Eviction, Plan
-from scheduler_core.rationing import rationed
-from scheduler_core.shapes import Shape
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.objects import Pod
+from scheduler_core.model.plan import Eviction, Plan
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import Shape
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.safety.guard import Guard
+from scheduler_core.safety.rate_limit import rationed
+from scheduler_core.scheduler import Scheduler, schedule
+from scheduler_core.workloads.grouping import workloads
+from scheduler_core.workloads.workload import Workload
 
 FORESEE_EVERY = 2
 DROP_SHOWN_FOR = 15 * 60
@@ -46,14 +48,19 @@ class Planner:
         dropped = self._drop_alert if time.monotonic() - self._dropped_at < DROP_SHOWN_FOR else ""
         return [alert for alert in (dropped, self._rate_alert) if alert]
 
-    def imagine(self, view: Snapshot, now: int, policy: Policy) -> Decision:
+    def imagine(self, view: Snapshot, now: int, policy: SchedulerSettings) -> Decision:
         """For a cycle that carries nothing out."""
         self._rate_alert = ""
         plan, sound = self._plan(self._engine, view, now, policy)
         return Decision(plan, plan, plan.evictions, None, sound)
 
     def decide(
-        self, view: Snapshot, jobs: Mapping[str, Workload], now: int, policy: Policy, allowance: Callable[[], int]
+        self,
+        view: Snapshot,
+        jobs: Mapping[str, Workload],
+        now: int,
+        policy: SchedulerSettings,
+        allowance: Callable[[], int],
     ) -> Decision:
         """`jobs` are those of `view`, and `allowance` says how many pods may still be evicted."""
         wanted, sound = self._plan(self._engine, view, now, policy)
@@ -77,7 +84,7 @@ class Planner:
             self._drop(fault)
         return Decision(plan, wanted, held, fault, sound)
 
-    def foresee(self, view: Snapshot, now: int, policy: Policy) -> tuple[list[Eviction], float | None]:
+    def foresee(self, view: Snapshot, now: int, policy: SchedulerSettings) -> tuple[list[Eviction], float | None]:
         """Who would be evicted if evictions were on, and when to ask again."""
         if time.time() < (due := self._foreseen_at + FORESEE_EVERY):
             return self._foreseen, due
@@ -93,7 +100,7 @@ class Planner:
         # The fault may lie in what they remember from earlier cycles.
         self._engine, self._patient_engine = Scheduler(), Scheduler()
 
-    def _plan(self, engine: Scheduler, view: Snapshot, now: int, policy: Policy) -> tuple[Plan, Snapshot]:
+    def _plan(self, engine: Scheduler, view: Snapshot, now: int, policy: SchedulerSettings) -> tuple[Plan, Snapshot]:
         while True:
             sound = self._quarantine.without_culprits(view)
             # A pod that is set aside still takes its room.

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from clusters.backends.kubernetes.client import Json
 from clusters.backends.kubernetes.resources import QUEUES
-from scheduler_core.amounts import Amounts
 from scheduler_core.manifests import fields, format_quantity, queues, wire
-from scheduler_core.objects import ROOT, Queue
+from scheduler_core.model.amounts import Amounts
+from scheduler_core.model.objects import ROOT, Queue
 
 
 def queue_patch(old: Queue, new: Queue, annotations: Mapping[str, str]) -> Json:

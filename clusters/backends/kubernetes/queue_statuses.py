@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from clusters.backends.kubernetes.client import MERGE, Call
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.resources import QUEUES
-from scheduler_core.amounts import MILLI, Amounts, total
-from scheduler_core.jobs import Workload
 from scheduler_core.manifests import format_quantity
-from scheduler_core.objects import DEFAULT_QUEUE, ROOT, Queue
-from scheduler_core.plan import QueueFigures
+from scheduler_core.model.amounts import MILLI, Amounts, total
+from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue
+from scheduler_core.model.plan import QueueFigures
+from scheduler_core.workloads.workload import Workload
 
 READ_AGAIN_AFTER = 300
 RETRY_AFTER = 10

@@ -10,7 +10,7 @@ from clusters.backends.kubernetes.resources import Resource
 from scheduler_core import manifests
 from scheduler_core.manifests.fields import BOUND_BY
 from scheduler_core.manifests.salvage import salvage
-from scheduler_core.objects import Object, Pod, PodGroup, Queue, Verdict
+from scheduler_core.model.objects import Object, Pod, PodGroup, Queue, Verdict
 
 LONGEST_MESSAGE = 1000
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from scheduler_core import objects
+from scheduler_core.model import objects
 
 
 class Resource(NamedTuple):

@@ -10,10 +10,10 @@ from clusters.backends.kubernetes.client import MERGE, STRATEGIC_MERGE, Call, Js
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.reading import LONGEST_MESSAGE
 from clusters.backends.kubernetes.resources import EVENTS, GROUPS, PODS
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import Pod, PodGroup, PodPhase, Verdict
-from scheduler_core.plan import Reason
+from scheduler_core.model.objects import Pod, PodGroup, PodPhase, Verdict
+from scheduler_core.model.plan import Reason
 from scheduler_core.sandbox.lifecycle import group_phase
+from scheduler_core.workloads.workload import Workload
 
 # Autoscalers add nodes for a pod whose reason is Unschedulable, which helps only with these.
 NODES_ARE_SHORT = frozenset(("NoRoom", "NoNodeMatches", "ExceedsCluster"))

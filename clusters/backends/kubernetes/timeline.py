@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Set
 from clusters.models import JobRow
 from clusters.results import activity
 from clusters.results.rows import Row, Rows
-from scheduler_core.jobs import Workload
-from scheduler_core.objects import ABORTED_PHASES, FINAL_PHASES, PodPhase
+from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES, PodPhase
 from scheduler_core.sandbox import Event, phase
 from scheduler_core.sandbox.events import Standing, news, say_exit, say_requeue
+from scheduler_core.workloads.workload import Workload
 
 JUST_SUBMITTED = 10  # Seconds. An older job that is seen for the first time has its past read from timestamps.
 _NEW: Row = {"state": JobRow.State.WAITING, "phase": "Pending", "allocated": {}, "pods": {}, "requeues": 0}

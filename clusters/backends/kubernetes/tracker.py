@@ -1,8 +1,9 @@
 from collections.abc import Iterable, Mapping
 
-from scheduler_core.jobs import Workload
-from scheduler_core.roster import Roster
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.workloads.index import WorkloadIndex
+from scheduler_core.workloads.workload import Workload
 
 
 class JobTracker:
@@ -10,17 +11,17 @@ class JobTracker:
 
     def __init__(self) -> None:
         self._seen, self._changed = Snapshot(), set[str]()
-        self._basis: tuple[Policy, Roster] | None = None
+        self._basis: tuple[SchedulerSettings, WorkloadIndex] | None = None
         self.owners: dict[str, Workload] = {}  # The job of each unbound pod.
 
-    def follow(self, snapshot: Snapshot, policy: Policy) -> Mapping[str, Workload]:
+    def follow(self, snapshot: Snapshot, policy: SchedulerSettings) -> Mapping[str, Workload]:
         """The jobs, until the next call."""
         if self._basis and self._basis[0] == policy:
             outdated, fresh = self._basis[1].update(self._seen.follow(snapshot))
         else:
             outdated = list(self._basis[1].jobs.values()) if self._basis else []
             self._seen = snapshot.copy()
-            self._basis = policy, Roster(self._seen, policy)
+            self._basis = policy, WorkloadIndex(self._seen, policy)
             fresh = list(self._basis[1].jobs.values())
         self._changed.update(job.key for job in (*outdated, *fresh))
         for key in _owners(outdated):

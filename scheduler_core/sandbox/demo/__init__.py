@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from scheduler_core.objects import Queue
+from scheduler_core.model.objects import Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.cluster import Sandbox, Scheduler
 from scheduler_core.sandbox.demo.company import fixtures
 from scheduler_core.sandbox.demo.stream import Submission, submissions, warm_up
-from scheduler_core.snapshot import Policy, Snapshot
 
 __all__ = ["advance", "next_at", "start"]
 
@@ -14,7 +15,7 @@ _WARM_UP_MINUTES = 15
 _BACKLOG = 3  # A team with this many jobs waiting submits no more, so nothing piles up, even in a paused queue.
 
 
-def start(now: int, policy: Policy | None = None, scheduler: Scheduler | None = None) -> Sandbox:
+def start(now: int, policy: SchedulerSettings | None = None, scheduler: Scheduler | None = None) -> Sandbox:
     """The demo, settled at `now`, as if it had run for a while. Its first `drain` has every object and that history.
 
     It looks the same whenever it starts.

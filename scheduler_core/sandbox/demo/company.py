@@ -1,8 +1,8 @@
 """The demo's nodes, priority classes and queues."""
 
-from scheduler_core.amounts import CPU, MEMORY, MILLI, Amounts
-from scheduler_core.objects import Node, Object, PriorityClass, Queue
-from scheduler_core.shapes import Taint
+from scheduler_core.model.amounts import CPU, MEMORY, MILLI, Amounts
+from scheduler_core.model.objects import Node, Object, PriorityClass, Queue
+from scheduler_core.model.shapes import Taint
 
 GPU = "nvidia.com/gpu"
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler_core.amounts import total
-from scheduler_core.objects import DEFAULT_SCHEDULER, Job, LifecyclePolicy, Object, Pod, PodGroup, Script, Task
+from scheduler_core.model.amounts import total
+from scheduler_core.model.objects import DEFAULT_SCHEDULER, Job, LifecyclePolicy, Object, Pod, PodGroup, Script, Task
+from scheduler_core.model.shapes import Shape, Toleration
 from scheduler_core.sandbox.demo.company import GPU, amounts
-from scheduler_core.shapes import Shape, Toleration
 
 TICK = 10  # Jobs arrive, and run, in whole ticks: events that fall together share their cycles.
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from clusters.backends.kubernetes.reading import read
 from clusters.backends.kubernetes.resources import MIRRORED
-from scheduler_core.objects import AnyObject
+from scheduler_core.model.objects import AnyObject
 from tests.kubernetes import world
 from tests.kubernetes.chaos.proxy import DROP
 from tests.kubernetes.chaos.tenants import SAFE

@@ -1,7 +1,7 @@
 import pytest
 
-from scheduler_core.objects import DisruptionBudget, Node, PriorityClass, StorageClass, Volume, VolumeClaim
-from scheduler_core.shapes import NodeTerm, Requirement, Taint
+from scheduler_core.model.objects import DisruptionBudget, Node, PriorityClass, StorageClass, Volume, VolumeClaim
+from scheduler_core.model.shapes import NodeTerm, Requirement, Taint
 from tests.scheduler_core.manifests.reading import manifest, only, refusal, warned
 
 IN_ZONE = (NodeTerm((Requirement("zone", "In", ("a",)),)),)

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from scheduler_core.manifests import convert, documents, read, read_all
-from scheduler_core.objects import Node, Queue
+from scheduler_core.model.objects import Node, Queue
 from tests.scheduler_core.manifests.reading import as_json, manifest, only, refusal, warned
 
 CLEAN = """\

@@ -1,7 +1,7 @@
 import pytest
 
 from scheduler_core.manifests import read
-from scheduler_core.objects import Job, LifecyclePolicy, Pod, Task
+from scheduler_core.model.objects import Job, LifecyclePolicy, Pod, Task
 from tests.scheduler_core.manifests.reading import manifest, only, refusal, warned
 
 

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from scheduler_core import shapes as s
 from scheduler_core.manifests import convert, read
-from scheduler_core.objects import Pod, PodPhase, Script
+from scheduler_core.model import shapes as s
+from scheduler_core.model.objects import Pod, PodPhase, Script
 from tests.scheduler_core.manifests.reading import manifest, only, refusal, warned
 
 

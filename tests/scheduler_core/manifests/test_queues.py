@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler_core.objects import PodGroup, Queue
+from scheduler_core.model.objects import PodGroup, Queue
 from tests.scheduler_core.manifests.reading import manifest, only, refusal, warned
 
 

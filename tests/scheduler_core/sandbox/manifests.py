@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from scheduler_core.manifests import convert
-from scheduler_core.objects import Command, Object
+from scheduler_core.model.objects import Command, Object
 
 T0 = 1_800_000_000
 

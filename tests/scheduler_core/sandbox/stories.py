@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler_core.cycle import Scheduler, schedule
-from scheduler_core.objects import PodGroup
+from scheduler_core.model.objects import PodGroup
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.sandbox.simulation import simulate
-from scheduler_core.snapshot import Snapshot
+from scheduler_core.scheduler import Scheduler, schedule
 from tests.scheduler_core.promises import check
 from tests.scheduler_core.sandbox.manifests import CLASSES, T0, read
 

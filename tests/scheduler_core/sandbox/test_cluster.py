@@ -3,11 +3,12 @@ import pytest
 from msgspec.structs import replace
 
 from scheduler_core import manifests as reader
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import AnyObject, Job, Pod, PodGroup, PodPhase, Queue
+from scheduler_core.model.objects import AnyObject, Job, Pod, PodGroup, PodPhase, Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Refused, Sandbox, commands, expand_jobs
 from scheduler_core.sandbox.simulation import simulate
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.sandbox import test_groups, test_job_controller, test_scheduling
 from tests.scheduler_core.sandbox.manifests import CLASSES, T0, gang, job, nodes, order, pod, queue, read, spark, task
 from tests.scheduler_core.sandbox.stories import at_time, checked_schedule, play
@@ -40,7 +41,7 @@ def test_a_sandbox_rebuilt_from_stored_changes_at_every_step_runs_the_same(manif
 
 def test_a_running_cluster_is_adopted(cluster_dump):
     dump = Snapshot(reader.read(cluster_dump.read_bytes(), "dump").objects)
-    sandbox = Sandbox(dump, max(item.created for item in dump), Policy(evictions=False), checked_schedule)
+    sandbox = Sandbox(dump, max(item.created for item in dump), SchedulerSettings(evictions=False), checked_schedule)
     sandbox.advance(sandbox.now + 60)
     changes = sandbox.drain()
     assert not changes.deleted
@@ -97,7 +98,7 @@ def test_deleting_a_job_takes_its_dependents_and_frees_its_room(manifests):
 )
 def test_a_job_takes_only_the_commands_that_it_offers(manifests, offered):
     sandbox = at_time(9, nodes(2), manifests)
-    assert list(commands(workloads(sandbox.snapshot, Policy())["default/x"])) == offered.split()
+    assert list(commands(workloads(sandbox.snapshot, SchedulerSettings())["default/x"])) == offered.split()
     for action in {"suspend", "resume", "restart"} - set(offered.split()):
         with pytest.raises(Refused, match=f"Cannot {action} default/x"):
             sandbox.command("default/x", action)
@@ -147,7 +148,7 @@ def test_pruning_takes_the_jobs_that_ended_first(limits, left):
     ended = job("a", 1, run=10), gang("b", 1, run=20), spark("c", run=30)
     sandbox = at_time(100, nodes(9), *ended, job("held", 1), order("suspend", "held", 1), pod("live"))
     sandbox.prune(**limits)
-    assert sorted(workloads(sandbox.snapshot, Policy())) == [f"default/{name}" for name in left.split()]
+    assert sorted(workloads(sandbox.snapshot, SchedulerSettings())) == [f"default/{name}" for name in left.split()]
     assert sandbox.next_at is None
 
 
@@ -187,7 +188,7 @@ def test_expanding_gives_a_bare_job_its_group_and_first_pods():
     [made] = expanded[PodGroup].values()
     assert (made.min_member, made.min_task_member) == (3, {"ps": 1, "w": 1, "late": 0})
     assert made.min_resources == {"cpu": 6000}
-    assert [item.name for item in workloads(expanded, Policy())["default/j"].pods] == [
+    assert [item.name for item in workloads(expanded, SchedulerSettings())["default/j"].pods] == [
         "j-ps-0",
         "j-w-0",
         "j-w-1",

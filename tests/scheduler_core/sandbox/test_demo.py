@@ -3,11 +3,12 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from scheduler_core.jobs import workloads
-from scheduler_core.objects import Queue
+from scheduler_core.model.objects import Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox, demo, phase
 from scheduler_core.sandbox.demo.stream import submissions
-from scheduler_core.snapshot import Policy, Snapshot
+from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.sandbox.manifests import T0
 from tests.scheduler_core.sandbox.stories import checked_schedule
 
@@ -18,7 +19,10 @@ def opening():
 
 
 def test_the_first_screen_has_borrowing_a_full_capability_and_a_waiting_gang(opening):
-    jobs, leaves = workloads(opening.snapshot, Policy()), [queue for queue in opening.plan.queues if queue.leaf]
+    jobs, leaves = (
+        workloads(opening.snapshot, SchedulerSettings()),
+        [queue for queue in opening.plan.queues if queue.leaf],
+    )
     assert any(queue.allocated[name] >= queue.deserved[name] + 1000 for queue in leaves for name in queue.allocated)
     assert any(queue.allocated.get(name) == most for queue in leaves for name, most in queue.spec.capability.items())
     assert any(jobs[item.job].min_member > 1 and not jobs[item.job].started for item in opening.plan.pending)
@@ -51,4 +55,4 @@ def test_nothing_piles_up_in_a_paused_or_deleted_queue(opening):
     kept = [replace(opening.snapshot[Queue]["etl"], parent="root", weight=0)]
     sandbox = Sandbox(Snapshot(kept), T0)
     demo.advance(sandbox, T0 + 3600)
-    assert Counter(job.queue for job in workloads(sandbox.snapshot, Policy()).values()) == {"etl": 3}
+    assert Counter(job.queue for job in workloads(sandbox.snapshot, SchedulerSettings()).values()) == {"etl": 3}

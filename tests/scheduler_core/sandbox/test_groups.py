@@ -1,6 +1,6 @@
 """Spark applications, plain PodGroups and bare pods, and the pods-ready timeout."""
 
-from scheduler_core.objects import JobMemo, Pod
+from scheduler_core.model.objects import JobMemo, Pod
 from tests.scheduler_core.sandbox.manifests import T0, gang, group, job, nodes, order, pod, queue, spark, task
 from tests.scheduler_core.sandbox.stories import at_time, case, each, play, stories
 

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from scheduler_core.objects import Job, Pod, PodGroup, Script
+from scheduler_core.model.objects import Job, Pod, PodGroup, Script
 from tests.scheduler_core.sandbox.manifests import T0, job, nodes, order, task
 from tests.scheduler_core.sandbox.stories import at_time, case, each, play, stories
 

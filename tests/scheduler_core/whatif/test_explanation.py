@@ -1,7 +1,7 @@
 import pytest
 
-from scheduler_core.cycle import schedule
-from scheduler_core.plan import Decider
+from scheduler_core.model.plan import Decider
+from scheduler_core.scheduler import schedule
 from scheduler_core.whatif.explanation import explain, say_level
 from tests.scheduler_core.builders import NOON, cluster, nodes, pods, queue
 from tests.scheduler_core.generated import random_cluster

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.sandbox.simulation import simulate
-from scheduler_core.snapshot import Policy, Snapshot
 from scheduler_core.whatif.baseline import Baseline, OutOfTime, carry_on
 from scheduler_core.whatif.forecast import Move, Start, forecast
 from scheduler_core.whatif.preview import preview
@@ -48,7 +49,7 @@ def test_with_exact_run_times_and_no_arrivals_it_equals_the_simulation():
         objects, live = read(CLASSES, *manifests), Sandbox(Snapshot(), T0)
         for at in sorted({item.created for item in objects} | {now}):
             live.advance(at, [item for item in objects if item.created == at])
-        found = forecast(Baseline.of(live.snapshot, now, Policy()).sandbox)
+        found = forecast(Baseline.of(live.snapshot, now, SchedulerSettings()).sandbox)
         record = simulate(objects)
         waiting = {key for key, job in record.jobs.items() if job.started is None or job.started > now}
         assert waiting <= found.starts.keys(), seed
@@ -95,8 +96,8 @@ def test_it_names_what_else_keeps_a_start_out_of_sight():
 
 def test_on_a_real_cluster_a_pod_may_outlast_its_run_time():
     live = at_time(10, nodes(1), job("slow", 1, run=100), job("next", 1, at=1))
-    assert starts(Baseline.of(live.snapshot, T0 + 50, Policy(), simulated=False).sandbox) == {"next": 100}
-    assert starts(Baseline.of(live.snapshot, T0 + 500, Policy(), simulated=False).sandbox) == {"next": 560}
+    assert starts(Baseline.of(live.snapshot, T0 + 50, SchedulerSettings(), simulated=False).sandbox) == {"next": 100}
+    assert starts(Baseline.of(live.snapshot, T0 + 500, SchedulerSettings(), simulated=False).sandbox) == {"next": 560}
 
 
 def test_out_of_time_it_keeps_the_starts_that_it_has_found():
@@ -113,7 +114,7 @@ def test_out_of_time_it_keeps_the_starts_that_it_has_found():
 
 def test_a_preview_says_how_an_edit_moves_the_starts():
     jobs = [job(name, 2, run=100, queue="q", at=at) for at, name in enumerate("abc")]
-    baseline = Baseline.of(at_time(10, nodes(4), queue("q", cap=2), jobs).snapshot, T0 + 10, Policy())
+    baseline = Baseline.of(at_time(10, nodes(4), queue("q", cap=2), jobs).snapshot, T0 + 10, SchedulerSettings())
 
     def moved(*queues, applied=()):
         return preview(baseline, read(*queues), read(*applied), forecast_time=lambda: carry_on).moves.found

@@ -3,10 +3,10 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from scheduler_core.objects import Pod, Queue
-from scheduler_core.queue_edits import QueueEditError, change_queues
+from scheduler_core.model.objects import Pod, Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.queues.edits import QueueEditError, change_queues
 from scheduler_core.sandbox import Sandbox, demo
-from scheduler_core.snapshot import Policy
 from scheduler_core.whatif.baseline import Baseline, OutOfTime, running_pods
 from scheduler_core.whatif.preview import preview
 from tests.scheduler_core.builders import NOON, cluster, nodes, pod, pods, queue
@@ -81,7 +81,7 @@ def test_that_holds_on_the_demo_with_a_baseline_that_follows_it():
 def test_a_real_pod_does_not_end_because_its_expected_run_time_is_over():
     snapshot = cluster(nodes(1, 1), queue("a"), queue("b"), pod("late", 1, "a", on="n0", age=99, run_time=10))
     snapshot.put(pod("next", 1, "b"))
-    baseline = Baseline.of(snapshot, NOON, Policy(), simulated=False)
+    baseline = Baseline.of(snapshot, NOON, SchedulerSettings(), simulated=False)
     said = preview(baseline, [queue("a", 0)])
     assert (said.starts, [(item.pod, item.run_time_lost) for item in said.evictions]) == (
         ["ns/next"],
@@ -91,12 +91,14 @@ def test_a_real_pod_does_not_end_because_its_expected_run_time_is_over():
 
 def test_with_evictions_off_only_the_edits_own_victims_are_named():
     snapshot = cluster(nodes(1, 4), queue("a"), queue("b"), pods("a", 4, 1, "a", on="n0"), pods("b", 4, 1, "b"))
-    said = preview(Baseline.of(snapshot, NOON, Policy(evictions=False)), [queue("b", 3)])
+    said = preview(Baseline.of(snapshot, NOON, SchedulerSettings(evictions=False)), [queue("b", 3)])
     assert (said.evictions, said.starts, len(said.evictions_if_on)) == ([], [], 1)
 
 
 def test_an_idle_queues_edit_shows_in_its_entitlement():
-    said = preview(Baseline.of(cluster(nodes(1, 8), queue("a"), queue("b")), NOON, Policy()), [queue("a", 3)])
+    said = preview(
+        Baseline.of(cluster(nodes(1, 8), queue("a"), queue("b")), NOON, SchedulerSettings()), [queue("a", 3)]
+    )
     assert [(item.name, item.deserved.moves, item.entitlement.by_resource()) for item in said.queues] == [
         ("a", False, [("cpu", 4000, 6000)]),
         ("b", False, [("cpu", 4000, 2000)]),
@@ -107,6 +109,6 @@ def test_a_checkpoint_ends_the_work():
     def too_late():
         raise OutOfTime
 
-    baseline = Baseline.of(cluster(queue("a")), NOON, Policy())
+    baseline = Baseline.of(cluster(queue("a")), NOON, SchedulerSettings())
     with pytest.raises(OutOfTime):
         preview(baseline, [replace(queue("a"), weight=2)], checkpoint=too_late)

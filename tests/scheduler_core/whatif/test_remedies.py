@@ -1,9 +1,9 @@
 import pytest
 
-from scheduler_core.objects import Queue
-from scheduler_core.queue_edits import change_queues
-from scheduler_core.shapes import Taint
-from scheduler_core.snapshot import Policy
+from scheduler_core.model.objects import Queue
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import Taint
+from scheduler_core.queues.edits import change_queues
 from scheduler_core.whatif.baseline import Baseline
 from scheduler_core.whatif.levers import least
 from scheduler_core.whatif.preview import preview
@@ -67,7 +67,7 @@ CASES = {
 
 
 def advice(*objects, **policy):
-    return advise(Baseline.of(cluster(*objects), NOON, Policy(**policy)), "ns/job")
+    return advise(Baseline.of(cluster(*objects), NOON, SchedulerSettings(**policy)), "ns/job")
 
 
 @pytest.mark.parametrize(("objects", "messages"), CASES.values(), ids=list(CASES))
@@ -108,7 +108,7 @@ def test_every_remedy_works_and_no_smaller_weight_would():
 
     worked = weights = 0
     for seed in range(30):
-        baseline = Baseline.of(random_cluster(seed), NOON, Policy())
+        baseline = Baseline.of(random_cluster(seed), NOON, SchedulerSettings())
         for waiting in baseline.sandbox.plan.pending[:2]:
             remedies = advise(baseline, waiting.job).remedies
             assert remedies

@@ -1,0 +1,1 @@
+"""What the engine keeps between cycles. It follows the cluster, and every plan leaves it as it was."""

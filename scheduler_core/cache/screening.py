@@ -1,0 +1,128 @@
+"""Finds the jobs that no amount of free room would start, and what every job demands."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from scheduler_core.cache.gang import Candidate, Gang
+from scheduler_core.model import reasons
+from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES
+from scheduler_core.model.plan import Reason
+from scheduler_core.model.pod_state import BOUND, TRIAL
+from scheduler_core.nodes.capacity import Room
+from scheduler_core.nodes.placement import Runs, fits, refusals, runs_of
+from scheduler_core.queues.accounts import Ask
+from scheduler_core.queues.tree import Branch, Tree
+
+_ENDED = ("Completing", "Terminating", *FINAL_PHASES)
+_VERDICTS_KEPT = 10_000
+
+
+class Screen:
+    def __init__(self, tree: Tree, room: Room, resources: Sequence[str]) -> None:
+        self._tree, self._room, self._resources = tree, room, resources
+        self._allocatable = [sum(row.tolist()) for row in room.allocatable]
+        self._misfit = lru_cache(_VERDICTS_KEPT)(self._try_on_empty_nodes)
+
+    def examine(self, gang: Gang) -> None:
+        """For a job that wants pods placed: sets what blocks it, which of its pods are placeable, and its demand."""
+        gang.blocked = self._queue_fault(gang) or self._hold(gang)
+        if gang.blocked:
+            return
+        misfits = {profile for profile in {m.profile for m in gang.candidates} if self._misfit(((profile, 1),))}
+        gang.placeable = [m for m in gang.candidates if m.profile not in misfits and not m.pod.shape.gates]
+        gang.blocked = self._unreachable_minimum(gang)
+        if gang.blocked:
+            gang.placeable = ()
+            gang.sum_up()
+        else:
+            claim = dict(gang.ask(gang.placeable).claim)
+            gang.demand = [claimed + claim.get(resource, 0) for resource, claimed in enumerate(gang.claims)]
+
+    def fault_of(self, members: Sequence[Candidate]) -> Reason | None:
+        """Why these pods could not start together even on empty nodes."""
+        return _gated(members) or self._misfit(runs_of([member.profile for member in members]))
+
+    def _queue_fault(self, gang: Gang) -> Reason | None:
+        workload, tree = gang.workload, self._tree
+        if workload.job and not workload.group:
+            return reasons.Suspended() if workload.job.phase in ABORTED_PHASES else reasons.PodGroupNotFound("")
+        if workload.missing_group:
+            return reasons.PodGroupNotFound(workload.missing_group)
+        if workload.queue in tree.invalid:
+            return reasons.QueueInvalid(workload.queue, tree.invalid[workload.queue].cause)
+        if (branch := tree.named.get(workload.queue)) is None:
+            return reasons.QueueNotFound(workload.queue)
+        if not tree.is_leaf(branch):
+            return reasons.QueueNotLeaf(branch.name, tuple(child.name for child in branch.children if not child.hidden))
+        return None if gang.started else _shut(branch)
+
+    def _hold(self, gang: Gang) -> Reason | None:
+        group, memo = gang.workload.group, gang.workload.memo
+        if gang.workload.suspended:
+            return reasons.Suspended(memo.requeues if memo and memo.suspended else None)
+        if memo and memo.retry_at is not None:
+            return reasons.Backoff(memo.requeues, memo.retry_at)
+        ungated = [member for member in gang.candidates if not member.pod.shape.gates]
+        if len(ungated) < len(gang.candidates) and len(gang.minimum_among(ungated)) < gang.shortfall()[0]:
+            return _gated(gang.candidates)
+        rules = {rule for member in gang.candidates for rule in member.pod.shape.unsupported}
+        rules.update(group.unsupported if group else ())
+        return reasons.Unsupported(tuple(sorted(rules))) if rules else None
+
+    def _unreachable_minimum(self, gang: Gang) -> Reason | None:
+        if gang.complete:
+            return None if gang.placeable else self.fault_of(gang.candidates[:1]) or self._excess(gang, gang.ask([]))
+        faults = []
+        for step in gang.steps():
+            faults.append(self._excess(gang, step.ask) or self._misfit(step.runs))
+            if not faults[-1]:
+                return None
+        if faults:
+            return faults[0]
+        # It has too few pods, or too few that could go anywhere. Those that it has may still settle the matter.
+        usable = set(gang.placeable)
+        ungated = (member for member in gang.candidates if not member.pod.shape.gates)
+        members = gang.minimum_among(sorted(ungated, key=lambda member: member not in usable))
+        return self._excess(gang, gang.ask(members)) or self.fault_of(members)
+
+    def _excess(self, gang: Gang, ask: Ask) -> Reason | None:
+        names, needs = self._resources, [(resource, gang.claims[resource] + more) for resource, more in ask.claim]
+        for account in gang.account.path:
+            for resource, needed in needs:
+                if needed > (capability := account.capability[resource]):
+                    return reasons.ExceedsCapability(account.name, names[resource], needed, capability)
+        for resource, needed in needs:
+            if needed > self._allocatable[resource]:
+                return reasons.ExceedsCluster(names[resource], needed, self._allocatable[resource])
+        return None
+
+    def _try_on_empty_nodes(self, runs: Runs) -> Reason | None:
+        if not runs or fits(self._room, runs, TRIAL):
+            return None
+        fitting, refused = refusals(self._room, runs, TRIAL)
+        return reasons.NoNodeMatches(fitting, sum(count for _, count in runs), refused)
+
+
+def wants_pods_placed(gang: Gang) -> bool:
+    """Whether it has an unbound pod, or is yet to get its pods."""
+    workload = gang.workload
+    if workload.job and workload.job.phase in _ENDED:
+        return False
+    if workload.job and workload.job.phase in ABORTED_PHASES:
+        return not gang.counts[BOUND]
+    # A resumed Job keeps its finished pods, and gets the others only once its new group is admitted.
+    if workload.job and workload.group and not workload.group.admitted and workload.finished:
+        return True
+    return bool(gang.candidates) or not (workload.pods or (workload.group and workload.group.phase == "Completed"))
+
+
+def _gated(members: Sequence[Candidate]) -> Reason | None:
+    gated = [member.pod.shape.gates for member in members if member.pod.shape.gates]
+    return reasons.Gated(len(gated), tuple(sorted({gate for gates in gated for gate in gates}))) if gated else None
+
+
+def _shut(leaf: Branch) -> Reason | None:
+    if closed := leaf.closed_by:
+        return reasons.QueueClosed(closed.name, closed.spec.state)
+    paused = leaf.paused_by
+    return reasons.QueuePaused(paused.name) if paused else None

@@ -1,0 +1,121 @@
+"""Whose turn it is: a walk down the tree, each time to the queue that is furthest below its deserved share."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cycle.state import CycleState
+from scheduler_core.model.pod_state import WAITING
+from scheduler_core.nodes.capacity import Profile
+from scheduler_core.queues.accounts import Account
+
+# Two different fractions of amounts differ by more than 2**-200, so shares scaled by this compare exactly.
+SHARE_SCALE = 2**200
+_ENDLESS = 2**400
+
+
+def scaled_share(account: Account) -> int | None:
+    """The largest claims ÷ deserved over the resources; None where it claims what it does not deserve at all."""
+    most, out_of, shares = 0, 1, account.deserved
+    for resource, claimed in enumerate(account.claims):
+        if claimed * out_of > most * shares[resource]:
+            most, out_of = claimed, shares[resource]
+    return most * SHARE_SCALE // out_of if out_of else None
+
+
+def steps_of(gangs: Sequence[Gang]) -> Iterator[Step]:
+    """A leaf's steps in order. Each is offered once, and the caller places it, or not, before asking for the next."""
+    heap = [(gang.order, gang) for gang in gangs]
+    heapq.heapify(heap)
+    while heap:
+        _, gang = heapq.heappop(heap)
+        if gang.complete:
+            yield from surplus_steps(gang)
+            continue
+        for step in gang.steps():
+            yield step
+            if gang.complete:
+                if gang.counts[WAITING]:
+                    heapq.heappush(heap, (gang.order, gang))
+                break
+
+
+def surplus_steps(gang: Gang) -> Iterator[Step]:
+    passed_over: set[Profile] = set()
+    shapes = len(gang.steps())
+    for member in gang.placeable:
+        if len(passed_over) >= shapes:
+            return
+        if member.stance is WAITING and member.profile not in passed_over:
+            if gang.ousted or not gang.complete:
+                return
+            yield Step(gang, [member])
+            if member.stance is WAITING:
+                passed_over.add(member.profile)
+
+
+class _Lane:
+    """A queue with steps left in this pass."""
+
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.children: list[tuple[tuple[int, int, int, str], _Lane]] = []
+        self.steps: Iterator[Step] = iter(())
+        self.by_age: list[Gang] = []  # Newest first.
+        self.oldest = 0
+
+    def rank(self) -> tuple[tuple[int, int, int, str], "_Lane"]:
+        share = scaled_share(self.account)
+        spec = self.account.branch.spec
+        return (-spec.priority, _ENDLESS if share is None else share, self.oldest, spec.name), self
+
+    def find_oldest(self) -> None:
+        while len(self.by_age) > 1 and not self.by_age[-1].counts[WAITING]:
+            self.by_age.pop()
+        if self.by_age:
+            self.oldest = self.by_age[-1].workload.created
+        elif self.children:
+            self.oldest = min(lane.oldest for _, lane in self.children)
+
+
+def walk(state: CycleState) -> Iterator[Step]:
+    """Every waiting step, in an order that takes account of those which the caller places on the way."""
+    root = _lanes(state)
+    while root.children:
+        path = [root]
+        while path[-1].children:
+            path.append(path[-1].children[0][1])
+        step = next(path[-1].steps, None)
+        if step:
+            yield step
+            if step.members[0].stance is WAITING:
+                continue
+        spent, aged = step is None, True
+        for level in range(len(path) - 1, 0, -1):
+            lane, siblings = path[level], path[level - 1].children
+            if spent:
+                heapq.heappop(siblings)
+                spent = not siblings
+                continue
+            if aged:
+                before = lane.oldest
+                lane.find_oldest()
+                aged = lane.oldest != before
+            if len(siblings) > 1:
+                heapq.heapreplace(siblings, lane.rank())
+
+
+def _lanes(state: CycleState) -> _Lane:
+    lanes = {state.root: _Lane(state.root)}
+    for leaf, gangs in state.waiting_in.items():
+        if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable]:
+            for account in leaf.path:
+                if account in lanes:
+                    break
+                lanes[account] = _Lane(account)
+            lanes[leaf].steps = steps_of(waiting)
+            lanes[leaf].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
+    for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:
+        lanes[account].find_oldest()
+        heapq.heappush(lanes[account.path[1]].children, lanes[account].rank())
+    return lanes[state.root]

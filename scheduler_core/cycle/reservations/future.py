@@ -1,0 +1,160 @@
+"""The room and the accounts as they will be once some pods have ended.
+
+Looking ahead lets thousands of pods end in a cycle, so it changes these directly, and leaves their jobs alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby, takewhile
+from operator import add, attrgetter
+
+from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+from scheduler_core.cache.timetable import NEVER, Exit
+from scheduler_core.cycle.reservations.reservation import end_of
+from scheduler_core.cycle.state import CycleState
+from scheduler_core.model.pod_state import BOUND, NOMINATED, Stance
+from scheduler_core.nodes.pod_rules import Tally
+from scheduler_core.queues.accounts import Account
+
+_PRESENT = (BOUND, NOMINATED)
+_request, _likeness = attrgetter("request"), attrgetter("request", "stance", "tallies")
+
+
+class Future:
+    def __init__(self, state: CycleState, step: Step) -> None:
+        self._state, self._step = state, step
+        self._gone: set[Member] = set()
+        self._exits_on: dict[int, list[Exit]] = {}
+        self._left: dict[Gang, tuple[list[int], int]] = {}  # What its pods still request, and how many there are.
+        self._tallied: list[tuple[Tally, int, Stance, int]] = []
+        self._claimed: defaultdict[tuple[Account, int], int] = defaultdict(int)
+        self._started: defaultdict[Account, int] = defaultdict(int)
+
+    def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:
+        """Soonest first. A pod that has overrun has no known end, and of those the oldest job's are expected first."""
+        now, timed, found = self._state.now, self._state.timetable, []
+        for gang, member in self._staying(pods):
+            end = end_of(gang, member, now) if gang in timed else None
+            at = NEVER if end is None or end <= now else end
+            found.append((at, gang.workload.created, gang.key, member.pod.name, gang, member))
+        return sorted(found)
+
+    def exits_on(self, node: int) -> list[Exit]:
+        """It may include pods that have been ended since it was first asked for."""
+        if node not in self._exits_on:
+            self._exits_on[node] = self.exits(self._state.tenants(node))
+        return self._exits_on[node]
+
+    def known_exits_below(self, top: Account, until: int = NEVER) -> Iterator[Exit]:
+        """The start of `exits_below`, and far quicker to begin."""
+        timetable, now, gone, own = self._state.timetable, self._state.now, self._gone, self._step.gang
+        rows: Iterable[Exit]
+        if top is self._state.root:
+            rows = takewhile(lambda row: row[0] <= until, timetable.of_all(now))
+        else:
+            rows = timetable.of(self._gangs_below(top), now, until)
+        return (row for row in rows if row[-1].stance in _PRESENT and row[-1] not in gone and row[-2] is not own)
+
+    def exits_below(self, top: Account) -> Iterator[Exit]:
+        """For a caller that ends each pod as it comes."""
+        yield from self.known_exits_below(top)
+        yield from self.exits((gang, member) for gang in self._gangs_below(top) for member in gang.members)
+
+    def _gangs_below(self, top: Account) -> list[Gang]:
+        stack, found = [top], list[Gang]()
+        while stack:
+            account = stack.pop()
+            stack += account.children
+            found += self._state.census.by_leaf.get(account, ())
+        return found
+
+    def vacate(self, member: Member) -> None:
+        """Frees a pod's room, and not its quota."""
+        self._gone.add(member)
+        if member.node != NO_NODE:
+            self._count(member, member.node, member.stance, -1)
+
+    def vacate_node(self, node: int) -> None:
+        members = sorted((member for _, member in self._staying(self._state.tenants(node))), key=_request)
+        self._gone.update(members)
+        for _, run in groupby(members, _likeness):
+            alike = list(run)
+            self._count(alike[0], node, alike[0].stance, -len(alike))
+
+    def end(self, gang: Gang, member: Member) -> None:
+        if member not in self._gone:
+            self.vacate(member)
+            self.release(gang, member)
+
+    def release(self, gang: Gang, member: Member) -> None:
+        """Frees a pod's quota, and not its room."""
+        self._gone.add(member)
+        before, pods = self._left.get(gang) or (
+            list(map(add, gang.totals[BOUND], gang.totals[NOMINATED])),
+            gang.counts[BOUND] + gang.counts[NOMINATED],
+        )
+        after = before.copy()
+        for resource, amount in member.request:
+            after[resource] -= amount
+        self._left[gang] = after, pods - 1
+        account = self._counted_in(gang.account)
+        for resource, least in enumerate(gang.min_resources):
+            was, now = before[resource], after[resource]
+            if change := (0 if pods == 1 else now if now > least else least) - (was if was > least else least):
+                self._claim(account, resource, change)
+        if pods == 1:
+            self._start(gang, -1)
+
+    def start(self, nodes: Iterable[int]) -> None:
+        """Places the step."""
+        step = self._step
+        for member, node in zip(step.members, nodes, strict=True):
+            self._count(member, node, NOMINATED, 1)
+        for resource, amount in step.ask.claim:
+            self._claim(step.gang.account, resource, amount)
+        self._start(step.gang, step.ask.starts)
+
+    def undo(self) -> None:
+        for tally, node, stance, pods in self._tallied:
+            tally.add(node, stance, -pods)
+        for (account, resource), amount in self._claimed.items():
+            account.claim(resource, -amount)
+        for account, jobs in self._started.items():
+            account.running -= jobs
+
+    def _staying(self, pods: Iterable[tuple[Gang, Member]]) -> list[tuple[Gang, Member]]:
+        gone, own = self._gone, self._step.gang
+        return [(gang, m) for gang, m in pods if m.stance in _PRESENT and m not in gone and gang is not own]
+
+    def _count(self, member: Member, node: int, stance: Stance, pods: int) -> None:
+        self._state.room.add(member.request, member.tallies, node, stance, pods)
+        for tally in member.tallies:
+            self._tallied.append((tally, node, stance, pods))
+
+    def _counted_in(self, leaf: Account) -> Account:
+        """Only the step's own queues are ever read, so others are passed over, unless a guarantee absorbs a change."""
+        own = self._step.gang.account.path
+        for account in leaf.path:
+            if account in own or any(account.guarantee):
+                break
+        return account
+
+    def _claim(self, account: Account, resource: int, amount: int) -> None:
+        account.claim(resource, amount)
+        self._claimed[account, resource] += amount
+
+    def _start(self, gang: Gang, jobs: int) -> None:
+        for account in gang.account.path:
+            account.running += jobs
+            self._started[account] += jobs
+
+
+@contextmanager
+def looking_ahead(state: CycleState, step: Step) -> Iterator[Future]:
+    future = Future(state, step)
+    with state.room.restored_afterwards():
+        try:
+            yield future
+        finally:
+            future.undo()

@@ -1,0 +1,165 @@
+"""Each queue's figures, for people and tools."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import compress, repeat
+from operator import sub
+from typing import Any
+
+from msgspec.structs import replace
+
+from scheduler_core.cache.cluster_cache import Census
+from scheduler_core.cycle.order import SHARE_SCALE, scaled_share
+from scheduler_core.model.amounts import Amounts, say, say_named
+from scheduler_core.model.plan import Decider, QueueFigures
+from scheduler_core.model.reasons import say_names
+from scheduler_core.queues.accounts import Account
+from scheduler_core.queues.shares import Share, divide
+from scheduler_core.queues.tree import Branch
+
+_AMOUNTS_KEPT = 16_384
+
+
+class Figures:
+    """Lives as long as its census, and gives the same object again for a queue whose figures have not changed."""
+
+    def __init__(self, census: Census) -> None:
+        self._census = census
+        self._accounts = [account for account in census.accounts.values() if not account.branch.hidden]
+        self._open = {
+            account
+            for account in self._accounts
+            if census.tree.is_leaf(account.branch) and not (account.branch.paused_by or account.branch.closed_by)
+        }
+        places = {account: place for place, account in enumerate(self._accounts)}
+        self._parents = [places[account.path[1]] if account.path[1:] else 0 for account in self._accounts]
+        self._entitlements = lru_cache(len(census.resources))(self._entitled)
+        self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, census.resources))
+        self._last: dict[Account, tuple[object, QueueFigures]] = {}
+        self._last_of_all: tuple[object, list[QueueFigures]] = None, []
+        self._held = [(account, [-1], [-1]) for account in self._accounts]
+        self._has_floors = any(branch.spec.guarantee or branch.spec.floor for branch in census.tree.branches)
+
+    def of_queues(self) -> list[QueueFigures]:
+        """As the accounts stand now."""
+        census = self._census
+        numbers = [(*a.demand, *a.deserved, *a.guarantee, *a.claims, *a.allocated) for a in self._accounts]
+        hidden = [census.accounts[branch].demand.copy() for branch in census.tree.hidden.values()]
+        limited = {account for account in self._accounts if account.running >= account.job_limit}
+        if self._last_of_all[0] != (basis := (numbers, hidden, limited, census.pool)):
+            self._last_of_all = basis, list(self._work_out(numbers, hidden, limited))
+        return self._last_of_all[1]
+
+    def _work_out(
+        self, numbers: Sequence[object], hidden: list[list[int]], limited: set[Account]
+    ) -> Iterator[QueueFigures]:
+        census, accounts, shares = self._census, self._accounts, self._shares_in_play()
+        starting = [account in self._open and limited.isdisjoint(account.path) for account in accounts]
+        entitled = [
+            self._entitlements(r, pool, tuple(demand[r] for demand in hidden)) for r, pool in enumerate(census.pool)
+        ]
+        available = [self._available(resource, starting) for resource in range(len(census.resources))]
+        deciders = [[amounts[account.branch].decided_by for account in accounts] for amounts in shares.values()]
+        names = tuple(shares)
+        bases = zip(numbers, _by_queue(entitled), _by_queue(deciders), repeat(names), strict=False)
+        for account, basis, free in zip(accounts, bases, _by_queue(available), strict=False):
+            last_basis, figures = self._last.get(account, (None, None))
+            if figures is None or basis != last_basis:
+                figures = self._of_queue(account, basis[1], free, dict(zip(names, basis[2], strict=True)))
+            elif (amounts := self._named(*free)) != figures.available:
+                # One pod that comes or goes changes this for every queue.
+                figures = replace(figures, available=amounts)
+            self._last[account] = basis, figures
+            yield figures
+
+    def changed_holdings(self) -> Iterator[tuple[str, Amounts, Amounts]]:
+        """The name, allocated and deserved of each queue where those differ from the last call."""
+        for account, allocated, deserved in self._held:
+            if account.allocated != allocated or account.deserved != deserved:
+                allocated[:], deserved[:] = account.allocated, account.deserved
+                yield account.name, self._named(*allocated), self._named(*deserved)
+
+    def named(self, amounts: Iterable[int]) -> Amounts:
+        """The caller must not change it."""
+        return self._named(*amounts)
+
+    def shortfalls(self) -> list[str]:
+        if not self._has_floors:
+            return []
+        return [
+            f"The guarantees and floors below queue {branch.name} exceed the "
+            f"{say_named(name, shares[branch].deserved)} that it deserves, "
+            f"so they are scaled down: {_portions(name, short, shares)}."
+            for name, shares in self._shares_in_play().items()
+            for branch in self._census.tree.branches
+            if (short := [child for child in branch.children if shares[child].decided_by is Decider.SHORTFALL])
+        ]
+
+    def _shares_in_play(self) -> dict[str, dict[Branch, Share]]:
+        census = self._census
+        return {
+            name: census.shares[resource]
+            for resource, name in enumerate(census.resources)
+            if census.pool[resource] or census.root.demand[resource]
+        }
+
+    def _entitled(self, resource: int, pool: int, hidden_demands: tuple[int, ...]) -> list[int]:
+        tree = self._census.tree
+        demand = dict.fromkeys(tree.branches, pool) | dict(zip(tree.hidden.values(), hidden_demands, strict=True))
+        shares = divide(tree, self._census.resources[resource], pool, demand)
+        return [shares[account.branch].deserved for account in self._accounts]
+
+    def _of_queue(
+        self, account: Account, entitlement: Sequence[int], available: Sequence[int], decided_by: dict[str, Decider]
+    ) -> QueueFigures:
+        branch, share = account.branch, scaled_share(account)
+        return QueueFigures(
+            spec=branch.spec,
+            parent=branch.parent.name if branch.parent else None,
+            leaf=self._census.tree.is_leaf(branch),
+            weight=branch.weight,
+            state="Closed" if branch.closed_by and branch.spec.state == "Open" else branch.spec.state,
+            paused=branch.paused_by is not None,
+            demand=self.named(account.demand),
+            entitlement=self.named(entitlement),
+            deserved=self.named(account.deserved),
+            guaranteed=self.named(account.guarantee),
+            allocated=self.named(account.allocated),
+            reserved=self.named(map(sub, account.claims, account.allocated)),
+            available=self.named(available),
+            share=None if share is None else share / SHARE_SCALE,
+            decided_by=decided_by,
+        )
+
+    def _available(self, resource: int, starting: list[bool]) -> list[int]:
+        census, accounts, parents = self._census, self._accounts, self._parents
+        unclaimed = census.pool[resource] - census.root.claims[resource]
+        available = [0] * len(accounts)
+        if unclaimed <= 0:
+            return available
+        inward: list[int] = []  # By how much what is inside it may rise.
+        for account, parent in zip(accounts, parents, strict=True):
+            held = account.holds(resource)
+            growth = account.limit[resource] - held
+            if inward and inward[parent] < growth:
+                growth = inward[parent]
+            inward.append((growth if growth > 0 else 0) + held - account.inside[resource])
+        for place in reversed(range(len(accounts))):
+            account = accounts[place]
+            most = inward[place] + account.inside[resource] - account.claims[resource]
+            available[place] = min(most, unclaimed, most if starting[place] else available[place])
+            if place:
+                available[parents[place]] += available[place]
+        return available
+
+
+def _named(resources: Sequence[str], *amounts: int) -> Amounts:
+    return dict(compress(zip(resources, amounts, strict=True), amounts))
+
+
+def _by_queue(by_resource: list[list[Any]]) -> Iterator[tuple[Any, ...]]:
+    return zip(*by_resource, strict=True) if by_resource else repeat(())
+
+
+def _portions(resource: str, queues: list[Branch], shares: Mapping[Branch, Share]) -> str:
+    return say_names([f"{queue.name} gets {say(resource, shares[queue].deserved)}" for queue in queues])

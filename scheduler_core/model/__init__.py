@@ -1,0 +1,1 @@
+"""Plain values: a cluster's objects, the settings, and the plan with its reasons."""

@@ -1,0 +1,296 @@
+"""A cluster's objects, cut down to what scheduling and the pages need.
+
+The mirror stores these as msgspec encodes them, so they are a stored format: a new field needs a default, and a
+renamed field or a changed default needs a migration. Times are whole seconds since 1970, and durations whole seconds.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from scheduler_core.model.amounts import Amounts
+from scheduler_core.model.shapes import NodeTerm, Selector, Shape, Taint
+
+ROOT = "root"
+DEFAULT_QUEUE = "default"
+DEFAULT_SCHEDULER = "volcano"
+SPARK_ROLE = "spark-role"
+# Of a Volcano Job.
+FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
+ABORTED_PHASES = ("Aborting", "Aborted")
+
+
+# No object is part of a cycle, so the garbage collector need not walk a cluster's hundreds of thousands.
+class Object(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", gc=False):
+    name: str
+    namespace: str = ""  # Empty for a kind that has none.
+    uid: str = ""  # Empty until a cluster, real or simulated, has created the object.
+    resource_version: str = ""
+    created: int | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Node(Object, frozen=True, kw_only=True):
+    labels: dict[str, str] = {}
+    allocatable: Amounts = {}  # Without `pods`.
+    max_pods: int | None = None
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    ready: bool = True
+
+
+class Namespace(Object, frozen=True, kw_only=True):
+    labels: dict[str, str] = {}
+
+
+class PriorityClass(Object, frozen=True, kw_only=True):
+    value: int = 0
+    global_default: bool = False
+    preempts: bool = True
+
+
+class Queue(Object, frozen=True, kw_only=True):
+    parent: str = ROOT  # Ignored on the root itself.
+    weight: int = 1
+    priority: int = 0
+    guarantee: Amounts = {}
+    floor: Amounts = {}  # spec.deserved
+    capability: Amounts = {}  # A resource left out is unlimited; 0 means none.
+    reclaimable: bool = True
+    state: str = "Open"
+    paused: bool = False
+    max_running_jobs: int | None = None
+    pods_ready_timeout: int | None = None
+    requeue_limit: int | None = None
+    node_groups: tuple[str, ...] = ()
+    forbidden_node_groups: tuple[str, ...] = ()
+    # The inner queues that `volcano.sh/hierarchy` implies, as (name, weight) from the top down; the last is `parent`.
+    implied_ancestors: tuple[tuple[str, int], ...] = ()
+    managed_by: str = ""  # What keeps it equal to a copy in Git, as in "the Argo CD application platform".
+
+
+class PodPhase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    UNKNOWN = "Unknown"
+
+
+class Script(Struct, frozen=True, omit_defaults=True):
+    """How a pod behaves in the sandbox."""
+
+    exit_code: int = 0
+    ready_after: int | None = 0  # None for never.
+
+
+class Verdict(Struct, frozen=True):
+    """Real clusters only: what a scheduler, be it this or another, last wrote in an object's conditions."""
+
+    reason: str
+    message: str
+
+
+class Pod(Object, frozen=True, kw_only=True):
+    labels: dict[str, str] = {}
+    shape: Shape = Shape()
+    scheduler_name: str = "default-scheduler"
+    group: str = ""
+    queue: str = ""  # Counts only when it has no group.
+    task: str = ""
+    owner_job: str = ""  # The Volcano Job that made it.
+    owner_pod: str = ""
+    priority: int | None = None  # None until its class is looked up.
+    priority_class: str = ""
+    preempts: bool = True
+    preemptable: bool = True
+    cooldown: int = 0
+    restart_policy: str = "Never"  # Sandbox only. A manifest that names none ends as its script says.
+    run_time: int | None = None
+    script: Script = Script()
+
+    node: str = ""
+    nominated_node: str = ""
+    phase: PodPhase = PodPhase.PENDING
+    ready: bool = False
+    terminating: bool = False
+    gone_by: int | None = None  # Its deletionTimestamp: when its grace period ends.
+    bound_at: int | None = None
+    finished_at: int | None = None
+    exit_code: int | None = None
+    restarts: int = 0
+    restart_at: int | None = None  # Sandbox only: when its container started again after a crash, or will.
+    verdict: Verdict | None = None  # Only while it has no node.
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in _FINISHED
+
+    @property
+    def live(self) -> bool:
+        return not self.terminating and self.phase not in _FINISHED
+
+    @property
+    def is_spark_driver(self) -> bool:
+        return self.labels.get(SPARK_ROLE) == "driver"
+
+
+_FINISHED = frozenset((PodPhase.SUCCEEDED, PodPhase.FAILED))
+
+
+class PodGroup(Object, frozen=True, kw_only=True):
+    queue: str = DEFAULT_QUEUE
+    min_member: int = 0
+    min_task_member: dict[str, int] = {}
+    min_resources: Amounts = {}  # Without the quota keys and `pods`.
+    priority_class: str = ""
+    owner_job: str = ""
+    owner_pod: str = ""
+    unsupported: tuple[str, ...] = ()
+    preemptable: bool = True
+    suspended: bool = False
+    run_time: int | None = None
+    pods_ready_timeout: int | None = None
+    requeue_limit: int | None = None
+
+    phase: str = "Pending"
+    verdict: Verdict | None = None  # Its reason is the condition's type.
+    counts: tuple[int, int, int] = (0, 0, 0)  # Real clusters only: running, succeeded and failed, as in its status.
+
+    @property
+    def admitted(self) -> bool:
+        return self.phase not in ("", "Pending")
+
+
+class LifecyclePolicy(Struct, frozen=True, omit_defaults=True):
+    action: str
+    events: tuple[str, ...] = ()
+    exit_code: int | None = None
+    timeout: int | None = None
+
+
+class DelayedAction(Struct, frozen=True, omit_defaults=True):
+    """A policy that has matched and is waiting out its timeout."""
+
+    at: int
+    action: str
+    event: str
+    task: str = ""
+    pod: str = ""
+
+
+class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    replicas: int
+    min_available: int
+    template: Pod
+    max_retry: int = 3
+    policies: tuple[LifecyclePolicy, ...] = ()
+    depends_on: tuple[str, ...] = ()
+    depends_on_any: bool = False
+    partition_size: int | None = None
+
+
+class Job(Object, frozen=True, kw_only=True):
+    """A Volcano Job, with the defaults of Volcano's webhook filled in."""
+
+    tasks: tuple[Task, ...]
+    min_available: int
+    queue: str = DEFAULT_QUEUE
+    priority_class: str = ""
+    min_success: int | None = None
+    max_retry: int = 3
+    ttl: int | None = None
+    policies: tuple[LifecyclePolicy, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    run_time: int | None = None
+    pods_ready_timeout: int | None = None
+    requeue_limit: int | None = None
+
+    phase: str = "Pending"
+    phase_since: int | None = None
+    past_phases: tuple[tuple[int, str], ...] = ()  # (time, phase) from status.conditions.
+    retry_count: int = 0
+    version: int = 0
+    delayed: tuple[DelayedAction, ...] = ()  # Sandbox only.
+
+
+class DisruptionBudget(Object, frozen=True, kw_only=True):
+    selector: Selector | None = None
+    # A count, or a percentage such as "50%". They decide only where no controller has written `allowed`.
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    allowed: int | None = None
+    stale: bool = False  # Its status describes an earlier generation.
+
+
+class Volume(Object, frozen=True, kw_only=True):
+    node_affinity: tuple[NodeTerm, ...] | None = None
+
+
+class VolumeClaim(Object, frozen=True, kw_only=True):
+    volume: str = ""
+    storage_class: str = ""
+    selected_node: str = ""
+
+
+class StorageClass(Object, frozen=True, kw_only=True):
+    waits_for_consumer: bool = False
+    allowed_topologies: tuple[NodeTerm, ...] | None = None
+
+
+class Booking(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A waiting job's reservation."""
+
+    since: int
+    nodes: tuple[str, ...] = ()  # One for each pod.
+    at: int | None = None  # When they should be free, where that is known.
+    promised: int | None = None  # The first such time.
+    passed_by: tuple[str, ...] = ()  # The running jobs that backfilled it.
+
+
+class JobMemo(Object, frozen=True, kw_only=True):
+    """What the scheduler remembers about a job between cycles, under the job's key. No manifest has this kind."""
+
+    up: bool = False  # Its pods got ready in this run.
+    requeues: int = 0
+    retry_at: int | None = None
+    suspended: bool = False  # By the requeue limit, until someone resumes it.
+    nominated_at: int | None = None
+    booking: Booking | None = None
+    lapses: int = 0  # Of its reservations.
+    rests_until: int | None = None  # After a lapse, its leaf reserves nothing.
+
+
+class DormantPod(Object, frozen=True, kw_only=True):
+    """Sandbox only: a pod that does not exist for now, because the pod that owns it is not running."""
+
+    pod: Pod
+
+
+class Command(Object, frozen=True, kw_only=True):
+    """Sandbox only: an operator's order, removed as it is carried out. Commands run by creation time, then name."""
+
+    job: str  # A Workload's key.
+    action: str  # suspend, resume, restart or delete
+
+
+AnyObject = (
+    Node
+    | Namespace
+    | PriorityClass
+    | Queue
+    | Pod
+    | PodGroup
+    | Job
+    | DisruptionBudget
+    | Volume
+    | VolumeClaim
+    | StorageClass
+    | JobMemo
+    | DormantPod
+    | Command
+)

@@ -1,0 +1,102 @@
+"""The engine's output. Jobs and pods are named `namespace/name`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from scheduler_core.model.amounts import Amounts
+from scheduler_core.model.objects import JobMemo, Queue
+
+
+class Decider(StrEnum):
+    """What settled a queue's deserved share of one resource."""
+
+    POOL = "pool"  # The root, when the queues want all that there is.
+    WEIGHT = "weight"
+    DEMAND = "demand"
+    CAPABILITY = "capability"
+    GUARANTEE = "guarantee"
+    FLOOR = "floor"
+    PAUSED = "paused"
+    SHORTFALL = "shortfall"  # The siblings' floors exceed what the parent has, and were scaled down.
+
+
+class QueueFigures(Struct, frozen=True, gc=False):
+    """Amounts cover the queue's whole subtree, and leave out zeros."""
+
+    spec: Queue  # As configured; made up for the root, `default` and implied queues where no object exists.
+    parent: str | None
+    leaf: bool
+    weight: int  # 0 while it is paused.
+    state: str  # Its own, or Closed under an ancestor that is not Open.
+    paused: bool  # By its own weight or an ancestor's.
+    demand: Amounts
+    entitlement: Amounts
+    deserved: Amounts
+    guaranteed: Amounts  # The guarantee in force: children's included, and never above deserved.
+    allocated: Amounts
+    reserved: Amounts
+    available: Amounts
+    share: float | None
+    decided_by: dict[str, Decider]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+
+class InvalidQueue(NamedTuple):
+    spec: Queue
+    cause: str
+
+
+class Binding(NamedTuple):
+    pod: str
+    node: str
+
+
+class Eviction(NamedTuple):
+    pod: str
+    node: str
+    job: str
+    queue: str
+    reason: Literal["preempted", "reclaimed", "pods_not_ready"]
+    for_job: str | None
+    run_time_lost: int
+    requests: tuple[tuple[str, int], ...] = ()  # The pod's.
+
+
+class Reason(Protocol):
+    @property
+    def code(self) -> str: ...
+
+    @property
+    def blocked(self) -> bool: ...
+
+    @property
+    def message(self) -> str: ...
+
+
+class Waiting(NamedTuple):
+    job: str
+    queue: str
+    reason: Reason
+    position: int | None  # From 1, among its queue's waiting jobs; None while it is blocked.
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    pool: Amounts
+    queues: list[QueueFigures]  # As they will be once the plan is done; depth first, siblings by name.
+    queues_before: list[QueueFigures]
+    invalid_queues: list[InvalidQueue]
+    admitted: list[str]  # Keys of the PodGroups that become Inqueue.
+    bindings: list[Binding]
+    evictions: list[Eviction]
+    nominations: list[Binding]  # All that stand after this plan. Any other pod's nomination has lapsed.
+    pending: list[Waiting]
+    memos: list[JobMemo]  # All that stand after this plan; they replace the snapshot's.
+    wake_at: int | None  # When time alone could next change the plan.
+    warnings: list[str]

@@ -1,0 +1,446 @@
+"""Why a job waits. Reasons are data, and become a sentence only when they are shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from scheduler_core.model.amounts import say, say_named
+from scheduler_core.model.plan import Reason
+
+_NAMES_SHOWN = 5
+_LAST_MOMENT = 253_402_300_799
+
+
+class Refusal(NamedTuple):
+    nodes: int
+    rule: str  # Completes "3 nodes ...", in a form that also suits one node: "with too little cpu".
+
+
+@dataclass(frozen=True)
+class _Waits:
+    code = ""
+    blocked = False
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    code = ""
+    blocked = True
+
+
+@dataclass(frozen=True)
+class PodGroupNotFound(_Blocks):
+    code = "PodGroupNotFound"
+    group: str
+
+    @property
+    def message(self) -> str:
+        if not self.group:
+            return "The Job controller has not made its PodGroup yet."
+        return f"Its pods name the PodGroup {self.group}, which does not exist."
+
+
+@dataclass(frozen=True)
+class QueueNotFound(_Blocks):
+    code = "QueueNotFound"
+    queue: str
+
+    @property
+    def message(self) -> str:
+        return f"Queue {self.queue} does not exist."
+
+
+@dataclass(frozen=True)
+class QueueInvalid(_Blocks):
+    code = "QueueInvalid"
+    queue: str
+    cause: str
+
+    @property
+    def message(self) -> str:
+        return f"Queue {self.queue} is invalid: {self.cause}."
+
+
+@dataclass(frozen=True)
+class QueueNotLeaf(_Blocks):
+    code = "QueueNotLeaf"
+    queue: str
+    children: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        below = f" Below it: {say_names(self.children)}." if self.children else ""
+        return f"Queue {self.queue} is not a leaf, and jobs start only in leaves.{below}"
+
+
+@dataclass(frozen=True)
+class QueueClosed(_Blocks):
+    code = "QueueClosed"
+    queue: str
+    state: str
+
+    @property
+    def message(self) -> str:
+        return f"Queue {self.queue} is {self.state}, so no new job starts in it or below it."
+
+
+@dataclass(frozen=True)
+class QueuePaused(_Blocks):
+    code = "QueuePaused"
+    queue: str
+
+    @property
+    def message(self) -> str:
+        return f"Queue {self.queue} is paused (weight 0), so no new job starts in it or below it."
+
+
+@dataclass(frozen=True)
+class Suspended(_Blocks):
+    code = "Suspended"
+    requeues: int | None = None  # Set where the requeue limit suspended it.
+
+    @property
+    def message(self) -> str:
+        if self.requeues is None:
+            return "It is suspended until someone resumes it."
+        return (
+            f"Its pods did not get ready in {_count(self.requeues + 1, 'run')}, "
+            "so it is suspended until someone resumes it."
+        )
+
+
+@dataclass(frozen=True)
+class Backoff(_Blocks):
+    code = "Backoff"
+    requeues: int
+    retry_at: int
+
+    @property
+    def message(self) -> str:
+        when = _moment(self.retry_at)
+        return f"Its pods did not get ready in time (requeue {self.requeues}). The next try is at {when}."
+
+
+@dataclass(frozen=True)
+class Gated(_Blocks):
+    code = "Gated"
+    pods: int
+    gates: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        return f"Scheduling gates hold {_count(self.pods, 'pod')}: {say_names(self.gates)}."
+
+
+@dataclass(frozen=True)
+class Unsupported(_Blocks):
+    code = "Unsupported"
+    rules: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        return f"It has a hard rule that Apportion cannot judge and will not ignore: {say_names(self.rules)}."
+
+
+@dataclass(frozen=True)
+class ExceedsCapability(_Blocks):
+    code = "ExceedsCapability"
+    queue: str
+    resource: str
+    needed: int
+    capability: int
+
+    @property
+    def message(self) -> str:
+        return (
+            f"It needs at least {say_named(self.resource, self.needed)}, "
+            f"and the capability of queue {self.queue} is {say(self.resource, self.capability)}."
+        )
+
+
+@dataclass(frozen=True)
+class ExceedsCluster(_Blocks):
+    code = "ExceedsCluster"
+    resource: str
+    needed: int
+    allocatable: int
+
+    @property
+    def message(self) -> str:
+        return (
+            f"It needs at least {say_named(self.resource, self.needed)}, "
+            f"and all nodes together have {say(self.resource, self.allocatable)}."
+        )
+
+
+@dataclass(frozen=True)
+class NoNodeMatches(_Blocks):
+    code = "NoNodeMatches"
+    fitting: int
+    needed: int
+    refusals: tuple[Refusal, ...]
+
+    @property
+    def message(self) -> str:
+        if self.needed == 1:
+            return f"No node could take its pod, even if empty: {_tally(self.refusals)}."
+        return (
+            f"Even empty nodes would take only {self.fitting} of the {self.needed} pods "
+            f"that must start together: {_tally(self.refusals)}."
+        )
+
+
+@dataclass(frozen=True)
+class Queued(_Waits):
+    code = "Queued"
+    queue: str
+    ahead: int
+
+    @property
+    def message(self) -> str:
+        return f"It is not admitted yet: {self.ahead:,} jobs of queue {self.queue} are ahead of it."
+
+
+@dataclass(frozen=True)
+class TooFewPods(_Waits):
+    code = "TooFewPods"
+    pods: int
+    needed: int
+    task: str = ""
+    failed: int = 0
+
+    @property
+    def message(self) -> str:
+        of_task = f" in task {self.task}" if self.task else ""
+        if self.failed:
+            return (
+                f"With {_count(self.failed, 'pod')} failed and not replaced, it has {self.pods} "
+                f"of the {_count(self.needed, 'pod')} that it needs{of_task}."
+            )
+        return (
+            f"It is admitted, and its controller has made {self.pods} "
+            f"of the {_count(self.needed, 'pod')} that it needs{of_task}."
+        )
+
+
+@dataclass(frozen=True)
+class Restarting(_Waits):
+    code = "TooFewPods"
+
+    @property
+    def message(self) -> str:
+        return "It is being evicted, and can start again once its controller has made its pods anew."
+
+
+@dataclass(frozen=True)
+class AwaitingEvictions(_Waits):
+    code = "AwaitingEvictions"
+    pods: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        if not self.pods:
+            return "Room is kept for it. It waits for another nominated job to start."
+        return f"Room is kept for it. It waits for {_count(len(self.pods), 'pod')} to end: {say_names(self.pods)}."
+
+
+@dataclass(frozen=True)
+class AtCapability(_Waits):
+    code = "AtCapability"
+    queue: str
+    resource: str
+    needed: int
+    claimed: int
+    capability: int
+
+    @property
+    def message(self) -> str:
+        return (
+            f"Queue {self.queue} claims {say_named(self.resource, self.claimed)} of its capability of "
+            f"{say(self.resource, self.capability)}, and this job needs {say(self.resource, self.needed)} more."
+        )
+
+
+@dataclass(frozen=True)
+class AtJobLimit(_Waits):
+    code = "AtCapability"
+    queue: str
+    running: int
+    limit: int
+
+    @property
+    def message(self) -> str:
+        return f"Queue {self.queue} runs {_count(self.running, 'job')}, and its max-running-jobs is {self.limit}."
+
+
+@dataclass(frozen=True)
+class AtDriverLimit(_Waits):
+    code = "AtCapability"
+    queue: str | None  # None for the pool.
+    resource: str
+    taken: int
+    limit: int
+
+    @property
+    def message(self) -> str:
+        whole = f"the capability of queue {self.queue}" if self.queue else "the pool"
+        return (
+            f"Spark drivers with no minResources take {say_named(self.resource, self.taken)}, and may take half of "
+            f"{whole} ({say(self.resource, self.limit)}), which leaves room for their executors."
+        )
+
+
+@dataclass(frozen=True)
+class GuaranteedToOthers(_Waits):
+    code = "GuaranteedToOthers"
+    resource: str
+    needed: int
+    kept: int
+    queues: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        return (
+            f"It needs {say_named(self.resource, self.needed)} more, and {say(self.resource, self.kept)} "
+            f"of what is free is kept for the guarantee of {say_names(self.queues)}."
+        )
+
+
+@dataclass(frozen=True)
+class Reserved(_Waits):
+    code = "Reserved"
+    resource: str
+    needed: int
+    kept: int
+    jobs: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        return (
+            f"It needs {say_named(self.resource, self.needed)} more, and {say(self.resource, self.kept)} "
+            f"of what is free is kept for {say_names(self.jobs)}."
+        )
+
+
+@dataclass(frozen=True)
+class NodesReserved(_Waits):
+    code = "Reserved"
+    jobs: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        return f"The nodes that it would fit on are kept for {say_names(self.jobs)}."
+
+
+@dataclass(frozen=True)
+class BehindReservation(_Waits):
+    code = "Reserved"
+    holder: str
+    at: int | None
+    has_run_time: bool
+
+    @property
+    def message(self) -> str:
+        if self.at is None:
+            return f"The free room is reserved for {self.holder}, which waits for jobs that have no known end."
+        excuse = "would not end by then" if self.has_run_time else "has no run time to show that it ends by then"
+        return (
+            f"The free room is reserved for {self.holder}, which should start at {_moment(self.at)}, "
+            f"and this job {excuse}."
+        )
+
+
+@dataclass(frozen=True)
+class Reserving:
+    """The reason of a job that holds a reservation."""
+
+    blocked = False
+    reason: Reason
+    nodes: int
+    at: int | None
+    too_wide_for: str | None  # Its queue, if it needs more than that queue's entitlement.
+
+    @property
+    def code(self) -> str:
+        return self.reason.code
+
+    @property
+    def message(self) -> str:
+        when = "" if self.at is None else f", which should be free at {_moment(self.at)}"
+        message = f"{self.reason.message} It has reserved room on {_count(self.nodes, 'node')}{when}."
+        if self.too_wide_for:
+            message += (
+                f" It is larger than the entitlement of queue {self.too_wide_for}, "
+                "so other queues can take that room, and it can wait without end."
+            )
+        return message
+
+
+@dataclass(frozen=True)
+class PoolFull(_Waits):
+    code = "NoRoom"
+    resource: str
+    needed: int
+    free: int
+    pool: int
+
+    @property
+    def message(self) -> str:
+        return (
+            f"It needs {say_named(self.resource, self.needed)} more, and the pool has "
+            f"{say(self.resource, self.free)} free of {say(self.resource, self.pool)}."
+        )
+
+
+@dataclass(frozen=True)
+class NoRoom(_Waits):
+    code = "NoRoom"
+    fitting: int
+    needed: int
+    refusals: tuple[Refusal, ...]
+    # Where starting would take a queue above its share, which is why nobody is evicted for it.
+    overuse: "Overuse | None" = None
+
+    @property
+    def message(self) -> str:
+        lead = (
+            "No node has room for its next pod"
+            if self.needed == 1
+            else f"There is room for {self.fitting} of the {self.needed} pods that must start together"
+        )
+        return f"{lead}: {_tally(self.refusals)}.{' ' + self.overuse.message if self.overuse else ''}"
+
+
+class Overuse(NamedTuple):
+    queue: str
+    resource: str
+    held: int
+    deserved: int
+    needed: int
+
+    @property
+    def message(self) -> str:
+        more = f", and this job needs {say(self.resource, self.needed)} more" if self.needed else ""
+        return (
+            f"Queue {self.queue} would be overused: it holds {say_named(self.resource, self.held)} "
+            f"and deserves {say(self.resource, self.deserved)}{more}."
+        )
+
+
+def _moment(time: int) -> str:
+    # A run time can be absurdly long, and the calendar ends.
+    return f"{datetime.fromtimestamp(min(time, _LAST_MOMENT), UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def say_names(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _tally(refusals: Sequence[Refusal]) -> str:
+    return say_names([f"{_count(nodes, 'node')} {rule}" for nodes, rule in refusals]) or "the cluster has no nodes"

@@ -1,0 +1,17 @@
+"""How a cluster is to be scheduled. Clusters and recordings store these as JSON."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from scheduler_core.model.objects import DEFAULT_SCHEDULER
+
+
+class SchedulerSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    scheduler_names: tuple[str, ...] = (DEFAULT_SCHEDULER,)
+    node_selector: dict[str, str] = {}  # Other nodes are treated as cordoned.
+    node_choice: Literal["tightest", "emptiest"] = "tightest"
+    evictions: bool = True
+    eviction_rate: int = 500  # Pods a minute, on a real cluster. The engine plans without regard to it.
+    nomination_timeout: int = 600
+    reserve_after: int | None = 300  # How long a job waits before it reserves room. None for no reservations.

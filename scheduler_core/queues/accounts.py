@@ -1,0 +1,174 @@
+"""What every queue claims and holds while a plan is made, and the limits on that.
+
+Figures are lists with one place for each resource, and cover a queue's whole subtree.
+"""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from itertools import compress, count
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from scheduler_core.nodes.capacity import Request
+from scheduler_core.queues.shares import Share
+from scheduler_core.queues.tree import Branch, Tree
+
+UNLIMITED = 2**256
+
+# What jobs add to a leaf, in one flat list so that entries are quick to sum and subtract: their demand, claims,
+# allocated, leaving and drivers by resource, and then how many of them have started and how many drivers they run.
+Entry = list[int]
+_CLAIMS = 1
+
+
+class Account:
+    def __init__(self, branch: Branch, parent: "Account | None", resources: Sequence[str]) -> None:
+        self.branch, self.name = branch, branch.name
+        self.path: tuple[Account, ...] = (self, *parent.path) if parent else (self,)
+        self.children: list[Account] = []
+        if parent:
+            parent.children.append(self)
+        self.capability = [branch.spec.capability.get(resource, UNLIMITED) for resource in resources]
+        self.limit = self.capability.copy()  # On the root, the pool as well.
+        self.job_limit = UNLIMITED if branch.spec.max_running_jobs is None else branch.spec.max_running_jobs
+        zeros = [0] * len(resources)
+        self.demand, self.deserved, self.guarantee = zeros.copy(), zeros.copy(), zeros.copy()
+        self.claims, self.allocated, self.leaving, self.drivers = (zeros.copy() for _ in range(4))
+        self.inside = zeros  # A leaf's claims, or what the children hold.
+        self.running = self.driver_count = 0
+        # For each figure of an entry, its list in this queue and in all above it.
+        own = (self.demand, self.claims, self.allocated, self.leaving, self.drivers)
+        above = parent._upwards if parent else [()] * len(own)
+        self._upwards: list[tuple[list[int], ...]] = [(mine, *rest) for mine, rest in zip(own, above, strict=True)]
+
+    def holds(self, resource: int) -> int:
+        guarantee, inside = self.guarantee[resource], self.inside[resource]
+        return guarantee if guarantee > inside else inside
+
+    def is_above_deserved(self, resource: int) -> bool:
+        return self.inside[resource] > self.deserved[resource]
+
+    def claim(self, resource: int, amount: int) -> None:
+        for claims in self._upwards[_CLAIMS]:
+            claims[resource] += amount
+        _carry(self.path, resource, amount)
+
+    def post(self, changes: Entry) -> None:
+        """Adds to a leaf and all above it."""
+        *amounts, jobs, drivers = changes
+        for place in compress(count(), amounts):
+            (figure, resource), change = divmod(place, len(self.claims)), amounts[place]
+            for figures in self._upwards[figure]:
+                figures[resource] += change
+            if figure == _CLAIMS:
+                _carry(self.path, resource, change)
+        for account in self.path if jobs else ():
+            account.running += jobs
+        self.driver_count += drivers
+
+
+class Ask(Struct, frozen=True, gc=False):
+    """What a step would add to its leaf."""
+
+    request: Request
+    claim: Request  # Less than the request where minResources covers it, and more where it starts to count.
+    driver: Request  # What its Spark drivers request, if their group has no minResources.
+    starts: bool
+    touches: Request  # The claim, with a 0 for each other resource that it requests.
+
+
+class Limit(Enum):
+    HOLDING = auto()
+    JOBS = auto()
+    DRIVERS = auto()
+
+
+class Obstacle(NamedTuple):
+    limit: Limit
+    account: Account
+    resource: int = 0
+    amount: int = 0
+
+
+def open_accounts(tree: Tree, resources: Sequence[str]) -> dict[Branch, Account]:
+    accounts: dict[Branch, Account] = {}
+    for branch in tree.branches:
+        accounts[branch] = Account(branch, accounts[branch.parent] if branch.parent else None, resources)
+    return accounts
+
+
+def set_shares(accounts: Mapping[Branch, Account], resource: int, pool: int, shares: Mapping[Branch, Share]) -> None:
+    for branch, share in shares.items():
+        account = accounts[branch]
+        account.deserved[resource], guarantee = share.deserved, share.guarantee
+        if guarantee != account.guarantee[resource]:
+            held, account.guarantee[resource] = account.holds(resource), guarantee
+            _carry(account.path[1:], resource, account.holds(resource) - held)
+        if not branch.parent:
+            account.limit[resource] = min(account.capability[resource], pool)
+
+
+def _carry(path: Sequence[Account], resource: int, amount: int) -> None:
+    """Adds to what is inside the first queue, and passes on what its guarantee does not absorb."""
+    for account in path:
+        account.inside[resource] += amount
+        if guarantee := account.guarantee[resource]:
+            after = account.inside[resource]
+            amount = max(guarantee, after) - max(guarantee, after - amount)
+
+
+def obstacles(leaf: Account, ask: Ask) -> list[Obstacle]:
+    found = []
+    for resource, amount in ask.claim:
+        rise = amount
+        for account in leaf.path:
+            after = account.inside[resource] + rise
+            if account.guarantee[resource] and (rise := after - account.holds(resource)) <= 0:
+                break
+            if after > account.limit[resource]:
+                found.append(Obstacle(Limit.HOLDING, account, resource, amount))
+    if ask.starts:
+        found += [Obstacle(Limit.JOBS, account) for account in leaf.path if account.running >= account.job_limit]
+    if leaf.driver_count:
+        found += [
+            Obstacle(Limit.DRIVERS, account, resource, amount)
+            for resource, amount in ask.driver
+            for account in leaf.path
+            if 2 * (account.drivers[resource] + amount) > account.limit[resource]
+        ]
+    return found
+
+
+def still_occupied(leaf: Account, ask: Ask) -> Account | None:
+    """A queue whose capability has room for a bind only once its leaving pods have gone."""
+    claim = dict(ask.claim)
+    for resource, amount in ask.request:
+        for account in leaf.path:
+            if account.leaving[resource]:
+                claimed = account.claims[resource] + claim[resource] if resource in claim else 0
+                taken = max(account.allocated[resource] + amount, claimed)
+                if taken + account.leaving[resource] > account.capability[resource]:
+                    return account
+    return None
+
+
+def first_overuse(leaf: Account, ask: Ask) -> tuple[Account, int] | None:
+    """The lowest queue below the root that would be above its deserved share, and in which resource."""
+    lowest, reach = None, len(leaf.path) - 1
+    for resource, amount in ask.touches:
+        for level in range(reach):
+            account = leaf.path[level]
+            after = account.inside[resource] + amount
+            if after > account.deserved[resource]:
+                lowest, reach = (account, resource), level
+                break
+            if account.guarantee[resource]:
+                amount = max(after - account.holds(resource), 0)
+    return lowest
+
+
+def levels_within_deserved(leaf: Account, ask: Ask) -> int:
+    """How many queues, counted from the leaf up, would stay within their deserved shares."""
+    overuse = first_overuse(leaf, ask)
+    return len(leaf.path) - (len(overuse[0].path) if overuse else 1)

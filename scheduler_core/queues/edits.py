@@ -1,0 +1,257 @@
+"""The rules for editing queues, shared by the command line, the forms and the REST API.
+
+`queues` are a cluster's Queue objects by name, and `busy` names the queues that have unfinished jobs. `changes` holds
+values as users give them, under the names in FIELDS. An amount such as `{"capability": {"cpu": "500m"}}` replaces all
+its resources, while `{"capability.cpu": 64}` sets one. None or "" removes a resource.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from scheduler_core.manifests import values
+from scheduler_core.manifests.problems import did_you_mean, not_one_of, quote
+from scheduler_core.manifests.queues import MAX_WEIGHT
+from scheduler_core.model.amounts import CPU, MEMORY, Amounts, say_named
+from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue
+from scheduler_core.queues.tree import MAX_DEPTH, queue_specs
+
+AMOUNT_FIELDS = ("guarantee", "floor", "capability")
+FIELDS = ("parent", "weight", *AMOUNT_FIELDS, "reclaimable", "priority", "state")
+
+Queues = Mapping[str, Queue]
+
+
+class QueueEditError(ValueError):
+    """`field` is `name` or one of FIELDS, unless it is the field itself that is unknown."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(f"{field}: {message}")
+        self.field = field
+        self.message = message
+        self.queue = ""  # Set where several queues are edited together.
+
+
+def create_queue(queues: Queues, busy: Collection[str], name: str, changes: Mapping[str, object]) -> Queue:
+    try:
+        values.parse_name(name)
+    except ValueError as error:
+        raise QueueEditError("name", str(error)) from None
+    if name in queue_specs(queues):
+        raise QueueEditError("name", f"A queue named {name} already exists.")
+    return _edit(queues, busy, Queue(name=name), changes)
+
+
+def change_queue(queues: Queues, busy: Collection[str], name: str, changes: Mapping[str, object]) -> Queue:
+    """The queue to store. The root, `default` and implied queues need have no object yet."""
+    return _edit(queues, busy, _find(queues, name), changes)
+
+
+def change_queues(
+    queues: Queues, busy: Collection[str], edits: Mapping[str, Mapping[str, object]], new: Collection[str] = ()
+) -> list[Queue]:
+    """The queues that the edits alter, in an order in which each edit is allowed. Those named in `new` are created."""
+    current, waiting, altered = dict(queues), list(edits), []
+    while waiting:
+        refusals = {}
+        for name in waiting:
+            try:
+                queue = (create_queue if name in new else change_queue)(current, busy, name, edits[name])
+            except QueueEditError as error:
+                error.queue = name
+                refusals[name] = error
+                continue
+            if name in new or queue != _find(current, name):
+                current[name] = queue
+                altered.append(queue)
+        if len(refusals) == len(waiting):
+            raise refusals[waiting[0]]
+        waiting = list(refusals)
+    return altered
+
+
+def check_deletion(queues: Queues, busy: Collection[str], name: str) -> None:
+    _find(queues, name)
+    if name == ROOT:
+        raise QueueEditError("name", "The root cannot be deleted.")
+    if children := _children(queue_specs(queues))[name]:
+        named = ", ".join(sorted(children)[:3]) + (f" and {len(children) - 3} more" if children[3:] else "")
+        raise QueueEditError("name", f"{name} has children: {named}. Move or delete them first.")
+    if name in busy:
+        raise QueueEditError("name", f"{name} has unfinished jobs. Close it, and delete it once they have ended.")
+    if name not in queues:
+        raise QueueEditError("name", f"{name} has no Queue object to delete. It exists whenever a job uses it.")
+
+
+def _find(queues: Queues, name: str) -> Queue:
+    specs = {DEFAULT_QUEUE: Queue(name=DEFAULT_QUEUE)} | queue_specs(queues)
+    if name not in specs:
+        raise QueueEditError("name", f"There is no queue {quote(name)}.{did_you_mean(name, specs)}")
+    return specs[name]
+
+
+def _edit(queues: Queues, busy: Collection[str], old: Queue, changes: Mapping[str, object]) -> Queue:
+    new = old
+    for path, value in changes.items():
+        field, _, resource = path.partition(".")
+        if field not in FIELDS or (resource and field not in AMOUNT_FIELDS):
+            raise QueueEditError(field, not_one_of(path, FIELDS))
+        try:
+            new = _changed(new, field, resource, value)
+        except ValueError as error:
+            raise QueueEditError(field, str(error)) from None
+    before = queue_specs(queues)
+    if new.name == ROOT and new.state != old.state and new.state != "Open":
+        raise QueueEditError("state", "The root cannot be closed.")
+    if new.parent != old.parent or (new.name not in before and new.parent != ROOT):
+        _check_place(before, busy, new)
+    if new.parent != old.parent or new.name not in queues:
+        new = replace(new, implied_ancestors=_implied_chain(queues, new.parent))
+    _check_guarantees(before, before | {new.name: new}, old, new)
+    return new
+
+
+def _changed(queue: Queue, field: str, resource: str, value: object) -> Queue:
+    if field in AMOUNT_FIELDS:
+        current = getattr(queue, field)
+        kept = {name: amount for name, amount in current.items() if resource and name != resource}
+        given = _amounts(field, {resource: value} if resource else value, current)
+        return replace(queue, **{field: dict(sorted((kept | given).items()))})
+    # What is there already is not judged again: a form sends back every field, valid or not.
+    current = getattr(queue, field)
+    parsed = current if str(value) == str(current) else _PARSERS[field](value)
+    return replace(queue, **{field: parsed, "paused": queue.paused and not (field == "weight" and parsed)})
+
+
+def _state(value: object) -> str:
+    state = str(value).strip().capitalize()
+    if state not in ("Open", "Closed"):
+        raise ValueError(not_one_of(value, ("Open", "Closed")))
+    return state
+
+
+_PARSERS: dict[str, Callable[[object], object]] = {
+    "parent": lambda value: ROOT if value is None else str(value).strip() or ROOT,
+    "weight": lambda value: values.parse_count(value, most=MAX_WEIGHT),
+    "priority": values.parse_count,
+    "reclaimable": values.parse_flag,
+    "state": _state,
+}
+
+
+def _amounts(field: str, given: object, current: Amounts) -> Amounts:
+    if given is None or given == "":
+        return {}
+    if not isinstance(given, Mapping):
+        raise ValueError(f"{quote(given)} does not say which resource it is for, such as cpu or memory.")
+    result = {}
+    for resource, value in given.items():
+        if value is None or not str(value).strip():
+            continue
+        values.parse_resource_name(resource)
+        try:
+            amount = values.parse_quantity(resource, value)
+        except ValueError as error:
+            raise ValueError(f"{resource}: {error}") from None
+        if amount != current.get(resource) and (slip := _slip(field, resource, value, amount)):
+            raise ValueError(f"{resource}: {slip}")
+        if amount or field == "capability":
+            result[resource] = amount
+    return result
+
+
+def _slip(field: str, resource: str, value: object, amount: int) -> str | None:
+    """What a manifest gets a warning for is refused here, where the writer is at hand to put it right."""
+    if resource == "pods":
+        return "Pod counts limit nodes, and are not shared among queues."
+    if field == "capability" and resource in (CPU, MEMORY) and not amount:
+        return "Volcano reads 0 as unlimited. Leave it empty for no limit, or set the weight to 0 to pause the queue."
+    return values.resource_slip(resource) or values.unit_slip(resource, value)
+
+
+def _check_place(specs: Queues, busy: Collection[str], queue: Queue) -> None:
+    name, parent = queue.name, queue.parent
+    if name == ROOT:
+        raise QueueEditError("parent", "The root cannot be moved.")
+    if parent not in specs:
+        raise QueueEditError("parent", f"There is no queue {quote(parent)}.{did_you_mean(parent, specs)}")
+    above = list(_path_up({**specs, name: queue}, parent))
+    if name in above:
+        where = "itself" if parent == name else f"{parent}, which lies below it"
+        raise QueueEditError("parent", f"{name} cannot go under {where}: that would make a cycle.")
+    children = _children(specs)
+    if parent != ROOT and parent in busy and not children[parent]:
+        cause = f"{parent} has unfinished jobs, and jobs start only in queues with no children."
+        raise QueueEditError("parent", f"{cause} Wait until they end, or choose another parent.")
+    if len(above) + len(list(_levels(children, name))) - 1 > MAX_DEPTH:
+        raise QueueEditError("parent", f"Queues can be at most {MAX_DEPTH} levels below the root.")
+
+
+def _implied_chain(queues: Queues, parent: str) -> tuple[tuple[str, int], ...]:
+    """Keeps an implied parent in being, even after the queues whose annotations implied it are gone."""
+    for name in () if parent in queues else sorted(queues):
+        chain = queues[name].implied_ancestors
+        for depth, (ancestor, _) in enumerate(chain, 1):
+            if ancestor == parent:
+                return chain[:depth]
+    return ()
+
+
+def _check_guarantees(before: Queues, after: Queues, old: Queue, new: Queue) -> None:
+    """Refuses an edit only where it takes a guarantee further above a capability than it was."""
+    for resource, limit in new.capability.items():
+        guarantee, was = new.guarantee.get(resource, 0), old.guarantee.get(resource, 0)
+        if guarantee - limit > max(0, was - old.capability.get(resource, was)):
+            raise QueueEditError(
+                "guarantee" if guarantee > was else "capability",
+                f"The guarantee, {say_named(resource, guarantee)}, is above the capability, "
+                f"{say_named(resource, limit)}.",
+            )
+    if not any(after[name].capability for name in _path_up(after, new.name)):
+        return
+    sums_before, sums_after = _children_guarantees(before), _children_guarantees(after)
+    for name in _path_up(after, new.name):
+        for resource, limit in after[name].capability.items():
+            total, was = sums_after[name][resource], sums_before[name][resource]
+            if total - limit > max(0, was - before.get(name, old).capability.get(resource, was)):
+                raised = new.guarantee.get(resource, 0) > old.guarantee.get(resource, 0)
+                moved = name != new.name and new.parent != old.parent
+                raise QueueEditError(
+                    "guarantee" if raised and name != new.name else "parent" if moved else "capability",
+                    f"The guarantees of the queues under {name} would add up to {say_named(resource, total)}, "
+                    f"above its capability of {say_named(resource, limit)}.",
+                )
+
+
+def _children_guarantees(specs: Queues) -> defaultdict[str, Counter[str]]:
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for level in reversed(list(_levels(_children(specs), ROOT))[1:]):
+        for name in level:
+            spec = specs[name]
+            for resource, amount in (sums[name] | Counter(spec.guarantee)).items():
+                sums[spec.parent][resource] += min(amount, spec.capability.get(resource, amount))
+    return sums
+
+
+def _children(specs: Queues) -> defaultdict[str, list[str]]:
+    children = defaultdict(list)
+    for name in specs.keys() - {ROOT}:
+        children[specs[name].parent].append(name)
+    return children
+
+
+def _levels(children: Mapping[str, list[str]], top: str) -> Iterator[list[str]]:
+    level = [top]
+    while level:
+        yield level
+        # With one parent each, the only queue that a cycle can lead back to is the first.
+        level = [child for name in level for child in children[name] if child != top]
+
+
+def _path_up(specs: Queues, name: str) -> Iterator[str]:
+    seen = set()
+    while name in specs and name not in seen:
+        yield name
+        seen.add(name)
+        name = ROOT if name == ROOT else specs[name].parent

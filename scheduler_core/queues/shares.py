@@ -1,0 +1,157 @@
+"""Deserved shares: one resource, divided down the tree by weight between each queue's floor and its ceiling."""
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from scheduler_core.model.plan import Decider
+from scheduler_core.queues.tree import Branch, Tree
+
+_guarantee, _floor, _ceiling = attrgetter("guarantee"), attrgetter("floor"), attrgetter("ceiling")
+_DEMAND, _GUARANTEE = Decider.DEMAND, Decider.GUARANTEE  # An enum's members are slow to look up.
+
+
+class Bounds(Struct, frozen=True, gc=False):
+    weight: int
+    guarantee: int
+    floor: int
+    ceiling: int
+    ceiling_from: Decider
+
+
+class Share(Struct, frozen=True, gc=False):
+    deserved: int
+    guarantee: int
+    decided_by: Decider
+
+
+class Division:
+    """One resource's shares, which are worked out again only along the paths that a change reaches."""
+
+    def __init__(self, tree: Tree, resource: str) -> None:
+        self._tree, self._resource = tree, resource
+        self._bounds: dict[Branch, Bounds] = {}
+        self.shares: dict[Branch, Share] = {}
+
+    def update(self, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
+        """Gives the shares that have changed, and the root's. `demand` need have only the leaves where it changed."""
+        bounds, shares, root = self._bounds, self.shares, self._tree.root
+        unsettled = self._update_bounds(demand)
+        top = bounds[root]
+        deserved, decider = (top.ceiling, top.ceiling_from) if top.ceiling < pool else (pool, Decider.POOL)
+        changed = {root: Share(deserved, min(top.guarantee, deserved), decider)}
+        to_split = [root] if root in unsettled or changed[root] != shares.get(root) else []
+        shares.update(changed)
+        while to_split:
+            branch = to_split.pop()
+            limits = [bounds[child] for child in branch.children]
+            below = _split(shares[branch].deserved, limits)
+            for child, limit, (deserved, decider) in zip(branch.children, limits, below, strict=True):
+                share = Share(deserved, limit.guarantee and min(limit.guarantee, deserved), decider)
+                if share != shares.get(child):
+                    shares[child] = changed[child] = share
+                elif child not in unsettled:
+                    continue
+                if child.children:
+                    to_split.append(child)
+        return changed
+
+    def _update_bounds(self, demand: Mapping[Branch, int]) -> set[Branch]:
+        """Gives the queues above those whose bounds have changed."""
+        bounds = self._bounds
+        if not bounds:
+            bounds.update(bounds_of(self._tree, self._resource, demand))
+            return set(bounds)
+        above: set[Branch] = set()
+        for leaf, amount in demand.items():
+            if (fresh := _bounds(leaf, self._resource, amount, ())) != bounds[leaf]:
+                bounds[leaf] = fresh
+                above.update(leaf.path[1:])
+        for branch in sorted(above, key=_depth, reverse=True):
+            bounds[branch] = _bounds(branch, self._resource, 0, [bounds[child] for child in branch.children])
+        return above
+
+
+def divide(tree: Tree, resource: str, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
+    """`demand` is read for leaves only."""
+    return Division(tree, resource).update(pool, demand)
+
+
+def bounds_of(tree: Tree, resource: str, demand: Mapping[Branch, int]) -> dict[Branch, Bounds]:
+    bounds: dict[Branch, Bounds] = {}
+    for branch in reversed(tree.branches):
+        bounds[branch] = _bounds(branch, resource, demand.get(branch, 0), [bounds[c] for c in branch.children])
+    return bounds
+
+
+def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bounds]) -> Bounds:
+    spec = branch.spec
+    guarantee, floor, wanted = spec.guarantee.get(resource, 0), spec.floor.get(resource, 0), demand
+    if children:
+        guarantees = floors = wanted = 0
+        for child in children:
+            guarantees += child.guarantee
+            floors += child.floor
+            wanted += child.ceiling
+        guarantee, floor = max(guarantee, guarantees), max(floor, floors)
+
+    ceiling, source = (guarantee, _GUARANTEE) if guarantee > wanted else (wanted, _DEMAND)
+    if (capability := spec.capability.get(resource)) is not None and capability < ceiling:
+        ceiling, source = capability, Decider.CAPABILITY
+    if guarantee or floor:
+        guarantee = min(guarantee, ceiling)
+        floor = min(ceiling, max(guarantee, floor))
+    if not branch.weight and floor < ceiling:
+        ceiling, source = floor, Decider.PAUSED
+    return Bounds(branch.weight, guarantee, floor, ceiling, source)
+
+
+def _depth(branch: Branch) -> int:
+    return len(branch.path)
+
+
+def _split(amount: int, children: Sequence[Bounds]) -> list[tuple[int, Decider]]:
+    if amount >= sum(map(_ceiling, children)):
+        return [(child.ceiling, child.ceiling_from) for child in children]
+    if amount < sum(map(_floor, children)):
+        return [
+            (portion, Decider.SHORTFALL if child.ceiling else child.ceiling_from)
+            for portion, child in zip(_ration_floors(amount, children), children, strict=True)
+        ]
+    rest, weights = _water_level(amount, children)
+    return [_clamp(child.weight * rest // weights, child) for child in children]
+
+
+def _clamp(by_weight: int, child: Bounds) -> tuple[int, Decider]:
+    if by_weight >= child.ceiling or child.floor == child.ceiling:
+        return child.ceiling, child.ceiling_from
+    if by_weight < child.floor:
+        return child.floor, Decider.GUARANTEE if child.floor == child.guarantee else Decider.FLOOR
+    return by_weight, Decider.WEIGHT
+
+
+def _ration_floors(amount: int, children: Sequence[Bounds]) -> list[int]:
+    guaranteed = sum(map(_guarantee, children))
+    if amount < guaranteed:
+        return [amount * child.guarantee // guaranteed for child in children]
+    above = sum(map(_floor, children)) - guaranteed
+    return [child.guarantee + (amount - guaranteed) * (child.floor - child.guarantee) // above for child in children]
+
+
+def _water_level(amount: int, children: Sequence[Bounds]) -> tuple[int, int]:
+    """The amount for one unit of weight at which the clamped shares add up, as (numerator, denominator)."""
+    # A child follows the level from floor / weight to ceiling / weight. The shift keeps that order exact in integers.
+    turns = sorted(
+        ((bound << 128) // child.weight, bound, child.weight, joins)
+        for child in children
+        if child.floor < child.ceiling
+        for bound, joins in ((child.floor, 1), (child.ceiling, -1))
+    )
+    fixed, following = sum(map(_floor, children)), 0
+    for _, bound, weight, joins in turns:
+        if following and fixed * weight + following * bound >= amount * weight:
+            break
+        fixed -= joins * bound
+        following += joins * weight
+    return amount - fixed, following

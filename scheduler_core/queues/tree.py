@@ -1,0 +1,109 @@
+"""The tree of queues: who is whose child, and which queues are cut off from the root."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue
+from scheduler_core.model.plan import InvalidQueue
+
+MAX_DEPTH = 32
+
+
+def queue_specs(queues: Mapping[str, Queue]) -> dict[str, Queue]:
+    """The queues, with the root and the inner queues that hierarchy annotations imply."""
+    specs = {ROOT: Queue(name=ROOT), **queues}
+    for name in sorted(queues):
+        parent = ROOT
+        for ancestor, weight in queues[name].implied_ancestors:
+            specs.setdefault(ancestor, Queue(name=ancestor, parent=parent, weight=weight))
+            parent = ancestor
+    return specs
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    spec: Queue
+    parent: "Branch | None" = field(default=None, repr=False)
+    hidden: bool = False  # Stands for the pods that already run in its parent, an inner queue.
+    children: list["Branch"] = field(default_factory=list, repr=False)
+    name: str = field(init=False)
+    weight: int = field(init=False)  # 0 while it is paused.
+    path: tuple["Branch", ...] = field(init=False, repr=False)  # From itself up to the root.
+    # Each is the nearest such queue on that path.
+    paused_by: "Branch | None" = field(init=False, repr=False)
+    closed_by: "Branch | None" = field(init=False, repr=False)
+    names_node_groups: Queue | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        spec, parent = self.spec, self.parent
+        self.name, self.weight = spec.name, 0 if spec.paused else spec.weight
+        self.path, self.paused_by, self.closed_by, self.names_node_groups = (self,), None, None, None
+        if parent:
+            parent.children.append(self)
+            self.path += parent.path
+            self.paused_by, self.closed_by = parent.paused_by, parent.closed_by
+            self.names_node_groups = parent.names_node_groups
+        if not self.weight:
+            self.paused_by = self
+        if spec.state != "Open":
+            self.closed_by = self
+        if spec.node_groups or spec.forbidden_node_groups:
+            self.names_node_groups = spec
+
+
+class Tree:
+    def __init__(self, queues: Mapping[str, Queue], in_use: Collection[str] = (), running_in: Collection[str] = ()):
+        specs = queue_specs(queues)
+        if DEFAULT_QUEUE in in_use:
+            specs.setdefault(DEFAULT_QUEUE, Queue(name=DEFAULT_QUEUE))
+        children = defaultdict(list)
+        for name in sorted(specs.keys() - {ROOT}, reverse=True):
+            children[specs[name].parent or ROOT].append(specs[name])
+
+        self.branches: list[Branch] = []  # Depth first, so parents come before their children.
+        self.named: dict[str, Branch] = {}
+        self.hidden: dict[str, Branch] = {}
+        stack: list[tuple[Queue, Branch | None]] = [(specs[ROOT], None)]
+        while stack:
+            branch = Branch(*stack.pop())
+            self.branches.append(branch)
+            self.named[branch.name] = branch
+            below = children[branch.name] if len(branch.path) <= MAX_DEPTH else []
+            stack += [(spec, branch) for spec in below]
+            if (below or branch.name == ROOT) and branch.name in running_in:
+                self.hidden[branch.name] = Branch(Queue(name=branch.name), branch, hidden=True)
+                self.branches.append(self.hidden[branch.name])
+
+        self.root = self.named[ROOT]
+        self.invalid = {
+            name: InvalidQueue(specs[name], _why_cut_off(name, specs)) for name in sorted(specs.keys() - self.named)
+        }
+        self.warnings = [
+            f"Queue {name} is invalid, and starts no job: {queue.cause}." for name, queue in self.invalid.items()
+        ] + _conflicting_weights(queues, specs)
+
+    def is_leaf(self, branch: Branch) -> bool:
+        return not branch.children and branch is not self.root
+
+
+def _why_cut_off(name: str, specs: Mapping[str, Queue]) -> str:
+    chain = [name]
+    while len(chain) <= MAX_DEPTH:
+        parent = specs[chain[-1]].parent or ROOT
+        if parent not in specs:
+            whose = "its parent" if len(chain) == 1 else f"the parent of its ancestor {chain[-1]}"
+            return f"{whose}, {parent}, does not exist"
+        if parent in chain:
+            return f"its parents form a cycle, {' → '.join([*chain[chain.index(parent) :], parent])}"
+        chain.append(parent)
+    return f"it is deeper than the limit of {MAX_DEPTH} levels"
+
+
+def _conflicting_weights(queues: Mapping[str, Queue], specs: Mapping[str, Queue]) -> list[str]:
+    return [
+        f"Queue {name} gives {ancestor} the weight {weight}, but another queue's {specs[ancestor].weight} is used."
+        for name in sorted(queues)
+        for ancestor, weight in queues[name].implied_ancestors
+        if ancestor not in queues and specs[ancestor].weight != weight
+    ]

@@ -1,0 +1,1 @@
+"""What a finished plan must pass before it is carried out on a real cluster."""

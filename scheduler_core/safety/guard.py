@@ -1,0 +1,172 @@
+"""A last look at a plan before it is carried out. It adds up the pods afresh, and shares no books with the engine."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+
+from scheduler_core.model.amounts import Amounts, say_named, total
+from scheduler_core.model.objects import Node, Pod, PodPhase
+from scheduler_core.model.plan import Plan, QueueFigures
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.workloads.workload import Workload
+
+_JOBS = ""  # Running jobs are added up like one more resource.
+
+
+class Guard:
+    """It remembers nothing but what each job that it has met adds up to."""
+
+    def __init__(self) -> None:
+        self._added_up: dict[str, tuple[Workload, Amounts]] = {}
+
+    def fault_in(
+        self,
+        plan: Plan,
+        snapshot: Snapshot,
+        jobs: Mapping[str, Workload],
+        policy: SchedulerSettings,
+        *,
+        limits: bool = True,
+    ) -> str | None:
+        """The first way in which it would break room, a gang or a limit, in words. `jobs` are the snapshot's."""
+        if not (plan.bindings or plan.evictions):
+            return None
+        keys = {item.pod for item in (*plan.bindings, *plan.nominations)} | {item.pod for item in plan.evictions}
+        names = {(pod.namespace, pod.group or pod.name) for key in keys if (pod := snapshot[Pod].get(key))}
+        touched = [job for job in jobs.values() if job.pods and _is_among(job, names, keys)]
+        faults = chain(
+            _deeds(plan, {pod.key: pod for job in touched for pod in job.pods}, policy),
+            _room(plan, snapshot),
+            _gangs(plan, touched),
+            _limits(plan, touched, self._claims_but(jobs, touched)) if limits else (),
+        )
+        return next(faults, None)
+
+    def _claims_but(self, jobs: Mapping[str, Workload], touched: list[Workload]) -> Iterator[tuple[str, Amounts]]:
+        known, self._added_up, moved = self._added_up, {}, {job.key for job in touched}
+        for key, job in jobs.items():
+            if key not in moved and not job.missing_group:
+                if (entry := known.get(key)) is None or entry[0] is not job:
+                    entry = job, _claims(job, _staying(job, set()))
+                self._added_up[key] = entry
+                yield job.queue, entry[1]
+
+
+def _is_whole(job: Workload, staying: list[Pod]) -> bool:
+    counted = staying + [pod for pod in job.pods if pod.phase is PodPhase.SUCCEEDED]
+    by_task = Counter(job.group.min_task_member if job.group else {})
+    tasks_met = by_task.total() > job.min_member or Counter(pod.task for pod in counted) >= by_task
+    return len(counted) >= job.min_member and tasks_met
+
+
+def _is_among(job: Workload, names: set[tuple[str, str]], keys: set[str]) -> bool:
+    """Its first pod rules most jobs out, which spares a look at every pod of the cluster."""
+    first = job.pods[0]
+    likely = job.missing_group or (first.namespace, first.group or first.name) in names
+    return bool(likely) and any(pod.key in keys for pod in job.pods)
+
+
+def _deeds(plan: Plan, ours: dict[str, Pod], policy: SchedulerSettings) -> Iterator[str]:
+    placed, evicted = [key for key, _ in (*plan.bindings, *plan.nominations)], [item.pod for item in plan.evictions]
+    for key, times in Counter(placed + evicted).items():
+        if key not in ours or not ours[key].live:
+            yield f"{key} is no live pod of this scheduler"
+        elif times > 1:
+            yield f"it names {key} {times} times"
+    yield from (f"{key} is bound already" for key in placed if ours[key].node)
+    for key in evicted:
+        if not (policy.evictions and ours[key].node and ours[key].preemptable):
+            yield f"{key} may not be evicted"
+
+
+def _room(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
+    """A victim's room counts as taken, as it is until that pod has gone."""
+    pods, arriving = snapshot[Pod], defaultdict[str, list[Pod]](list)
+    for key, name in plan.bindings:
+        arriving[name].append(pods[key])
+    present = defaultdict[str, list[Pod]](list)
+    for pod in pods.values() if arriving else ():
+        if pod.node in arriving and not pod.finished:
+            present[pod.node].append(pod)
+    for name, newcomers in arriving.items():
+        node, everyone = snapshot[Node].get(name), present[name] + newcomers
+        if node is None:
+            yield f"there is no node {name}"
+            continue
+        if node.max_pods is not None and len(everyone) > node.max_pods:
+            yield f"node {name} would hold {len(everyone):,} pods, and takes {node.max_pods:,}"
+        taken = _requests(everyone)
+        for resource in _requests(newcomers):
+            if taken[resource] > (most := node.allocatable.get(resource, 0)):
+                held, has = say_named(resource, taken[resource]), say_named(resource, most)
+                yield f"node {name} would hold {held}, and has {has}"
+
+
+def _gangs(plan: Plan, touched: list[Workload]) -> Iterator[str]:
+    bound, evicted = dict(plan.bindings), {item.pod for item in plan.evictions}
+    for job in touched:
+        if any(pod.key in bound or pod.key in evicted for pod in job.pods):
+            staying = _staying(job, evicted) + [pod for pod in job.pods if pod.key in bound]
+            if staying and not _is_whole(job, staying):
+                yield f"{job.key} would be left with part of its minimum"
+
+
+def _limits(plan: Plan, touched: list[Workload], others: Iterable[tuple[str, Amounts]]) -> Iterator[str]:
+    """A queue that is above a limit already, as after that was lowered, only may not rise."""
+    placed, evicted = dict((*plan.bindings, *plan.nominations)), {item.pod for item in plan.evictions}
+    before, after, unmoved = [], [], list(others)
+    for job in (job for job in touched if not job.missing_group):
+        staying, new = _staying(job, evicted), [pod for pod in job.pods if not pod.node and pod.key in placed]
+        before.append((job.queue, _claims(job, staying + [pod for pod in new if pod.nominated_node])))
+        after.append((job.queue, _claims(job, staying + new)))
+    for resource in dict.fromkeys(resource for _, claims in after for resource in claims):
+        rest = _by_queue(unmoved, resource, {})
+        was, held = (_holdings(plan, resource, _by_queue(moved, resource, rest)) for moved in (before, after))
+        for item in reversed(plan.queues):
+            if (amount := held[item.name]) > was[item.name]:
+                yield from _excess(item, resource, amount, plan.pool)
+
+
+def _by_queue(claims: list[tuple[str, Amounts]], resource: str, start: Mapping[str, int]) -> dict[str, int]:
+    found = dict(start)
+    for queue, amounts in claims:
+        found[queue] = found.get(queue, 0) + amounts.get(resource, 0)
+    return found
+
+
+def _holdings(plan: Plan, resource: str, held: dict[str, int]) -> dict[str, int]:
+    for item in reversed(plan.queues):
+        held[item.name] = max(held.get(item.name, 0), item.guaranteed.get(resource, 0))
+        if item.parent:
+            held[item.parent] = held.get(item.parent, 0) + held[item.name]
+    return held
+
+
+def _excess(queue: QueueFigures, resource: str, amount: int, pool: Amounts) -> Iterator[str]:
+    if resource == _JOBS:
+        if (most := queue.spec.max_running_jobs) is not None and amount > most:
+            yield f"queue {queue.name} would hold {amount:,} jobs, and its limit is {most:,}"
+        return
+    held = say_named(resource, amount)
+    if amount > (limit := queue.spec.capability.get(resource, amount)):
+        yield f"queue {queue.name} would hold {held}, and its limit is {say_named(resource, limit)}"
+    if not queue.parent and amount > pool.get(resource, 0):
+        yield f"the queues would hold {held}, and the pool has {say_named(resource, pool.get(resource, 0))}"
+
+
+def _staying(job: Workload, evicted: set[str]) -> list[Pod]:
+    return [pod for pod in job.pods if pod.node and pod.live and not (evicted and pod.key in evicted)]
+
+
+def _claims(job: Workload, members: list[Pod]) -> dict[str, int]:
+    if not members:
+        return {}
+    claims = _requests(members)
+    for resource, least in job.group.min_resources.items() if job.group else ():
+        claims[resource] = max(claims.get(resource, 0), least)
+    return claims | {_JOBS: 1}
+
+
+def _requests(pods: list[Pod]) -> dict[str, int]:
+    return total(pod.shape.requests for pod in pods)

@@ -1,0 +1,1 @@
+"""Jobs: which pods belong together, their priority, their minimum, and what protects them."""

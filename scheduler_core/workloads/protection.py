@@ -1,0 +1,115 @@
+"""The pods that are never evicted."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from scheduler_core.model.objects import DisruptionBudget, Job, LifecyclePolicy, Pod, PodGroup
+from scheduler_core.model.shapes import selects
+from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.workloads.priorities import CRITICAL_CLASSES
+
+# Anything else that a policy does about an evicted pod takes other pods of the Job with it.
+_CONTAINED_ACTIONS = ("RestartPod", "ResumeJob", "SyncJob")
+
+
+class Protection:
+    """Judges pods against their own marks, and against disruption budgets across the whole plan."""
+
+    def __init__(self, snapshot: Snapshot, now: int) -> None:
+        self._snapshot, self._now = snapshot, now
+        self._budgets = defaultdict(list)
+        for budget in snapshot[DisruptionBudget].values():
+            self._budgets[budget.namespace].append(budget)
+        self._covering: dict[str, list[DisruptionBudget]] = {}
+        self._spent: defaultdict[str, int] = defaultdict(int)
+        self.cooldown_ends: set[int] = set()  # Of the pods that were spared for that reason.
+
+    def allows(self, pods: Sequence[Pod], also: Iterable[Pod] = ()) -> bool:
+        """Whether these may go together, on top of those spent and `also`."""
+        if any(self._is_protected(pod) for pod in pods):
+            return False
+        if not self._budgets or not (wanted := self._by_budget(pods)):
+            return True
+        wanted += Counter({key: count for key, count in self._by_budget(also).items() if key in wanted})
+        return all(self._spent[key] + count <= self._allowed[key] for key, count in wanted.items())
+
+    def spend(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            for budget in self._budgets_of(pod):
+                self._spent[budget.key] += 1
+
+    def refund(self, pods: Iterable[Pod]) -> None:
+        for key, count in self._by_budget(pods).items():
+            self._spent[key] -= count
+
+    def budgets_after(self, evicted: Iterable[Pod]) -> list[DisruptionBudget]:
+        """For a sandbox, where no controller would stop a budget's status from allowing as many again.
+
+        The status gives way to the spec, unless that allows more: then it counts down.
+        """
+        budgets, after = self._snapshot[DisruptionBudget], []
+        for key, count in self._by_budget(evicted).items():
+            if (allowed := budgets[key].allowed) is not None:
+                after.append(replace(budgets[key], allowed=allowed - count if self._by_spec[key] > allowed else None))
+        return after
+
+    def _is_protected(self, pod: Pod) -> bool:
+        if not pod.preemptable or pod.namespace == "kube-system" or pod.priority_class in CRITICAL_CLASSES:
+            return True
+        if (group := self._snapshot[PodGroup].get(f"{pod.namespace}/{pod.group}")) and not group.preemptable:
+            return True
+        if pod.cooldown and (end := (self._now if pod.bound_at is None else pod.bound_at) + pod.cooldown) > self._now:
+            self.cooldown_ends.add(end)
+            return True
+        # The Eviction API refuses both of these.
+        budgets = self._budgets_of(pod)
+        return len(budgets) > 1 or any(budget.stale for budget in budgets)
+
+    def _by_budget(self, pods: Iterable[Pod]) -> Counter[str]:
+        return Counter(budget.key for pod in pods for budget in self._budgets_of(pod))
+
+    def _budgets_of(self, pod: Pod) -> Sequence[DisruptionBudget]:
+        if pod.namespace not in self._budgets:
+            return ()
+        if pod.key not in self._covering:
+            self._covering[pod.key] = [b for b in self._budgets[pod.namespace] if selects(b.selector, pod.labels)]
+        return self._covering[pod.key]
+
+    @cached_property
+    def _allowed(self) -> dict[str, int]:
+        budgets = self._snapshot[DisruptionBudget]
+        return {key: self._by_spec[key] if item.allowed is None else item.allowed for key, item in budgets.items()}
+
+    @cached_property
+    def _by_spec(self) -> dict[str, int]:
+        budgets = self._snapshot[DisruptionBudget]
+        pods = [pod for pod in self._snapshot[Pod].values() if not pod.finished]
+        expected, healthy = self._by_budget(pods), self._by_budget(pod for pod in pods if pod.node and pod.live)
+        return {key: _disruptions(budget, expected[key], healthy[key]) for key, budget in budgets.items()}
+
+
+def _disruptions(budget: DisruptionBudget, expected: int, healthy: int) -> int:
+    if budget.max_unavailable is not None:
+        return healthy - expected + _of(budget.max_unavailable, expected)
+    return healthy - _of(budget.min_available or 0, expected)
+
+
+def _of(amount: int | str, pods: int) -> int:
+    """Kubernetes rounds a percentage up."""
+    return amount if isinstance(amount, int) else -(-int(amount.removesuffix("%")) * pods // 100)
+
+
+def takes_others_with_it(pod: Pod, job: Job | None) -> bool:
+    """Whether evicting this pod would restart or end more than itself."""
+    if pod.is_spark_driver:
+        return True
+    if job is None:
+        return False
+    own: Iterable[LifecyclePolicy] = next((task.policies for task in job.tasks if task.name == pod.task), ())
+    for policy in (*own, *job.policies):
+        if "PodEvicted" in policy.events or "*" in policy.events:
+            return policy.action not in _CONTAINED_ACTIONS
+    return False
