@@ -13,8 +13,8 @@ from django.db import transaction
 
 from clusters import mirror
 from clusters.audit import audit
-from clusters.backends.kubernetes import credentials
 from clusters.backends.kubernetes.client import ApiError, Client
+from clusters.backends.kubernetes.kubeconfig import BadCredentials, choose_context
 from clusters.errors import Unreachable
 from clusters.models import AuditEntry, Cluster
 from clusters.results import edits
@@ -73,10 +73,10 @@ def _connected(settings: Settings, known: Cluster | None = None) -> Settings:
     if known and known.kubeconfig == kubeconfig:
         context = context or known.context
     try:
-        context = credentials.choose_context(kubeconfig, context) if kubeconfig else ""
+        context = choose_context(kubeconfig, context) if kubeconfig else ""
         if not known or (known.kubeconfig, known.context) != (kubeconfig, context):
             Client(kubeconfig, context).check()
-    except credentials.BadCredentials as error:
+    except BadCredentials as error:
         raise ValidationError(str(error)) from None
     except ApiError as error:
         raise Unreachable(str(error)) from None

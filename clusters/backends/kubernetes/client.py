@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from clusters.backends.kubernetes.connection import Connection, Pool, has_input
-from clusters.backends.kubernetes.credentials import BadCredentials
+from clusters.backends.kubernetes.kubeconfig import BadCredentials
 
 IN_FLIGHT = 32
 TIMEOUT = 15
@@ -92,6 +92,8 @@ class Client:
         """Raises BadCredentials or ApiError unless the server accepts the credentials, whatever their rights."""
         self._connect()
         (reply,) = self.send_all([Call("GET", "/version")])
+        if reply.status == HTTPStatus.FORBIDDEN and b"cannot impersonate" in reply.body:
+            raise BadCredentials(f"Cannot use `as` of {self._source[0]}: {reply.message}")
         if not reply.ok and reply.status != HTTPStatus.FORBIDDEN:
             raise ApiError(reply)
 

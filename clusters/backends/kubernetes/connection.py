@@ -1,51 +1,56 @@
-"""Kept-alive connections to an API server, on one reading of the credentials."""
+"""Kept-alive connections to an API server, on one reading of the kubeconfig."""
 
 import http.client
 import select
 import socket
 import ssl
-import threading
 from contextlib import suppress
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import unquote, urlsplit
 
-from clusters.backends.kubernetes import credentials
+from clusters.backends.kubernetes.credentials import Credentials, basic_authorization
+from clusters.backends.kubernetes.kubeconfig import Server
 
 
 class Connection(http.client.HTTPConnection):
-    def __init__(self, server: SplitResult, proxy: SplitResult | None, tls: ssl.SSLContext, name: str | None) -> None:
-        host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
-        self._tls, self._name = tls if server.scheme == "https" else None, name or host
-        super().__init__(*((proxy.hostname or "", proxy.port) if proxy else (host, port)))
-        if proxy:
-            self.set_tunnel(host, port)
+    def __init__(self, server: Server, tls: ssl.SSLContext) -> None:
+        address, proxy = urlsplit(server.server), urlsplit(server.proxy_url)
+        self.tls, self._is_secure = tls, address.scheme == "https"
+        host, port = address.hostname or "", address.port or (443 if self._is_secure else 80)
+        self._name = server.tls_server_name or host
+        super().__init__(*((proxy.hostname, proxy.port or 80) if proxy.hostname else (host, port)))
+        if proxy.hostname:
+            login = basic_authorization(unquote(proxy.username or ""), unquote(proxy.password or ""))
+            self.set_tunnel(host, port, {"Proxy-Authorization": login} if proxy.username else {})
 
     def connect(self) -> None:
         super().connect()
-        if self._tls:
-            self.sock = self._tls.wrap_socket(self.sock, server_hostname=self._name)
+        if self._is_secure:
+            self.sock = self.tls.wrap_socket(self.sock, server_hostname=self._name)
 
 
 class Pool:
     def __init__(self, kubeconfig: str, context: str) -> None:
-        self._settings, self._tls = credentials.load(kubeconfig, context)
-        self.server: str = self._settings.host
-        self._address = urlsplit(self.server)
-        self._proxy = urlsplit(self._settings.proxy) if self._settings.proxy else None
+        self._credentials = Credentials(kubeconfig, context)
+        self.server = self._credentials.server.server.rstrip("/")
+        self._prefix = urlsplit(self.server).path
         self._idle: list[Connection] = []
-        self._refreshing = threading.Lock()
 
     def ask(self, method: str, path: str, body: bytes | None, content_type: str, timeout: float) -> Connection:
         """Sends a request. The caller reads the answer, and then gives the connection back or closes it."""
-        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "apportion"}
-        with self._refreshing:
-            if token := self._settings.get_api_key_with_prefix("BearerToken"):
-                headers["Authorization"] = token.strip()
-        connection = self._take()
+        identity = self._credentials.current()
+        headers = [("Accept", "application/json"), ("Content-Type", content_type), ("User-Agent", "apportion")]
+        headers += [] if body is None else [("Content-Length", str(len(body)))]
+        connection = self._take(identity.tls)
         connection.timeout = timeout
         try:
             if connection.sock:
                 connection.sock.settimeout(timeout)
-            connection.request(method, self._address.path + path, body, headers)
+            connection.putrequest(method, self._prefix + path)
+            for name, text in headers:
+                connection.putheader(name, text)
+            for name, value in identity.headers:  # No dict, since Impersonate-Group may be repeated.
+                connection.putheader(name, value)
+            connection.endheaders(body)
         except BaseException:
             connection.close()
             raise
@@ -54,15 +59,15 @@ class Pool:
     def give_back(self, connection: Connection) -> None:
         self._idle.append(connection)
 
-    def _take(self) -> Connection:
+    def _take(self, tls: ssl.SSLContext) -> Connection:
         with suppress(IndexError):
             while True:
                 connection = self._idle.pop()
                 # An idle connection has something to read only when the server has closed it.
-                if connection.sock and not has_input(connection.sock):
+                if connection.tls is tls and connection.sock and not has_input(connection.sock):
                     return connection
                 connection.close()
-        return Connection(self._address, self._proxy, self._tls, self._settings.tls_server_name)
+        return Connection(self._credentials.server, tls)
 
 
 def has_input(sock: socket.socket) -> bool:
