@@ -11,7 +11,7 @@ from rest_framework import exceptions, pagination, parsers, serializers, status,
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from clusters.errors import Conflict, TooManyQuestions, Unreachable
+from clusters.errors import Conflict, CostRose, TooManyQuestions, Unreachable
 
 
 class Pages(pagination.LimitOffsetPagination):
@@ -75,6 +75,8 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
     match error:
         case django_errors.ValidationError():
             return Response(serializers.as_serializer_error(error), status.HTTP_400_BAD_REQUEST)
+        case CostRose():
+            return Response({"detail": str(error), "cost": error.cost}, status.HTTP_412_PRECONDITION_FAILED)
         case Conflict():
             return Response({"detail": str(error)}, status.HTTP_412_PRECONDITION_FAILED)
         case TooManyQuestions():

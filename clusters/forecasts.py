@@ -8,7 +8,7 @@ from clusters.access import Actor
 from clusters.models import Cluster, JobRow
 from clusters.questions import asking
 from clusters.questions.kinds import FORECAST
-from clusters.whatif import rules_mark
+from clusters.services.editing import rules_mark
 from scheduler_core.whatif.forecast import Forecast, Start, is_final
 
 # The engine would start these now, so they have no forecast.

@@ -10,17 +10,18 @@ from django.core.exceptions import ValidationError
 from clusters import mirror
 from clusters.access import Actor
 from clusters.backends.kubernetes.queue_patch import queue_manifest, written_floor
-from clusters.errors import NotFound
+from clusters.errors import CostRose, NotFound, Unreachable
 from clusters.models import AuditEntry, Cluster, JobRow, Question, QueueRow
 from clusters.models.cluster import etag_of
 from clusters.models.results import queue_etag
 from clusters.questions import asking
 from clusters.questions.kinds import ADVICE, PREVIEW, Proposal
-from clusters.services.editing import busy_queues
+from clusters.services.editing import busy_queues, rules_mark
 from clusters.services.manifests import read_manifest
 from clusters.services.queues import naming_the_queue
 from scheduler_core.manifests import Loaded
 from scheduler_core.model.objects import Queue
+from scheduler_core.model.reasons import say_names
 from scheduler_core.queues import edits as queue_edits
 from scheduler_core.queues.tree import queue_specs
 from scheduler_core.whatif.explanation import Level, explain
@@ -58,6 +59,17 @@ def propose(cluster: Cluster, edits: Edits, manifest: bytes | str | None = None,
 def preview(cluster: Cluster, proposal: Proposal, *, actor: Actor, subject: str = "") -> Question:
     """Waits for the answer, but gives the question still pending if that takes over 10 s."""
     return asking.wait_for(asking.ask(cluster, PREVIEW, proposal, actor=actor, subject=subject))
+
+
+def require_no_other_evictions(cluster: Cluster, earlier: Question, *, actor: Actor) -> None:
+    """Previews the same edits again. They may evict only the pods that the earlier preview named."""
+    shown = PREVIEW.answer_of(earlier)
+    found = PREVIEW.answer_of(preview(cluster, propose(cluster, PREVIEW.body_of(earlier).edits), actor=actor))
+    if found is None:
+        raise Unreachable("The edits could not be previewed again, so nothing was done.")
+    agreed = {item.pod for item in shown.evictions} if shown else set()
+    if others := sorted({item.pod for item in found.evictions} - agreed):
+        raise CostRose(f"The edits would now also evict {say_names(others)}.")
 
 
 def find_preview(cluster: Cluster, question_id: object, *, actor: Actor) -> Question:
@@ -100,19 +112,12 @@ class Standing(NamedTuple):
     failure: str = ""
 
 
-def rules_mark(cluster: Cluster) -> str:
-    """Changes with any queue, and with the policy."""
-    # Asked for the maximum, a database walks back through the revisions of every pod.
-    queues_at = max(cluster.mirror.filter(kind="Queue").values_list("revision", flat=True), default=None)
-    return etag_of((queues_at, cluster.stored_policy))
-
-
 def advice_for(job: JobRow, *, actor: Actor) -> Standing:
     """What would start the job. The first look starts the work, and later ones keep it up to date."""
     cluster = job.cluster
     if not job.reason:
         return Standing(Advice(), working=False)
-    subject = etag_of((job.key, job.uid, job.reason, rules_mark(cluster)))
+    subject = etag_of((job.key, job.uid, job.reason, job.commands.get("resume"), rules_mark(cluster)))
     last, working = asking.standing_answer(cluster, ADVICE, job.key, actor=actor, subject=subject)
     return Standing(ADVICE.answer_of(last), working, last.cause if last else "")
 

@@ -27,6 +27,10 @@ class Confirmation(ServiceForm):
     etag = forms.CharField(widget=forms.HiddenInput)
 
 
+class CommandForm(Confirmation):
+    cost = forms.CharField(widget=forms.HiddenInput, required=False)
+
+
 class SettingsForm(ServiceForm):
     """A queue's settings, with a field such as `capability.cpu` for each amount."""
 

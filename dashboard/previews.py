@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from django.core.exceptions import ValidationError
 from django.http import HttpResponse
 
-from clusters import whatif
+from clusters import services, whatif
 from clusters.audit import audited
 from clusters.errors import TooManyQuestions, require_current
 from clusters.models import AuditEntry, Question
@@ -175,7 +175,7 @@ def handle(
     if "preview" in page.request.POST:
         return show(page, form, propose, **context)
 
-    def save_if_confirmed() -> HttpResponse:
+    def ask_to_confirm() -> HttpResponse | None:
         proposal = propose()
         for name, etag in etags().items():
             require_current(name, proposal.etags.get(name, etag), etag)
@@ -183,9 +183,11 @@ def handle(
             panel = Panel.ask(page, proposal)
             if not set(panel.consent.split()) <= set(page.request.POST.get("confirmed", "").split()):
                 return page.show(form, template, panel=panel, insist=True, **context)
-        return save()
+        return None
 
-    return page.handle(form, save_if_confirmed, template, **context)
+    return page.handle(
+        form, lambda: services.save_as_previewed(page.cluster, ask_to_confirm, save), template, **context
+    )
 
 
 def show(page: Page, form: ServiceForm, propose: Callable[[], Proposal], **context: Any) -> HttpResponse:

@@ -2,7 +2,7 @@ from typing import Any
 from uuid import UUID
 
 from drf_spectacular.utils import extend_schema
-from rest_framework import status
+from rest_framework import serializers, status
 from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -19,6 +19,10 @@ from scheduler_core.model.amounts import display_order, to_json
 from scheduler_core.whatif.preview import preview_json
 
 _ANSWERS = {200: shapes.PreviewSerializer, 202: shapes.PendingPreviewSerializer}
+
+
+class _Recheck(serializers.Serializer[Any]):
+    recheck = serializers.BooleanField(default=False, help_text="Answer 412 if other pods would now be evicted.")
 
 
 class Previews(ClusterViewSet):
@@ -40,15 +44,26 @@ class Previews(ClusterViewSet):
         """One of your own previews of the last hour."""
         return _answer(whatif.find_preview(self.cluster, id, actor=request.user))
 
-    @extend_schema(operation_id="previews_apply", request=None, responses=QueueSerializer(many=True))
+    @extend_schema(
+        operation_id="previews_apply", request=None, parameters=[_Recheck], responses=QueueSerializer(many=True)
+    )
     def apply(self, request: Request, cluster: str, id: UUID) -> Response:
         """Make a preview's edits, all or none. If one of its queues has changed since, the answer is 412."""
         Access(request.user, self.cluster).require_writer()
-        proposal = PREVIEW.body_of(whatif.find_preview(self.cluster, id, actor=request.user))
+        question = whatif.find_preview(self.cluster, id, actor=request.user)
+        proposal, options = PREVIEW.body_of(question), _Recheck(data=request.query_params)
+        options.is_valid(raise_exception=True)
         if proposal.objects:
             raise ValidationError({"manifest": ["A preview with a manifest cannot be applied. Use manifests/."]})
-        queues = services.edit_queues(self.cluster, proposal.edits, actor=request.user, etags=proposal.etags)
-        return Response(QueueSerializer(queues, many=True).data)
+
+        def save() -> Response:
+            queues = services.edit_queues(self.cluster, proposal.edits, actor=request.user, etags=proposal.etags)
+            return Response(QueueSerializer(queues, many=True).data)
+
+        def recheck() -> None:
+            whatif.require_no_other_evictions(self.cluster, question, actor=request.user)
+
+        return services.save_as_previewed(self.cluster, recheck, save) if options.validated_data["recheck"] else save()
 
 
 class Explanations(RowsViewSet):

@@ -12,6 +12,7 @@ from scheduler_core.model.objects import Object
 from scheduler_core.model.plan import Eviction, Plan
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, Event
+from scheduler_core.workloads.workload import Workload
 
 
 class Editor(Protocol):
@@ -24,6 +25,9 @@ class Editor(Protocol):
     def apply(self, objects: Sequence[Object]) -> None: ...
 
     def delete_queue(self, name: str) -> None: ...
+
+    def workload(self, job: str) -> Workload | None:
+        """The job as `command` would find it."""
 
     def command(self, job: str, action: Action) -> None: ...
 

@@ -19,6 +19,7 @@ from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, Changes, Refused, Sandbox, demo
 from scheduler_core.scheduler import Scheduler
+from scheduler_core.workloads.workload import Workload
 
 # Seconds that a cycle may spend on moving the clock. A clock that is too fast for the machine falls behind.
 TIME_BUDGET = 0.25
@@ -59,6 +60,9 @@ class _Editor:
     def delete_queue(self, name: str) -> None:
         mirror.write(self._cluster, [Change(Queue, name, None)])
         edits.show_queues(self._cluster, {key: queue for key, queue in self.snapshot[Queue].items() if key != name})
+
+    def workload(self, job: str) -> Workload | None:
+        return self._sandbox.workload(job)
 
     def command(self, job: str, action: Action) -> None:
         try:

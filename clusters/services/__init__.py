@@ -28,7 +28,8 @@ from clusters.services.credentials import (
     set_password,
     user_of_sign_in_link,
 )
-from clusters.services.jobs import command_job, delete_job
+from clusters.services.editing import save_as_previewed
+from clusters.services.jobs import command_job, delete_job, job_warning
 from clusters.services.manifests import Applied, apply_manifest
 from clusters.services.queues import create_queue, delete_queue, edit_queue, edit_queues
 
@@ -53,12 +54,14 @@ __all__ = [
     "edit_queue",
     "edit_queues",
     "ensure_first_admin",
+    "job_warning",
     "named_user",
     "note_token_use",
     "pause_scheduling",
     "redeem_sign_in_link",
     "remove_cluster",
     "revoke_token",
+    "save_as_previewed",
     "set_clock",
     "set_evictions",
     "set_group_role",

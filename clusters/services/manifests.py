@@ -12,11 +12,12 @@ from clusters.audit import audit, audited
 from clusters.models import Cluster
 from clusters.services.editing import busy_queues, editing
 from scheduler_core import manifests
-from scheduler_core.model.objects import DEFAULT_QUEUE, Job, Object, Pod, PodGroup, Queue
+from scheduler_core.model.objects import DEFAULT_QUEUE, DormantPod, Job, Object, Pod, PodGroup, Queue
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.queues import edits as queue_edits
 from scheduler_core.queues.tree import Tree, queue_specs
 from scheduler_core.sandbox import Refused, revised
+from scheduler_core.sandbox.updates import hold_warnings
 from scheduler_core.workloads.grouping import workloads
 from scheduler_core.workloads.workload import Workload
 
@@ -44,7 +45,7 @@ def apply_manifest(cluster: Cluster, manifest: bytes | str, *, actor: Actor) -> 
     access.require_writer()
     objects, warnings = read_manifest(manifest)
     try:
-        return Applied(*_apply(cluster, access, objects), warnings)
+        return _apply(cluster, access, objects, warnings)
     except Refused as error:
         raise ValidationError({"manifest": str(error)}) from None
 
@@ -62,9 +63,13 @@ def read_manifest(manifest: bytes | str) -> manifests.Loaded:
     return manifests.Loaded(objects, [warning.removeprefix("manifest: ") for warning in loaded.warnings])
 
 
-def _apply(cluster: Cluster, access: Access, objects: Sequence[Object]) -> tuple[list[Outcome], list[str]]:
+def _apply(cluster: Cluster, access: Access, objects: Sequence[Object], warnings: list[str]) -> Applied:
     with editing(cluster, {item.namespace for item in objects}) as editor:
-        before, after = editor.snapshot, editor.snapshot.copy()
+        before = editor.snapshot.copy()
+        # The executors of a driver that is not running are not new.
+        for dormant in editor.snapshot[DormantPod].values():
+            before.put(dormant.pod)
+        after = before.copy()
         for item in objects:
             _require_kind(access, item)
             old = before[type(item)].get(item.key)
@@ -74,9 +79,8 @@ def _apply(cluster: Cluster, access: Access, objects: Sequence[Object]) -> tuple
         _check_queues(before[Queue], after[Queue], busy_queues(cluster))
         _check_new_jobs([job for key, job in after[Job].items() if key not in before[Job] and not job.uid], after)
         editor.apply(objects)
-        return [
-            _record(access, before[type(item)].get(item.key), after[type(item)][item.key]) for item in objects
-        ], jobs
+        outcomes = [_record(access, before[type(item)].get(item.key), after[type(item)][item.key]) for item in objects]
+        return Applied(outcomes, jobs, hold_warnings(before, objects) + warnings)
 
 
 def _check_size(objects: Sequence[Object], warnings: list[str]) -> None:

@@ -6,10 +6,11 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
 from clusters import forecasts, queries, services, whatif
+from clusters.errors import CostRose
 from clusters.filters import JobFilter
 from clusters.models import JobRow
 from dashboard import charts, previews
-from dashboard.forms import Confirmation
+from dashboard.forms import CommandForm
 from dashboard.listing import Listing, paged
 from dashboard.pages import Page, form_page, live_page
 
@@ -62,23 +63,24 @@ def detail(page: Page, key: str) -> HttpResponse:
 def act(page: Page, key: str, command: str) -> HttpResponse:
     job = get_object_or_404(page.cluster.jobs, key=key)
     page.access.require_operator(job.queue)
-    form = Confirmation(page.posted, initial={"etag": job.etag})
+    offered = command in job.commands
+    cost = services.job_warning(page.cluster, job.commands[command]) if offered else ""
+    form, verb = CommandForm(page.posted, initial={"etag": job.etag, "cost": cost}), command.capitalize()
+    words = {
+        "title": f"{verb} {key}?",
+        "cost": cost or f"It is {job.phase}, and cannot {command} now.",
+        "verb": verb if offered else "",
+        "danger": command != "resume",
+    }
 
     def save() -> HttpResponse:
-        etag = form.cleaned_data["etag"]
+        try:
+            services.command_job(page.cluster, key, command, actor=page.user, **form.cleaned_data)
+        except CostRose as rise:
+            again = CommandForm(None, initial=form.cleaned_data | {"cost": rise.cost})
+            return page.show(again, "confirm_form.html", **words | {"cost": rise.cost, "verb": verb, "rose": True})
         if command == "delete":
-            services.delete_job(page.cluster, key, actor=page.user, etag=etag)
             return page.go(f"Deleted {key}.", page.url("jobs"))
-        services.command_job(page.cluster, key, command, actor=page.user, etag=etag)
         return page.stay(f"Asked {key} to {command}.", page.url("job", key))
 
-    verb = command.capitalize()
-    return page.handle(
-        form,
-        save,
-        "confirm_form.html",
-        title=f"{verb} {key}?",
-        cost=job.commands.get(command, f"It is {job.phase}, and cannot {command} now."),
-        verb=verb if command in job.commands else "",
-        danger=command != "resume",
-    )
+    return page.handle(form, save, "confirm_form.html", **words)

@@ -152,6 +152,7 @@ class PodGroup(Object, frozen=True, kw_only=True):
     unsupported: tuple[str, ...] = ()
     preemptable: bool = True
     suspended: bool = False
+    suspended_by_command: bool = False  # Sandbox only: it is not its manifest's doing.
     run_time: int | None = None
     pods_ready_timeout: int | None = None
     requeue_limit: int | None = None

@@ -14,7 +14,7 @@ from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.sandbox import job_controller, kubelet
 from scheduler_core.sandbox.events import Event, Standing, news, say_exit
 from scheduler_core.sandbox.job_controller import JobController, Signal
-from scheduler_core.sandbox.lifecycle import JOB_ACTIONS, commands, group_phase, phase
+from scheduler_core.sandbox.lifecycle import commands, group_phase, job_action, phase
 from scheduler_core.sandbox.store import Family, Store
 from scheduler_core.sandbox.updates import remade
 from scheduler_core.workloads.workload import Workload
@@ -86,10 +86,11 @@ class Controllers:
             self.emit(workload, "Refused", f"The job is {phase(workload)}, so the {command.action} was not done.")
         elif command.action == "delete":
             self._delete(family, "By an operator's command.")
-        elif workload.job and not (workload.suspended and command.action == "resume"):
-            self._control_job(family, lambda job: job.command(JOB_ACTIONS[command.action]))
+        elif action := job_action(workload, command.action):
+            self._control_job(family, lambda job: job.command(action))
         elif workload.group:
-            self._store.put(replace(workload.group, suspended=command.action == "suspend"))
+            suspends = command.action == "suspend"
+            self._store.put(replace(workload.group, suspended=suspends, suspended_by_command=suspends))
         if command.action == "resume" and workload.memo and workload.memo.suspended:
             self._store.delete(workload.memo)
         self._store.dirty.add(family)

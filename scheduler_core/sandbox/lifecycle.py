@@ -8,9 +8,10 @@ from scheduler_core.workloads.workload import Workload
 Action = Literal["suspend", "resume", "restart", "delete"]
 
 ACTIVE_JOB_PHASES = frozenset(("Pending", "Running", "Restarting"))
-JOB_ACTIONS = {"suspend": "AbortJob", "resume": "ResumeJob", "restart": "RestartJob"}
+_JOB_ACTIONS = {"suspend": "AbortJob", "resume": "ResumeJob", "restart": "RestartJob"}
 
 _DRIVER_WARNING = "Evicting the driver ends its application, and its work is lost."
+_NO_LOSS = "No pod of it is running, so no work is lost."
 
 
 def phase(workload: Workload) -> str:
@@ -41,12 +42,15 @@ def group_phase(workload: Workload, group: PodGroup) -> str:
     return group.phase if stays else "Pending"
 
 
-def commands(workload: Workload) -> dict[Action, str]:
-    """The commands that the job supports now, each with a warning of what it costs."""
+def commands(workload: Workload, *, starting: bool = False) -> dict[Action, str]:
+    """The commands that the job supports now, each with a warning of what it costs.
+
+    `starting` is for a job whose pods are being bound, though they do not show it yet.
+    """
     if phase(workload) in FINAL_PHASES:
         return {"delete": "The job and its pods are removed for good."}
     loss = _DRIVER_WARNING if workload.kind == "Spark" else "Its running pods are stopped, and their work is lost."
-    loss = loss if workload.started else "No pod of it is running, so no work is lost."
+    loss = loss if workload.started or starting else _NO_LOSS
     offered: dict[Action, str] = {}
     job = workload.job
     if job and job.phase in ABORTED_PHASES:
@@ -62,8 +66,27 @@ def commands(workload: Workload) -> dict[Action, str]:
     return offered
 
 
+def costs_more(cost: str, agreed: str) -> bool:
+    """Whether one warning of `commands` tells of any loss that another did not."""
+    sentences = cost.removeprefix(_NO_LOSS).strip().split(". ")
+    return any(sentence not in agreed for sentence in sentences)
+
+
+def job_action(workload: Workload, action: str) -> str | None:
+    """What Volcano's Job controller must do for a suspend, resume or restart. None if it has no part in it."""
+    job = workload.job
+    return _JOB_ACTIONS[action] if job and (action != "resume" or job.phase in ABORTED_PHASES) else None
+
+
+def fails_if_resumed(workload: Workload) -> bool:
+    return bool(workload.job and job_action(workload, "resume") and _retries_left(workload.job) <= 0)
+
+
+def _retries_left(job: Job) -> int:
+    return job.max_retry - job.retry_count - 1
+
+
 def _retry_cost(job: Job, what: str) -> str:
-    left = job.max_retry - job.retry_count - 1
-    if left <= 0:
+    if (left := _retries_left(job)) <= 0:
         return f"{what} fails the Job: it has no retries left (maxRetry is {job.max_retry})."
     return f"{what} spends one of the Job's retries; it has {left} left."

@@ -1,11 +1,13 @@
 """What an API server does to an object that is applied: it names a new one, and keeps an old one's status."""
 
+from collections.abc import Iterable, Iterator
 from hashlib import blake2s
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import Job, Object, Pod, PodGroup, Queue
+from scheduler_core.model.objects import ABORTED_PHASES, Job, Node, Object, Pod, PodGroup, Queue
+from scheduler_core.model.snapshot import Snapshot
 
 Kind = TypeVar("Kind", bound=Object)
 
@@ -50,14 +52,48 @@ def revised(old: Kind, new: Kind) -> Kind:
     """The new spec with the old identity and status. Raises `Refused` for a change that Volcano forbids.
 
     A Queue's state follows the new object only if that closes it, or has a uid (it is an edited copy or from a dump):
-    applying a queue's manifest again does not reopen it.
+    applying a queue's manifest again does not reopen it. Nor does a group's undo a suspend command, just as
+    `kubectl apply` leaves an annotation that someone else wrote.
     """
     if isinstance(old, Job) and isinstance(new, Job):
         _check_job_update(old, new)
     kept = ("uid", "created", "resource_version", *_STATUS.get(type(old), ()))
     if isinstance(new, Queue) and new.state == "Open" and not new.uid:
         kept = (*kept, "state")
+    if isinstance(old, PodGroup) and old.suspended_by_command:
+        kept = (*kept, "suspended", "suspended_by_command")
     return replace(new, **{field: getattr(old, field) for field in kept})
+
+
+def hold_warnings(snapshot: Snapshot, applied: Iterable[Object]) -> list[str]:
+    """What a manifest does about objects that are held, where it does not ask for that hold itself."""
+    return [
+        f"{type(new).__name__} {new.key} {words}"
+        for new in applied
+        if (old := snapshot[type(new)].get(new.key))
+        for words in _about_holds(old, new)
+    ]
+
+
+def _about_holds(old: Object, new: Object) -> Iterator[str]:
+    stays_suspended = "stays suspended: applying its manifest does not resume it."
+    if isinstance(old, Job) and old.phase in ABORTED_PHASES:
+        yield stays_suspended
+    elif isinstance(old, PodGroup) and isinstance(new, PodGroup) and old.suspended and not new.suspended:
+        yield stays_suspended if revised(old, new).suspended else "was suspended, and this manifest resumes it."
+    elif isinstance(old, Queue) and isinstance(new, Queue):
+        if old.state != "Open" and new.state == "Open":
+            opens = revised(old, new).state == "Open"
+            yield "was closed, and this manifest opens it." if opens else "stays closed: a manifest does not open it."
+        if (old.paused or not old.weight) and new.weight and not new.paused:
+            yield f"was paused, and this manifest lets it run with weight {new.weight}."
+    elif isinstance(old, Node) and isinstance(new, Node):
+        if old.cordoned and not new.cordoned:
+            yield "was cordoned, and this manifest uncordons it."
+        if new.ready and not old.ready:
+            yield "was not ready, and this manifest makes it ready."
+        if lifted := sorted({taint.key for taint in old.taints} - {taint.key for taint in new.taints}):
+            yield f"was tainted with {', '.join(lifted)}, and this manifest removes that."
 
 
 def _check_job_update(old: Job, new: Job) -> None:

@@ -9,6 +9,7 @@ from scheduler_core.model.amounts import Amounts, display_order, to_json
 from scheduler_core.model.objects import Object, Pod, Queue
 from scheduler_core.model.plan import Eviction, Plan, QueueFigures
 from scheduler_core.sandbox import Changes, Sandbox
+from scheduler_core.sandbox.updates import hold_warnings
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, carry_on, running_pods
 from scheduler_core.whatif.forecast import Moves, compare, forecast
 
@@ -87,7 +88,8 @@ def preview(
         jobs=jobs,
         evictions=[eviction for _, eviction in changes.evictions],
         evictions_if_on=if_on,
-        warnings=[warning for warning in after.plan.warnings if warning not in before.plan.warnings],
+        warnings=hold_warnings(before.snapshot, applied)
+        + [warning for warning in after.plan.warnings if warning not in before.plan.warnings],
         moves=moves,
     )
 

@@ -10,6 +10,7 @@ from scheduler_core.model.amounts import Amounts, total
 from scheduler_core.model.objects import Object, Queue
 from scheduler_core.model.plan import Eviction, Waiting
 from scheduler_core.queues.edits import QueueEditError, change_queues
+from scheduler_core.sandbox.lifecycle import commands, fails_if_resumed
 from scheduler_core.whatif import rewrites
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, OutOfTime, carry_on, running_pods
 from scheduler_core.whatif.levers import Edits, Lever, Levers, Setting, edits_of, say_setting, smallest
@@ -96,6 +97,8 @@ class _Search:
                     yield remedy
         if isinstance(self._reason, reasons.AtJobLimit):
             yield Remedy(f"Wait for a job of {self._reason.queue} to end, or raise its apportion/max-running-jobs.")
+        elif code == "Suspended" and fails_if_resumed(self._workload):
+            yield Remedy("Delete it, and submit it again.", commands(self._workload)["resume"])
         elif not found:
             yield Remedy(_LAST_RESORTS.get(code, _WAIT))
 

@@ -1,3 +1,5 @@
+from urllib.parse import urlencode
+
 from tests.sandboxes import job, node, pod, pod_group, queue, together
 
 
@@ -101,3 +103,14 @@ def test_a_bad_manifest_gets_its_cause_and_changes_nothing(api, cluster):
     assert api.apply("").status_code == 400
     cluster.refresh_from_db()
     assert (cluster.revision, cluster.audit.count()) == (revision, entries)
+
+
+def test_a_command_that_names_its_cost_is_refused_once_that_has_risen(api):
+    def restart(cost):
+        return api.post(f"jobs/team/fold/restart/?{urlencode({'cost': cost})}")
+
+    cost = api.get("jobs/team/fold/").json()["commands"]["restart"]
+    assert restart(cost).status_code == 200
+    refused = restart(cost)
+    assert (refused.status_code, refused.json()["cost"].endswith("it has 1 left.")) == (412, True)
+    assert restart(refused.json()["cost"]).json()["retries"] == 2

@@ -202,3 +202,13 @@ def test_an_explanation_goes_from_the_root_down(make_cluster, api_as, viewer):
         "Weights split the other 10 CPUs (eng 1, sci 1), so eng gets 1/2 of it."
     )
     assert api_as(viewer).get("queues/nobody/explanation/").status_code == 404
+
+
+def test_a_recheck_refuses_evictions_that_the_preview_did_not_name(api, cluster, cycle):
+    api.patch("queues/eng/", {"reclaimable": False})
+    harmless = api.post("previews/", HEAVIER).json()
+    api.patch("queues/eng/", {"reclaimable": True})
+    refused = api.post(f"previews/{harmless['id']}/apply/?recheck=true")
+    assert (refused.status_code, "would now also evict team/build" in refused.json()["cost"]) == (412, True)
+    assert cluster.queues.get(name="sci").weight == 1
+    assert api.post(f"previews/{api.post('previews/', HEAVIER).json()['id']}/apply/?recheck=true").status_code == 200

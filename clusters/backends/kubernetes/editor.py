@@ -25,7 +25,7 @@ from scheduler_core.model.objects import ROOT, JobMemo, Object, Queue
 from scheduler_core.model.reasons import say_names
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, phase, revised
-from scheduler_core.sandbox.lifecycle import JOB_ACTIONS
+from scheduler_core.sandbox.lifecycle import job_action
 from scheduler_core.workloads.grouping import workloads
 from scheduler_core.workloads.workload import Workload
 
@@ -115,9 +115,16 @@ class _Editor:
             self._delete(self.snapshot[Queue][name])
         self._show([Change(Queue, name, None)])
 
+    @cached_property
+    def _workloads(self) -> dict[str, Workload]:
+        """From the mirror, since the account that edits may not read jobs or pods."""
+        return workloads(mirror.read_part(self._cluster, self._namespaces), self._cluster.policy)
+
+    def workload(self, job: str) -> Workload | None:
+        return self._workloads.get(job)
+
     def command(self, job: str, action: Action) -> None:
-        cluster = self._cluster
-        workload = workloads(mirror.read_part(cluster, self._namespaces), cluster.policy).get(job)
+        cluster, workload = self._cluster, self.workload(job)
         if workload is None:
             raise ValidationError(f"There is no job {job}.")
         if action not in rows.commands_in(cluster, workload):
@@ -133,8 +140,9 @@ class _Editor:
             # A Job owns its group and pods, but a group need not own its pods.
             for item in [job.job] if job.job else filter(None, (*job.pods, job.group)):
                 self._delete(item)
-        elif job.job and not (job.suspended and action == "resume"):
-            if not self._send_command(JOBS, job.job, JOB_ACTIONS[action]):
+        elif job.job and (order := job_action(job, action)):
+            # A Command takes no precondition. But of two that were judged by one run of the Job, only one can wait.
+            if not self._send_command(JOBS, job.job, order, f"apportion-{job.job.uid}-{job.job.version}"):
                 raise ValidationError(
                     f"No controller took the command within {COMMAND_PATIENCE:.0f} s, so nothing was done. "
                     "Check that Volcano's controllers are running."
@@ -196,18 +204,37 @@ class _Editor:
 
         _wait(changed, MIRROR_PATIENCE)
 
-    def _send_command(self, resource: Resource, target: Object, action: str) -> bool:
+    def _send_command(self, resource: Resource, target: Object, action: str, name: str = "") -> bool:
         """Whether a controller took it, which it does by deleting it. One that is not taken is withdrawn."""
-        metadata: Json = {"generateName": f"apportion-{action.lower()}-"}
+        metadata: Json = {"name": name} if name else {"generateName": f"apportion-{action.lower()}-"}
         command = COMMANDS.manifest(metadata, action=action, target=resource.reference(target))
-        if not (made := self._if_found("POST", COMMANDS.collection(target.namespace or "default"), command)):
-            return False
-        path = COMMANDS.path(key_of(made))
         try:
-            _wait(lambda: not self._if_found("GET", path), COMMAND_PATIENCE)
+            made = self._if_found("POST", COMMANDS.collection(target.namespace or "default"), command)
+        except ApiError as error:
+            if error.status == HTTPStatus.CONFLICT:
+                raise Conflict(f"Another command for {target.key} is under way. Look again once it is done.") from None
+            raise
+        if not made:
+            return False
+        path, uid = COMMANDS.path(key_of(made)), made["metadata"]["uid"]
+
+        def taken() -> bool:
+            found = self._if_found("GET", path)
+            return not found or found["metadata"]["uid"] != uid
+
+        try:
+            _wait(taken, COMMAND_PATIENCE)
         finally:
-            withdrawn = self._if_found("DELETE", path)
+            withdrawn = self._withdraw(path, uid)
         return not withdrawn
+
+    def _withdraw(self, path: str, uid: str) -> bool:
+        try:
+            return bool(self._if_found("DELETE", path, {"preconditions": {"uid": uid}}))
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:  # That is a later command of the same name.
+                raise
+            return False
 
     def _delete(self, item: Object) -> None:
         options = {"preconditions": {"uid": item.uid}, "propagationPolicy": "Background"}
