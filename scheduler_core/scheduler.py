@@ -44,7 +44,10 @@ class Scheduler:
         self._snapshot = Snapshot()
         self._warm: tuple[Census, Figures] | None = None
 
-    def __call__(self, snapshot: Snapshot, now: int, policy: SchedulerSettings = _DEFAULTS) -> Plan:
+    def __call__(
+        self, snapshot: Snapshot, now: int, policy: SchedulerSettings = _DEFAULTS, allowance: int | None = None
+    ) -> Plan:
+        """`allowance` is how many pods a rate limit still lets it evict."""
         # If anything below fails, the next call starts cold.
         warm, self._warm = self._warm, None
         if warm and warm[0].policy == policy:
@@ -53,7 +56,7 @@ class Scheduler:
             self._snapshot = snapshot.copy()
             census, figures = self._start_cold(policy, now)
 
-        protection = Protection(self._snapshot, now)
+        protection = Protection(self._snapshot, now, allowance if policy.evictions else 0)
         timeouts = _enforce_timeouts(census, now, protection)
         if changes := timeouts.changes:
             differences: list[Difference] = [(self._snapshot[type(new)].get(new.key), new) for new in changes]
@@ -129,7 +132,7 @@ def _warnings(census: Census, figures: Figures) -> list[str]:
 
 
 def _enforce_timeouts(census: Census, now: int, protection: Protection) -> Timeouts:
-    timeouts = Timeouts(now, protection, may_evict=census.policy.evictions)
+    timeouts = Timeouts(now, protection)
     for key, memo in census.snapshot[JobMemo].items():
         if gang := census.gangs.get(key):
             timeouts.refresh(gang.workload, memo)

@@ -25,6 +25,7 @@ from scheduler_core.model.objects import (
     PodGroup,
     PodPhase,
     Queue,
+    is_lost,
 )
 from scheduler_core.model.pod_state import BOUND, LEAVING, Stance
 from scheduler_core.model.settings import SchedulerSettings
@@ -43,6 +44,9 @@ _FOLLOWED = (Pod, PodGroup, Job, JobMemo, DisruptionBudget)
 # Shapes are remembered for as long as a census lives, so one that has met this many more is replaced.
 _NEW_SHAPES = 2000
 _node, _shape, _is_finished = attrgetter("node"), attrgetter("shape"), attrgetter("finished")
+_is_lost = attrgetter("lost")
+# Every resource costs a row for all nodes and a place in all queues, and a pod may name any number.
+_MOST_UNOFFERED = 8
 # A job's pods are taken in runs that agree in all of these, since work for each of 100,000 pods adds up.
 _likeness = attrgetter("shape", "phase", "terminating", "task", "run_time", "priority", "priority_class")
 
@@ -55,7 +59,7 @@ class Census:
         self._uses = Counter(map(_use, jobs))
         self.tree = Tree(snapshot[Queue], *self._queues_in_use())
         self.resources = _resources(snapshot)
-        self._in_play = frozenset(self.resources)
+        self._offered = _offered(snapshot)
         self.accounts = open_accounts(self.tree, self.resources)
         self.root = self.accounts[self.tree.root]
         self.room = Room(NodeRules(snapshot, policy), self.resources, tightest=policy.node_choice == "tightest")
@@ -110,7 +114,8 @@ class Census:
         for resource, pool in enumerate(self.pool):
             if leaves is None or leaves or pool != before[resource]:
                 demand = {leaf.branch: leaf.demand[resource] for leaf in (self.by_leaf if leaves is None else leaves)}
-                set_shares(self.accounts, resource, pool, self._divisions[resource].update(pool, demand))
+                set_shares(self.accounts, resource, self._divisions[resource].update(pool, demand))
+        self.root.limit = list(map(min, self.root.capability, self.pool))
 
     def _can_follow(self, differences: list[Difference]) -> bool:
         """Which tallies are kept depends on the rules of waiting pods, and on every pod's anti-affinity."""
@@ -121,15 +126,14 @@ class Census:
                 if type(item) is Pod:
                     if not item.node and self._peers.concern(item) and self._waits(item):
                         return False
-                    shapes.add(item.shape)
+                    if item.node:
+                        shapes.add(item.shape)
                     if item.shape.anti_affinity and not item.finished:
                         repelling[side].append(item)
-                elif type(item) is PodGroup:
-                    if not self._in_play.issuperset(item.min_resources):
-                        return False
                 elif item and not isinstance(item, _FOLLOWED):
                     return False
-        if not self._in_play.issuperset([name for shape in shapes for name, _ in shape.requests]):
+        is_odd = not self._offered.issuperset([name for shape in shapes for name, _ in shape.requests])
+        if is_odd and _resources(self.snapshot) != self.resources:
             return False
         return not any(repelling) or self._peers.follow(*repelling)
 
@@ -158,9 +162,11 @@ class Census:
         return pods, turned
 
     def _stuck_at(self, now: int) -> set[str]:
-        """Pods that should have ended long ago. They count as foreign, so no job is nominated to their room."""
-        overdue = now - self.policy.nomination_timeout
-        return {key for key, pod in self.ending.items() if pod.gone_by is not None and pod.gone_by <= overdue}
+        """Pods that should have ended long ago, or are on lost nodes. They count as foreign: no job waits for them."""
+        overdue, nodes = now - self.policy.nomination_timeout, self.snapshot[Node]
+        return {
+            key for key, pod in self.ending.items() if (pod.gone_by or 0) <= overdue or is_lost(nodes.get(pod.node))
+        }
 
     def _queues_in_use(self) -> tuple[set[str], set[str]]:
         uses = self._uses = +self._uses
@@ -201,7 +207,7 @@ class Census:
     def _enrol_job(self, workload: Workload) -> None:
         gang = self.gangs[workload.key] = Gang(workload, self.resources)
         tree, group = self.tree, workload.group
-        leaf = None if workload.missing_group else tree.hidden.get(workload.queue) or tree.named.get(workload.queue)
+        leaf = tree.hidden.get(workload.queue) or tree.named.get(workload.queue)
         samples = self._enrol_pods(gang, leaf)
         gang.sum_up()
         gang.demand = gang.claims
@@ -232,12 +238,12 @@ class Census:
             pods = list(run)
             samples.append(first := pods[0])
             if first.finished:
-                gang.count_succeeded(first.task, len(pods) * (first.phase is PodPhase.SUCCEEDED))
+                gang.minimum.add(first.task, len(pods) * (first.phase is PodPhase.SUCCEEDED))
                 continue
             bound = list(filter(_node, pods))
             if leaf and not first.terminating:
-                if bound:
-                    gang.enrol(self.occupancy.add(bound, BOUND, gang))
+                for _, members in groupby(self.occupancy.add(bound, BOUND, gang), _is_lost) if bound else ():
+                    gang.enrol(list(members))
             else:
                 for pod in bound:
                     owner = gang if leaf and pod.key not in self._stuck else None
@@ -290,8 +296,14 @@ def _use(job: Workload) -> tuple[str, bool]:
     return job.queue, not all(map(_is_finished, filter(_node, job.pods)))
 
 
+def _offered(snapshot: Snapshot) -> set[str]:
+    return {name for node in snapshot[Node].values() for name, amount in node.allocatable.items() if amount}
+
+
 def _resources(snapshot: Snapshot) -> list[str]:
-    names = {name for node in snapshot[Node].values() for name, amount in node.allocatable.items() if amount}
-    names.update(name for shape in set(map(_shape, snapshot[Pod].values())) for name, _ in shape.requests)
-    names.update(name for group in snapshot[PodGroup].values() for name in group.min_resources)
-    return display_order(names)
+    """Those that nodes offer, and a few that only running pods hold, as when a device plugin is down."""
+    offered, pods = _offered(snapshot), snapshot[Pod].values()
+    odd = {shape for shape in set(map(_shape, pods)) if not offered.issuperset(dict(shape.requests))}
+    held = {pod.shape for pod in pods if pod.shape in odd and pod.node and not pod.finished} if odd else ()
+    others = display_order({name for shape in held for name, _ in shape.requests} - offered)
+    return display_order(offered.union(others[:_MOST_UNOFFERED]))

@@ -14,11 +14,12 @@ from scheduler_core.nodes.capacity import Profile, Request
 from scheduler_core.nodes.placement import runs_of
 from scheduler_core.nodes.pod_rules import Tally
 from scheduler_core.queues.accounts import Account, Ask, Entry
+from scheduler_core.workloads.minimum import GangMinimum
 from scheduler_core.workloads.workload import Workload
 
 NO_NODE = -1
 _SHAPES_TRIED = 8
-_request, _labels = attrgetter("request"), attrgetter("pod.labels")
+_request, _labels, _task = attrgetter("request"), attrgetter("pod.labels"), attrgetter("pod.task")
 
 
 class Member(Struct, eq=False, gc=False):
@@ -27,6 +28,7 @@ class Member(Struct, eq=False, gc=False):
     stance: Stance
     node: int = NO_NODE  # Also for a pod whose node has left the cluster.
     tallies: tuple[Tally, ...] = ()
+    lost: bool = False  # Its node is gone or not ready, so it is no part of its gang's minimum.
     pinned: bool = False  # Its nomination is never cancelled: pods were evicted for it.
     cancelled: bool = False  # It lost a place in this plan, and may now evict nobody.
 
@@ -72,38 +74,26 @@ class Gang:
     _steps_at = -1
 
     def __init__(self, workload: Workload, resources: Sequence[str]) -> None:
-        group = workload.group
         self.workload, self.key, self.priority = workload, workload.key, workload.priority
-        self.min_member, self.run_time = workload.min_member, workload.run_time
+        self.minimum, self.run_time = GangMinimum(workload), workload.run_time
         zeros = self.min_resources = self.claims = self.demand = [0] * len(resources)
-        if group and group.min_resources:
-            self.min_resources = [group.min_resources.get(name, 0) for name in resources]
-        self.task_minimums: dict[str, int] = {}
-        # As in Volcano: a Job whose minimum is below its tasks' is content with any of its pods.
-        if group and group.min_task_member and sum(group.min_task_member.values()) <= self.min_member:
-            self.task_minimums = {task: count for task, count in sorted(group.min_task_member.items()) if count}
+        if least := workload.min_resources:
+            self.min_resources = [least.get(name, 0) for name in resources]
 
         self.members: list[Member] = []
-        self.succeeded = 0
         self.counts = [0, 0, 0, 0]  # By stance, as are the totals of their requests.
         self.totals = (zeros.copy(), zeros.copy(), zeros.copy(), zeros.copy())
         self.started = self.complete = False
         self.version = 0
-        self._task_counts: dict[str, list[int]] = {task: [0, 0, 0, 0] for task in self.task_minimums}
         self._zeros = zeros
         self.posted: Entry = []  # What its leaf counts of it.
 
     def enrol(self, alike: Sequence[Member]) -> None:
-        """Takes pods with the same request, stance and task. Call `sum_up` after the last."""
+        """Takes pods with the same request, stance, task and `lost`. Call `sum_up` after the last."""
         self.members += alike
         self.count(alike[0], len(alike))
         if not any(self.min_resources) and any(map(contains, map(_labels, alike), repeat(SPARK_ROLE))):
             self._drivers = [*self._drivers, *(member for member in alike if member.pod.is_spark_driver)]
-
-    def count_succeeded(self, task: str, pods: int) -> None:
-        self.succeeded += pods
-        if task in self._task_counts:
-            self._task_counts[task][BOUND] += pods
 
     def count(self, member: Member, pods: int) -> None:
         """Counts that many pods like this one, or takes them off if it is negative."""
@@ -112,17 +102,15 @@ class Gang:
         totals = self.totals[stance]
         for resource, amount in member.request:
             totals[resource] += pods * amount
-        if self._task_counts and (counts := self._task_counts.get(member.pod.task)):
-            counts[stance] += pods
+        if (stance is BOUND or stance is NOMINATED) and not member.lost:
+            self.minimum.add(member.pod.task, pods, nominated=stance is NOMINATED)
 
     def sum_up(self) -> None:
         """Call it once its pods have been counted anew."""
         self.version += 1
         counts, totals = self.counts, self.totals
         self.started = bool(counts[BOUND] or counts[NOMINATED])
-        self.complete = self.succeeded + counts[BOUND] + counts[NOMINATED] >= self.min_member and not (
-            self._task_counts and self.shortfall()[0]
-        )
+        self.complete = not self.minimum.missing()
         placed = list(map(add, totals[BOUND], totals[NOMINATED])) if counts[NOMINATED] else totals[BOUND].copy()
         reserves = self.started and self.min_resources is not self._zeros
         self.claims = list(map(max, placed, self.min_resources)) if reserves else placed
@@ -151,43 +139,16 @@ class Gang:
         before, self.posted = self.posted, self.entry()
         self.account.post(list(map(sub, self.posted, before)))
 
-    def shortfall(self, *, nominated: bool = True) -> tuple[int, dict[str, int]]:
-        """How many pods its minimum lacks, in all and in each task. Nominated pods count unless told otherwise."""
-        lacking = self.min_member - self.succeeded - self.counts[BOUND] - nominated * self.counts[NOMINATED]
-        by_task = {}
-        for task, counts in self._task_counts.items():
-            if (short := self.task_minimums[task] - counts[BOUND] - nominated * counts[NOMINATED]) > 0:
-                by_task[task] = short
-        return max(lacking, sum(by_task.values()) if by_task else 0), by_task
-
     def is_surplus(self, member: Member) -> bool:
         """Whether it keeps its minimum without this pod."""
-        nominated = member.stance is not BOUND
-        if self.succeeded + self.counts[BOUND] + nominated * self.counts[NOMINATED] <= self.min_member:
-            return False
-        lacking = 0
-        if self._task_counts:
-            self.count(member, -1)
-            lacking, _ = self.shortfall(nominated=nominated)
-            self.count(member, 1)
-        return not lacking and not member.pod.is_spark_driver
+        if member.lost:
+            spare = not self.minimum.missing(nominated=False)
+        else:
+            spare = self.minimum.is_surplus(member.pod.task, nominated=member.stance is not BOUND)
+        return spare and not member.pod.is_spark_driver
 
     def minimum_among(self, members: Sequence[M], *, nominated: bool = True) -> list[M]:
-        """The first of these that fill its minimum, as far as they can."""
-        lacking, by_task = self.shortfall(nominated=nominated)
-        if not by_task:
-            return list(members[:lacking])
-        spare, chosen = lacking - sum(by_task.values()), []
-        for member in members:
-            if by_task.get(member.pod.task):
-                by_task[member.pod.task] -= 1
-                chosen.append(member)
-            elif spare:
-                spare -= 1
-                chosen.append(member)
-            elif len(chosen) == lacking:
-                break
-        return chosen
+        return self.minimum.choose(members, _task, nominated=nominated)
 
     def steps(self) -> list[Step]:
         """What it could try next: ways to fill its minimum, or else one surplus pod of each shape."""
@@ -208,7 +169,7 @@ class Gang:
     def _minimums(self, members: Sequence[Candidate]) -> list[Step]:
         """With its best pods and, where it has a choice, with those of each shape first."""
         best = self.minimum_among(members)
-        if len(best) < self.shortfall()[0]:
+        if len(best) < self.minimum.missing():
             return []
         steps = [Step(self, best)]
         if len(members) > len(best) and len(profiles := dict.fromkeys(m.profile for m in members)) > 1:

@@ -6,14 +6,17 @@ from functools import cache
 from itertools import groupby, repeat
 from operator import add, attrgetter, sub
 
+import numpy as np
 from msgspec.structs import replace
 
 from scheduler_core.cache.gang import NO_NODE, Candidate, Gang, Member
+from scheduler_core.model.amounts import display_order, resource_label
 from scheduler_core.model.objects import Pod, Queue
 from scheduler_core.model.pod_state import BOUND, WAITING, Stance
 from scheduler_core.model.shapes import Shape
 from scheduler_core.nodes.capacity import LATER, Need, Profile, Request, Room
 from scheduler_core.nodes.pod_rules import Peers, Tally, looks
+from scheduler_core.nodes.rules import Rule
 
 _node, _labels = attrgetter("node"), attrgetter("labels")
 
@@ -74,7 +77,17 @@ class Occupancy:
         """Puts pods of one shape and namespace on their nodes, as of the next `settle`. Outsiders have no gang."""
         request = self._request(pods[0].shape)
         nodes = list(map(self._room.nodes.index.get, map(_node, pods), repeat(NO_NODE)))
-        members = list(map(Member, pods, repeat(request), repeat(stance), nodes))
+        members = list(
+            map(
+                Member,
+                pods,
+                repeat(request),
+                repeat(stance),
+                nodes,
+                repeat(()),
+                map(self._room.nodes.lost.__getitem__, nodes),
+            )
+        )
         if NO_NODE in nodes:
             self.stranded.update(member for member in members if member.node == NO_NODE)
             nodes = [node for node in nodes if node != NO_NODE]
@@ -151,7 +164,11 @@ class Occupancy:
     def _make_need(self, shape: Shape, namespace: str, queue: str) -> Need:
         nodes = self._room.nodes
         rules = nodes.hard_rules(shape, namespace, self._node_groups.get(queue))
+        if absent := [name for name, _ in shape.requests if name not in self._resources]:
+            rules.append(Rule(f"with no {resource_label(display_order(absent)[0])}", np.zeros_like(nodes.pooled)))
         return self._room.need(self._request(shape), rules, nodes.penalties(shape))
 
     def _request_of(self, shape: Shape) -> Request:
-        return tuple(sorted((self._resources.index(name), amount) for name, amount in shape.requests))
+        return tuple(
+            sorted((self._resources.index(name), amount) for name, amount in shape.requests if name in self._resources)
+        )

@@ -1,16 +1,17 @@
 """Finds the jobs that no amount of free room would start, and what every job demands."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
 from scheduler_core.cache.gang import Candidate, Gang
 from scheduler_core.model import reasons
+from scheduler_core.model.amounts import display_order
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES
 from scheduler_core.model.plan import Reason
 from scheduler_core.model.pod_state import BOUND, TRIAL
 from scheduler_core.nodes.capacity import Room
 from scheduler_core.nodes.placement import Runs, fits, refusals, runs_of
-from scheduler_core.queues.accounts import Ask
 from scheduler_core.queues.tree import Branch, Tree
 
 _ENDED = ("Completing", "Terminating", *FINAL_PHASES)
@@ -63,7 +64,7 @@ class Screen:
         if memo and memo.retry_at is not None:
             return reasons.Backoff(memo.requeues, memo.retry_at)
         ungated = [member for member in gang.candidates if not member.pod.shape.gates]
-        if len(ungated) < len(gang.candidates) and len(gang.minimum_among(ungated)) < gang.shortfall()[0]:
+        if len(ungated) < len(gang.candidates) and len(gang.minimum_among(ungated)) < gang.minimum.missing():
             return _gated(gang.candidates)
         rules = {rule for member in gang.candidates for rule in member.pod.shape.unsupported}
         rules.update(group.unsupported if group else ())
@@ -71,10 +72,10 @@ class Screen:
 
     def _unreachable_minimum(self, gang: Gang) -> Reason | None:
         if gang.complete:
-            return None if gang.placeable else self.fault_of(gang.candidates[:1]) or self._excess(gang, gang.ask([]))
+            return None if gang.placeable else self.fault_of(gang.candidates[:1]) or self._excess(gang, [])
         faults = []
         for step in gang.steps():
-            faults.append(self._excess(gang, step.ask) or self._misfit(step.runs))
+            faults.append(self._excess(gang, step.members) or self._misfit(step.runs))
             if not faults[-1]:
                 return None
         if faults:
@@ -83,10 +84,11 @@ class Screen:
         usable = set(gang.placeable)
         ungated = (member for member in gang.candidates if not member.pod.shape.gates)
         members = gang.minimum_among(sorted(ungated, key=lambda member: member not in usable))
-        return self._excess(gang, gang.ask(members)) or self.fault_of(members)
+        return self._excess(gang, members) or self.fault_of(members)
 
-    def _excess(self, gang: Gang, ask: Ask) -> Reason | None:
-        names, needs = self._resources, [(resource, gang.claims[resource] + more) for resource, more in ask.claim]
+    def _excess(self, gang: Gang, members: Sequence[Candidate]) -> Reason | None:
+        names = self._resources
+        needs = [(resource, gang.claims[resource] + more) for resource, more in gang.ask(members).claim]
         for account in gang.account.path:
             for resource, needed in needs:
                 if needed > (capability := account.capability[resource]):
@@ -94,7 +96,20 @@ class Screen:
         for resource, needed in needs:
             if needed > self._allocatable[resource]:
                 return reasons.ExceedsCluster(names[resource], needed, self._allocatable[resource])
-        return None
+        return self._absent_resource(gang, members)
+
+    def _absent_resource(self, gang: Gang, members: Sequence[Candidate]) -> Reason | None:
+        """Figures have no place for a resource that no node has, so it is looked for by name."""
+        shapes, least = (
+            Counter(member.pod.shape for member in members),
+            {} if gang.started else gang.workload.min_resources,
+        )
+        absent = {name for shape in shapes for name, _ in shape.requests}.union(least).difference(self._resources)
+        if not absent:
+            return None
+        name = display_order(absent)[0]
+        requested = sum(dict(shape.requests).get(name, 0) * pods for shape, pods in shapes.items())
+        return reasons.ExceedsCluster(name, max(requested, least.get(name, 0)), 0)
 
     def _try_on_empty_nodes(self, runs: Runs) -> Reason | None:
         if not runs or fits(self._room, runs, TRIAL):

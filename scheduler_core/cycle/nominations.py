@@ -5,6 +5,7 @@ from scheduler_core.cycle.state import CycleState
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.capacity import NOW
 from scheduler_core.nodes.placement import find_nodes, fit_on
+from scheduler_core.queues.accounts import obstacles
 
 
 def adopt(state: CycleState) -> None:
@@ -15,7 +16,7 @@ def adopt(state: CycleState) -> None:
             continue
         members = [member for member in gang.placeable if member.pod.nominated_node in state.room.nodes.index]
         minimum = gang.minimum_among(members)
-        if len(minimum) < gang.shortfall()[0] or (minimum and not _keep(state, Step(gang, minimum))):
+        if len(minimum) < gang.minimum.missing() or (minimum and not _keep(state, Step(gang, minimum))):
             continue
         for member in members:
             if member.stance is not NOMINATED:
@@ -61,6 +62,9 @@ def _has_lapsed(state: CycleState, gang: Gang) -> bool:
 
 
 def _keep(state: CycleState, step: Step) -> bool:
+    # Its victims may never have gone, or a limit may have been lowered since.
+    if obstacles(step.gang.account, step.ask):
+        return False
     nodes = [state.room.nodes.index[member.pod.nominated_node] for member in step.members]
     if not fit_on(state.room, [member.profile for member in step.members], nodes, NOMINATED):
         return False

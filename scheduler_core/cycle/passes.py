@@ -49,7 +49,7 @@ class Passes:
 
     def _place_entitled_surplus(self, gang: Gang) -> None:
         """A gang that borrows GPUs may have further pods that are within its queue's share of CPUs."""
-        if gang.counts[WAITING] and gang.counts[BOUND] + gang.counts[NOMINATED] <= gang.min_member:
+        if gang.counts[WAITING] and gang.counts[BOUND] + gang.counts[NOMINATED] <= gang.minimum.size:
             for step in surplus_steps(gang):
                 if _is_entitled(step):
                     self._try(step)

@@ -12,14 +12,14 @@ from scheduler_core.cache.cluster_cache import Census
 from scheduler_core.cache.gang import NO_NODE, Candidate, Gang, Member, Step
 from scheduler_core.cache.timetable import Timetable
 from scheduler_core.cycle.reservations.reservation import Book
-from scheduler_core.model.pod_state import BOUND, NOMINATED, WAITING, Stance
+from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, WAITING, Stance
 from scheduler_core.nodes.capacity import FIT_BITS
 from scheduler_core.nodes.placement import find_nodes, fits
 from scheduler_core.nodes.pod_rules import Tally
 from scheduler_core.queues.accounts import Account, obstacles, still_occupied
 
 Move = tuple[Member, Stance, int]
-_likeness = attrgetter("request", "stance", "tallies", "pod.task")
+_likeness = attrgetter("request", "stance", "tallies", "pod.task", "lost")
 _reading = attrgetter("profile.peers", "stance")
 
 
@@ -102,7 +102,7 @@ class CycleState:
         gang = step.gang
         # A pod above the minimum waits for the pods that make the minimum.
         if gang.counts[NOMINATED]:
-            lacking, _ = gang.shortfall(nominated=False)
+            lacking = gang.minimum.missing(nominated=False)
             if len(gang.minimum_among(step.members, nominated=False)) < lacking:
                 return False
         return not (any(self.root.leaving) and still_occupied(gang.account, step.ask))
@@ -114,11 +114,16 @@ class CycleState:
         """
         holds = self.book.in_the_way(step)
         self.book.keep(holds)
+        placed = self.place_clear_of_kept(step)
+        for hold in holds:
+            hold.has_refused |= not placed
+        return placed
+
+    def place_clear_of_kept(self, step: Step) -> bool:
+        """As `place_on_free_room`, under the reservations that are in force."""
         if found := self._find_free_room(step):
             nodes, stance = found
             self.place(step, self._around_reservations(step, nodes, stance) if self.book.holds else nodes, stance)
-        for hold in holds:
-            hold.has_refused |= not found
         return found is not None
 
     def _around_reservations(self, step: Step, nodes: list[int], stance: Stance) -> list[int]:
@@ -163,6 +168,11 @@ class CycleState:
                 for tally in first.tallies:
                     for node in nodes:
                         tally.add(node, first.stance, sign)
+            if first.stance is LEAVING:
+                # Outside the pool a node adds only what our pods hold on it, so the pool shrinks as they go.
+                outside = sum(member.node == NO_NODE or not self.room.nodes.pooled[member.node] for member in alike)
+                for resource, amount in first.request if outside else ():
+                    self.root.limit[resource] -= sign * outside * amount
 
     def _note_readers(self, gang: Gang, members: list[Candidate]) -> None:
         for (peers, stance), run in groupby(members, _reading):

@@ -6,6 +6,7 @@ from scheduler_core.model.amounts import total
 from scheduler_core.model.objects import Job, JobMemo, Object, Pod, PodGroup, PodPhase, Queue
 from scheduler_core.model.plan import Eviction
 from scheduler_core.queues.tree import Branch
+from scheduler_core.workloads.minimum import is_whole
 from scheduler_core.workloads.protection import Protection
 from scheduler_core.workloads.workload import Workload, memo_of
 
@@ -16,8 +17,8 @@ LONGEST_BACKOFF = 3600
 class Timeouts:
     """Decides before the cycle proper, which then sees `changes`: its victims as terminating, and the new memos."""
 
-    def __init__(self, now: int, protection: Protection, *, may_evict: bool) -> None:
-        self._now, self._protection, self._may_evict = now, protection, may_evict
+    def __init__(self, now: int, protection: Protection) -> None:
+        self._now, self._protection = now, protection
         self._memos: dict[str, JobMemo] = {}
         self._victims: list[Pod] = []
         self.evictions: list[Eviction] = []
@@ -43,10 +44,10 @@ class Timeouts:
         if _is_up(workload):
             self._remember(workload, up=True)
             return
-        pods = sorted((pod for pod in workload.pods if pod.node and pod.live), key=lambda pod: pod.name)
+        pods = sorted(workload.running, key=lambda pod: pod.name)
         since = [self._now if pod.bound_at is None else pod.bound_at for pod in pods]
         self.deadlines.add(min(since) + timeout)
-        if min(since) + timeout > self._now or not self._may_evict or not self._protection.allows(pods):
+        if min(since) + timeout > self._now or not self._protection.allows(pods):
             return
         self._protection.spend(pods)
         self._victims += [replace(pod, terminating=True) for pod in pods]
@@ -91,7 +92,9 @@ def _sources(workload: Workload, leaf: Branch) -> list[Job | PodGroup | Queue]:
 
 
 def _is_up(workload: Workload) -> bool:
-    ready = [pod for pod in workload.pods if pod.phase is PodPhase.SUCCEEDED or (pod.ready and pod.live)]
-    covered = total(pod.shape.requests for pod in ready)
+    ready = [pod for pod in workload.pods if pod.ready and pod.live]
+    covered = total(
+        pod.shape.requests for pod in workload.pods if pod.phase is PodPhase.SUCCEEDED or (pod.ready and pod.live)
+    )
     least = workload.group.min_resources if workload.group else {}
-    return len(ready) >= workload.min_member and all(covered.get(name, 0) >= amount for name, amount in least.items())
+    return is_whole(workload, ready) and all(covered.get(name, 0) >= amount for name, amount in least.items())

@@ -73,15 +73,15 @@ class _Diagnosis:
         waiting = [member for member in gang.candidates if member.stance is WAITING]
         if gang.complete and waiting:
             return self._state.census.screen.fault_of(waiting[:1])
-        lacking, by_task = gang.shortfall()
+        lacking, by_task = gang.minimum.missing(), gang.minimum.missing_by_task()
+        lost = sum(member.lost and member.stance is BOUND for member in gang.members)
         made = Counter(member.pod.task for member in waiting)
         failed = Counter(pod.task for pod in gang.workload.pods if pod.phase is PodPhase.FAILED)
         for task, count in by_task.items():
             if len(waiting) >= lacking and made[task] < count:
-                least = gang.task_minimums[task]
-                return reasons.TooFewPods(least - count + made[task], least, task, failed[task])
-        usable = gang.succeeded + gang.counts[BOUND] + len(waiting)
-        return reasons.TooFewPods(usable, gang.min_member, failed=failed.total())
+                least = gang.minimum.tasks[task]
+                return reasons.TooFewPods(least - count + made[task], least, task, failed[task], lost)
+        return reasons.TooFewPods(gang.minimum.filled() + len(waiting), gang.minimum.size, "", failed.total(), lost)
 
     def _lack_of_room(self, step: Step, nodes: list[int] | None) -> Reason:
         found = obstacles(step.gang.account, step.ask)

@@ -42,6 +42,11 @@ class Node(Object, frozen=True, kw_only=True):
     ready: bool = True
 
 
+def is_lost(node: Node | None) -> bool:
+    """Pods on such a node do no work, and nobody is there to end them."""
+    return node is None or not node.ready
+
+
 class Namespace(Object, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
 
@@ -127,18 +132,18 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def finished(self) -> bool:
-        return self.phase in _FINISHED
+        return self.phase in FINISHED
 
     @property
     def live(self) -> bool:
-        return not self.terminating and self.phase not in _FINISHED
+        return not self.terminating and self.phase not in FINISHED
 
     @property
     def is_spark_driver(self) -> bool:
         return self.labels.get(SPARK_ROLE) == "driver"
 
 
-_FINISHED = frozenset((PodPhase.SUCCEEDED, PodPhase.FAILED))
+FINISHED = frozenset((PodPhase.SUCCEEDED, PodPhase.FAILED))
 
 
 class PodGroup(Object, frozen=True, kw_only=True):

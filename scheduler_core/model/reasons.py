@@ -209,19 +209,17 @@ class TooFewPods(_Waits):
     needed: int
     task: str = ""
     failed: int = 0
+    lost: int = 0
 
     @property
     def message(self) -> str:
         of_task = f" in task {self.task}" if self.task else ""
+        lead = "It is admitted, and its controller has made"
         if self.failed:
-            return (
-                f"With {_count(self.failed, 'pod')} failed and not replaced, it has {self.pods} "
-                f"of the {_count(self.needed, 'pod')} that it needs{of_task}."
-            )
-        return (
-            f"It is admitted, and its controller has made {self.pods} "
-            f"of the {_count(self.needed, 'pod')} that it needs{of_task}."
-        )
+            lead = f"With {_count(self.failed, 'pod')} failed and not replaced, it has"
+        elif self.lost:
+            lead = f"With {_count(self.lost, 'pod')} on nodes that are gone or not ready, it has"
+        return f"{lead} {self.pods} of the {_count(self.needed, 'pod')} that it needs{of_task}."
 
 
 @dataclass(frozen=True)

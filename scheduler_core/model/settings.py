@@ -12,6 +12,6 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     node_selector: dict[str, str] = {}  # Other nodes are treated as cordoned.
     node_choice: Literal["tightest", "emptiest"] = "tightest"
     evictions: bool = True
-    eviction_rate: int = 500  # Pods a minute, on a real cluster. The engine plans without regard to it.
+    eviction_rate: int = 500  # Pods a minute, on a real cluster.
     nomination_timeout: int = 600
     reserve_after: int | None = 300  # How long a job waits before it reserves room. None for no reservations.

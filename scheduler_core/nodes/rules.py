@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler_core.model.objects import Node, Queue, StorageClass, Volume, VolumeClaim
+from scheduler_core.model.objects import Node, Queue, StorageClass, Volume, VolumeClaim, is_lost
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import NodeTerm, Requirement, Selector, Shape, Taint, Toleration
 from scheduler_core.model.snapshot import Snapshot
@@ -69,6 +69,7 @@ class NodeRules:
                 tainted[taint].append(position)
         self._tainted = {taint: self._mask_of(positions) for taint, positions in tainted.items()}
         self._ready = np.array([node.ready for node in self.nodes], dtype=bool)
+        self.lost = [*map(is_lost, self.nodes), is_lost(None)]  # The last is for a node that does not exist.
         self._cordoned = np.array([node.cordoned for node in self.nodes], dtype=bool)
         self._selected = self.matching(tuple(Requirement(k, "In", (v,)) for k, v in policy.node_selector.items()))
         self.pooled = self._ready & ~self._cordoned & self._selected

@@ -98,15 +98,13 @@ def open_accounts(tree: Tree, resources: Sequence[str]) -> dict[Branch, Account]
     return accounts
 
 
-def set_shares(accounts: Mapping[Branch, Account], resource: int, pool: int, shares: Mapping[Branch, Share]) -> None:
+def set_shares(accounts: Mapping[Branch, Account], resource: int, shares: Mapping[Branch, Share]) -> None:
     for branch, share in shares.items():
         account = accounts[branch]
         account.deserved[resource], guarantee = share.deserved, share.guarantee
         if guarantee != account.guarantee[resource]:
             held, account.guarantee[resource] = account.holds(resource), guarantee
             _carry(account.path[1:], resource, account.holds(resource) - held)
-        if not branch.parent:
-            account.limit[resource] = min(account.capability[resource], pool)
 
 
 def _carry(path: Sequence[Account], resource: int, amount: int) -> None:

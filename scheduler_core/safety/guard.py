@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 from scheduler_core.model.amounts import Amounts, say_named, total
-from scheduler_core.model.objects import Node, Pod, PodPhase
+from scheduler_core.model.objects import Node, Pod, is_lost
 from scheduler_core.model.plan import Plan, QueueFigures
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.workloads.minimum import is_whole
 from scheduler_core.workloads.workload import Workload
 
 _JOBS = ""  # Running jobs are added up like one more resource.
@@ -26,8 +27,6 @@ class Guard:
         snapshot: Snapshot,
         jobs: Mapping[str, Workload],
         policy: SchedulerSettings,
-        *,
-        limits: bool = True,
     ) -> str | None:
         """The first way in which it would break room, a gang or a limit, in words. `jobs` are the snapshot's."""
         if not (plan.bindings or plan.evictions):
@@ -38,26 +37,19 @@ class Guard:
         faults = chain(
             _deeds(plan, {pod.key: pod for job in touched for pod in job.pods}, policy),
             _room(plan, snapshot),
-            _gangs(plan, touched),
-            _limits(plan, touched, self._claims_but(jobs, touched)) if limits else (),
+            _gangs(plan, touched, snapshot[Node]),
+            _limits(plan, touched, self._claims_but(jobs, touched)),
         )
         return next(faults, None)
 
     def _claims_but(self, jobs: Mapping[str, Workload], touched: list[Workload]) -> Iterator[tuple[str, Amounts]]:
         known, self._added_up, moved = self._added_up, {}, {job.key for job in touched}
         for key, job in jobs.items():
-            if key not in moved and not job.missing_group:
+            if key not in moved:
                 if (entry := known.get(key)) is None or entry[0] is not job:
                     entry = job, _claims(job, _staying(job, set()))
                 self._added_up[key] = entry
                 yield job.queue, entry[1]
-
-
-def _is_whole(job: Workload, staying: list[Pod]) -> bool:
-    counted = staying + [pod for pod in job.pods if pod.phase is PodPhase.SUCCEEDED]
-    by_task = Counter(job.group.min_task_member if job.group else {})
-    tasks_met = by_task.total() > job.min_member or Counter(pod.task for pod in counted) >= by_task
-    return len(counted) >= job.min_member and tasks_met
 
 
 def _is_among(job: Workload, names: set[tuple[str, str]], keys: set[str]) -> bool:
@@ -103,12 +95,13 @@ def _room(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
                 yield f"node {name} would hold {held}, and has {has}"
 
 
-def _gangs(plan: Plan, touched: list[Workload]) -> Iterator[str]:
+def _gangs(plan: Plan, touched: list[Workload], nodes: Mapping[str, Node]) -> Iterator[str]:
     bound, evicted = dict(plan.bindings), {item.pod for item in plan.evictions}
     for job in touched:
         if any(pod.key in bound or pod.key in evicted for pod in job.pods):
-            staying = _staying(job, evicted) + [pod for pod in job.pods if pod.key in bound]
-            if staying and not _is_whole(job, staying):
+            staying, new = _staying(job, evicted), [pod for pod in job.pods if pod.key in bound]
+            working = [pod for pod in staying if not is_lost(nodes.get(pod.node))]
+            if (staying or new) and not is_whole(job, working + new):
                 yield f"{job.key} would be left with part of its minimum"
 
 
@@ -116,9 +109,9 @@ def _limits(plan: Plan, touched: list[Workload], others: Iterable[tuple[str, Amo
     """A queue that is above a limit already, as after that was lowered, only may not rise."""
     placed, evicted = dict((*plan.bindings, *plan.nominations)), {item.pod for item in plan.evictions}
     before, after, unmoved = [], [], list(others)
-    for job in (job for job in touched if not job.missing_group):
+    for job in touched:
         staying, new = _staying(job, evicted), [pod for pod in job.pods if not pod.node and pod.key in placed]
-        before.append((job.queue, _claims(job, staying + [pod for pod in new if pod.nominated_node])))
+        before.append((job.queue, _claims(job, staying)))
         after.append((job.queue, _claims(job, staying + new)))
     for resource in dict.fromkeys(resource for _, claims in after for resource in claims):
         rest = _by_queue(unmoved, resource, {})
@@ -156,14 +149,14 @@ def _excess(queue: QueueFigures, resource: str, amount: int, pool: Amounts) -> I
 
 
 def _staying(job: Workload, evicted: set[str]) -> list[Pod]:
-    return [pod for pod in job.pods if pod.node and pod.live and not (evicted and pod.key in evicted)]
+    return [pod for pod in job.running if not (evicted and pod.key in evicted)]
 
 
 def _claims(job: Workload, members: list[Pod]) -> dict[str, int]:
     if not members:
         return {}
     claims = _requests(members)
-    for resource, least in job.group.min_resources.items() if job.group else ():
+    for resource, least in job.min_resources.items():
         claims[resource] = max(claims.get(resource, 0), least)
     return claims | {_JOBS: 1}
 

@@ -144,7 +144,7 @@ class Controllers:
         elif workload.job and workload is not self._synced.get(family):
             self._control_job(family)
         if workload.group and workload.group.suspended and workload.started:
-            self.evict(family, [pod for pod in workload.pods if pod.node and pod.live])
+            self.evict(family, workload.running)
         if family not in store.dirty:
             self._take_stock(family, workload)
 

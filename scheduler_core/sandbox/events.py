@@ -45,7 +45,7 @@ def news(before: Standing, after: Standing, workload: Workload, now: int) -> lis
         found.append(held if after.suspended else ("Resumed", "It waits for room again."))
     # A pod that takes over from one that has just ended continues the same run.
     if after.started and not before.started and not any(pod.finished_at == now for pod in workload.pods):
-        bound = [pod for pod in workload.pods if pod.node and pod.live]
+        bound = workload.running
         requests = say_all(total(pod.shape.requests for pod in bound))
         nodes = _count(len({pod.node for pod in bound}), "node")
         found.append(("Started", f"{_count(len(bound), 'pod')} on {nodes}, with {requests}."))

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES, Job, PodGroup, PodPhase
+from scheduler_core.workloads.minimum import is_whole
 from scheduler_core.workloads.workload import Workload
 
 Action = Literal["suspend", "resume", "restart", "delete"]
@@ -33,8 +34,7 @@ def phase(workload: Workload) -> str:
 def group_phase(workload: Workload, group: PodGroup) -> str:
     """The phase that a scheduler writes for a group, admission apart."""
     placed = [pod for pod in workload.pods if pod.node]
-    filling = sum(pod.live or pod.phase == PodPhase.SUCCEEDED for pod in placed)
-    if workload.started and filling < workload.min_member:
+    if (running := workload.running) and not is_whole(workload, running):
         return "Unknown"
     if len(placed) >= workload.min_member:
         return "Completed" if all(pod.finished for pod in placed) else "Running"

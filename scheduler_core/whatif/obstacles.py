@@ -55,7 +55,7 @@ def _holders(plan: Plan, jobs: dict[str, Workload], waiting: Waiting, wanted: Am
     ranked = []
     for job in jobs.values():
         if job.key != waiting.job and job.queue in within:
-            held = total(pod.shape.requests for pod in job.pods if pod.node and pod.live).get(resource, 0)
+            held = total(pod.shape.requests for pod in job.running).get(resource, 0)
             if held:
                 ranked.append((_standing(queues[job.queue], waiting.queue, resource), -held, job.key))
     for (_, standing), held, key in sorted(ranked)[:_HOLDERS_SHOWN]:

@@ -1,25 +1,28 @@
 """The pods that are never evicted."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import DisruptionBudget, Job, LifecyclePolicy, Pod, PodGroup
+from scheduler_core.model.objects import DisruptionBudget, LifecyclePolicy, Pod, PodGroup
 from scheduler_core.model.shapes import selects
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.workloads.priorities import CRITICAL_CLASSES
+from scheduler_core.workloads.workload import Workload
 
 # Anything else that a policy does about an evicted pod takes other pods of the Job with it.
 _CONTAINED_ACTIONS = ("RestartPod", "ResumeJob", "SyncJob")
 
 
 class Protection:
-    """Judges pods against their own marks, and against disruption budgets across the whole plan."""
+    """Judges pods against their own marks, and against disruption budgets and the rate limit across the whole plan."""
 
-    def __init__(self, snapshot: Snapshot, now: int) -> None:
-        self._snapshot, self._now = snapshot, now
+    def __init__(self, snapshot: Snapshot, now: int, allowance: int | None = None) -> None:
+        """Once `allowance` pods are spent, no more may go. The last victims may exceed it, as they go together."""
+        self._snapshot, self._now, self._allowance = snapshot, now, math.inf if allowance is None else allowance
         self._budgets = defaultdict(list)
         for budget in snapshot[DisruptionBudget].values():
             self._budgets[budget.namespace].append(budget)
@@ -29,19 +32,21 @@ class Protection:
 
     def allows(self, pods: Sequence[Pod], also: Iterable[Pod] = ()) -> bool:
         """Whether these may go together, on top of those spent and `also`."""
-        if any(self._is_protected(pod) for pod in pods):
+        if self._allowance <= 0 or any(self._is_protected(pod) for pod in pods):
             return False
         if not self._budgets or not (wanted := self._by_budget(pods)):
             return True
         wanted += Counter({key: count for key, count in self._by_budget(also).items() if key in wanted})
         return all(self._spent[key] + count <= self._allowed[key] for key, count in wanted.items())
 
-    def spend(self, pods: Iterable[Pod]) -> None:
+    def spend(self, pods: Sequence[Pod]) -> None:
+        self._allowance -= len(pods)
         for pod in pods:
             for budget in self._budgets_of(pod):
                 self._spent[budget.key] += 1
 
-    def refund(self, pods: Iterable[Pod]) -> None:
+    def refund(self, pods: Sequence[Pod]) -> None:
+        self._allowance += len(pods)
         for key, count in self._by_budget(pods).items():
             self._spent[key] -= count
 
@@ -102,11 +107,11 @@ def _of(amount: int | str, pods: int) -> int:
     return amount if isinstance(amount, int) else -(-int(amount.removesuffix("%")) * pods // 100)
 
 
-def takes_others_with_it(pod: Pod, job: Job | None) -> bool:
-    """Whether evicting this pod would restart or end more than itself."""
-    if pod.is_spark_driver:
+def takes_others_with_it(pod: Pod, workload: Workload) -> bool:
+    """Whether evicting this pod would restart or end more than itself. With no PodGroup to say, it might."""
+    if pod.is_spark_driver or workload.missing_group:
         return True
-    if job is None:
+    if (job := workload.job) is None:
         return False
     own: Iterable[LifecyclePolicy] = next((task.policies for task in job.tasks if task.name == pod.task), ())
     for policy in (*own, *job.policies):

@@ -1,10 +1,14 @@
 """A job, as the scheduler, the pages and the API all speak of it."""
 
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
 
-from scheduler_core.model.objects import Job, JobMemo, Pod, PodGroup
+from scheduler_core.model.amounts import Amounts, total
+from scheduler_core.model.objects import FINISHED, Job, JobMemo, Pod, PodGroup
+
+_phase = attrgetter("phase")
 
 
 class Workload(Struct):
@@ -35,6 +39,19 @@ class Workload(Struct):
     @property
     def min_member(self) -> int:
         return max(1, self.group.min_member if self.group else self.job.min_available if self.job else 1)
+
+    @property
+    def min_resources(self) -> Amounts:
+        """Its group's, less the requests of the pods that have ended. A pod whose owner replaces it still counts."""
+        least = self.group.min_resources if self.group else {}
+        if not least or FINISHED.isdisjoint(map(_phase, self.pods)):
+            return least
+        ended = total(pod.shape.requests for pod in self.pods if pod.finished and not pod.owner_pod)
+        return {name: left for name, amount in least.items() if (left := amount - ended.get(name, 0)) > 0}
+
+    @property
+    def running(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.node and pod.live]
 
     @property
     def run_time(self) -> int | None:

@@ -108,6 +108,21 @@ def test_a_gang_that_cannot_be_finished_is_released(worker, kube, refuse, monkey
     assert (worker.cluster.events.filter(type="Evicted").count(), worker.cluster.intents.count()) == (2, 0)
 
 
+def test_a_gang_with_enough_pods_that_lacks_a_task_is_released(worker, kube, refuse, monkeypatch):
+    monkeypatch.setattr(intents, "GIVE_UP_AFTER", 0)
+    monkeypatch.setattr(intents, "RETRY_AFTER", 0)
+    monkeypatch.setattr(dispatch, "RELEASE_AFTER", 0)
+    members = pods("gang", 3, group="gang")
+    members[2]["metadata"]["annotations"]["volcano.sh/task-spec"] = "lead"
+    kube.create(node("n1", 3), group("gang", "default", minMember=2, minTaskMember={"lead": 1}), *members)
+    probe = path_of("Pod", "gang-2/binding"), {"metadata": {"name": "gang-2"}, "target": {"name": "n1"}}
+    refuse("", "pods/binding", "object.metadata.name == 'gang-2'", probe)
+    worker.cycle()
+    assert bound(kube).keys() == {"gang-0", "gang-1"}
+    worker.cycle()
+    assert (bound(kube), evicted(kube)) == ({}, {"gang-0", "gang-1"})
+
+
 def test_a_gang_whose_first_eviction_is_refused_stays_whole(worker, kube):
     kube.create(node("n1", 2), group("low", "default", minMember=2))
     kube.create(*pods("low", 2, group="low", nodeName="n1", labels={"app": "low"}))

@@ -115,9 +115,9 @@ class Outcome:
         self.messages = {_short(item.job): item.reason.message for item in plan.pending}
         self.queues = {figures.name: figures for figures in plan.queues}
 
-    def fault_in(self, plan, **options):
+    def fault_in(self, plan):
         policy = SchedulerSettings(**self.settings)
-        return Guard().fault_in(plan, self.snapshot, workloads(self.snapshot, policy), policy, **options)
+        return Guard().fault_in(plan, self.snapshot, workloads(self.snapshot, policy), policy)
 
     def cores(self, figure):
         return {name: getattr(item, figure).get("cpu", 0) / 1000 for name, item in self.queues.items() if item.parent}

@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import DisruptionBudget, Job, Pod, PodGroup, PodPhase
+from scheduler_core.model.objects import DisruptionBudget, Job, Node, Pod, PodGroup, PodPhase, Queue
 from scheduler_core.model.shapes import HostPort, Spread, Taint, Toleration
 from tests.scheduler_core.builders import (
     HOSTNAME,
@@ -82,6 +82,60 @@ def rivals(seed):
     return cluster(objects)
 
 
+def large_cluster(seed):
+    """20 to 50 nodes, mostly full, under a tree three deep, with pods of many sizes and jobs that have long waited."""
+    rng = random.Random(seed)
+    nodes = [_random_node(rng, number) for number in range(rng.randint(20, 50))]
+    objects, leaves, running = [*nodes], [], {item.name: [] for item in nodes}
+    cores = sum(item.allocatable["cpu"] for item in nodes) // 1000
+
+    def grow(parent, depth):
+        for name in (f"{parent}-{number}".removeprefix("root-") for number in range(rng.randint(1 + (depth == 1), 3))):
+            limits = {
+                f: cores // rng.randint(3, 12) for f in ("guarantee", "floor", "capability") if rng.random() < 0.1
+            }
+            objects.append(queue(name, rng.randint(1, 9), parent=parent, reclaimable=rng.random() < 0.95, **limits))
+            grow(name, depth + 1) if depth < 3 and rng.random() < 0.6 else leaves.append(name)
+
+    grow("root", 1)
+    early, pod_rules = rng.sample(leaves, (len(leaves) + 1) // 2), rng.random() < 0.2
+    for number in range(len(nodes) + rng.randint(4, 12)):
+        runs = number < len(nodes)
+        spec, members = _aged(rng, *_random_job(rng, f"j{number}", rng.choice(early if runs else leaves), pod_rules, 8))
+        members = _start(rng, members, spec.min_member if spec else 1, nodes, running) if runs else members
+        if not runs or members[0].node:
+            objects += [spec, *members] if spec else members
+    return cluster(objects)
+
+
+def later(rng, snapshot, now):
+    """The same cluster at that time: pods have ended, jobs have come, and a node or a queue may have changed."""
+    snapshot = snapshot.copy()
+    for item in list(snapshot[Pod].values()):
+        if item.node and item.live and item.run_time is not None and item.bound_at + item.run_time <= now:
+            snapshot.put(replace(item, phase=PodPhase.SUCCEEDED, ready=False))
+    parents = {item.parent for item in snapshot[Queue].values()}
+    leaves = sorted(snapshot[Queue].keys() - parents)
+    for number in range(rng.randint(0, 1 + len(snapshot[Node]) // 8)):
+        spec, members = _aged(rng, *_random_job(rng, f"t{now}-{number}", rng.choice(leaves), rng.random() < 0.1))
+        for item in filter(None, [spec, *members]):
+            snapshot.put(replace(item, created=now - rng.choice([0, 400])))
+    machine, branch = (snapshot[kind][rng.choice(sorted(snapshot[kind]))] for kind in (Node, Queue))
+    changes = [
+        replace(machine, ready=not machine.ready),
+        replace(machine, cordoned=not machine.cordoned),
+        replace(machine, labels=machine.labels | {"zone": rng.choice("xy")}),
+        _random_node(rng, f"{rng.randrange(50)}-{now}"),
+        replace(branch, weight=rng.randint(1, 9)),
+        replace(branch, capability=amounts(rng.randint(3, 40))),
+    ]
+    if (draw := rng.random()) < 0.6:
+        snapshot.put(rng.choice(changes))
+    elif draw < 0.65 and len(snapshot[Node]) > 1:
+        snapshot.discard(Node, machine.key)
+    return snapshot
+
+
 def with_volcano_jobs(snapshot):
     """Each group becomes a Job's, and is named apart from it as Volcano's controller would."""
     objects = []
@@ -103,17 +157,21 @@ def _random_node(rng, number):
         rng.choice([0, 0, 2, 4]),
         labels={"zone": rng.choice("xy")} if rng.random() < 0.9 else {},
         taints=(Taint("special", "NoSchedule"),) if rng.random() < 0.12 else (),
-        cordoned=rng.random() < 0.04,
+        **rng.choices([{}, {"cordoned": True}, {"ready": False}], [92, 4, 4])[0],
         max_pods=rng.randint(2, 5) if rng.random() < 0.12 else None,
     )
 
 
-def _random_job(rng, name, home, pod_rules):
+def _random_job(rng, name, home, pod_rules, widest=4):
     common = {"age": rng.randint(0, 5), "priority": rng.choice(["low", "low", "medium", "high"])}
     template = _random_template(rng, pod_rules)
+    if widest > 4:
+        template |= {"cpu": rng.randint(1, 16) / 2, "preempts": rng.random() < 0.9}
     if rng.random() < 0.45:
         return None, [pod(name, queue=home, **common, **template)]
-    members = [pod(f"{name}-{n}", group=name, task="worker", **common, **template) for n in range(rng.randint(1, 4))]
+    members = [
+        pod(f"{name}-{n}", group=name, task="worker", **common, **template) for n in range(rng.randint(1, widest))
+    ]
     by_task = {}
     if rng.random() < 0.25:
         members.append(pod(f"{name}-lead", group=name, task="lead", **common, **_random_template(rng, pod_rules)))

@@ -42,7 +42,7 @@ class Model:
         self.waits = {item.job: item.reason for item in plan.pending}
         self.leaf_of = {}
         for job in self.jobs.values():
-            if job.queue in self.figures and not job.missing_group:
+            if job.queue in self.figures:
                 self.leaf_of[job.key] = job.queue if self.figures[job.queue].leaf else f"{job.queue}/"
                 self.queues.setdefault(self.leaf_of[job.key], (job.queue, Queue(name=job.queue)))
 
@@ -58,10 +58,22 @@ class Model:
         self.kept = {key: node for key, node in self.placed.items() if self.pods[key].nominated_node}
         self.after = {**self.without(self.before, (item.pod for item in self.victims)), **self.placed}
         self.resources = {name for pod in self.pods.values() for name, _ in pod.shape.requests} | set(plan.pool)
+        self.in_play = {name for node in self.nodes.values() for name in node.allocatable}
+        self.in_play.update(requests(self.pods[key] for key in self.present))
         self.deserved, self.guarantee = {}, {}
 
     def is_stuck(self, pod):
-        return pod.gone_by is not None and pod.gone_by + self.policy.nomination_timeout <= self.now
+        return pod.gone_by is not None and (
+            pod.gone_by + self.policy.nomination_timeout <= self.now or self.is_lost(pod)
+        )
+
+    def is_lost(self, pod):
+        return bool(pod.node) and not (pod.node in self.nodes and self.nodes[pod.node].ready)
+
+    def is_pooled(self, name):
+        node = self.nodes.get(name)
+        control = node and any(t.key in CONTROL_PLANE and t.effect != "PreferNoSchedule" for t in node.taints)
+        return node and self.rules.is_open(node) and not node.cordoned and not control
 
     @staticmethod
     def without(world, keys):
@@ -82,7 +94,11 @@ class Model:
 
     def claim(self, job, world):
         members = self.members(job, world)
-        return requests(members) | Counter(job.group.min_resources if job.group and members else {})
+        if not (members and job.group and job.group.min_resources):
+            return requests(members)
+        ended = requests(pod for pod in job.pods if pod.finished and not pod.owner_pod)
+        least = Counter({name: amount for name, amount in job.group.min_resources.items() if name in self.in_play})
+        return requests(members) | (least - ended)
 
     def holdings(self, world):
         inside = {name: Counter() for name in self.queues}
@@ -94,13 +110,16 @@ class Model:
                 inside[parent] += inside[name]
         return inside
 
-    def limit(self, name, resource):
+    def limit(self, name, resource, world):
         capability = self.queues[name][1].capability.get(resource, inf)
-        return min(capability, self.plan.pool.get(resource, 0)) if name == "root" else capability
+        if name != "root":
+            return capability
+        gone = (self.pods[item.pod] for item in self.victims if item.pod not in world and not self.is_pooled(item.node))
+        return min(capability, self.plan.pool.get(resource, 0)) - requests(gone)[resource]
 
     def breaks_limits(self, base, world):
         old, new = self.holdings(base), self.holdings(world)
-        if any(new[q][r] > max(old[q][r], self.limit(q, r)) for q in self.queues for r in new[q]):
+        if any(new[q][r] > max(old[q][r], self.limit(q, r, world)) for q in self.queues for r in new[q]):
             return True
         for name, (_, spec) in self.queues.items():
             jobs = [self.jobs[key] for key, leaf in self.leaf_of.items() if name in self.path(leaf)]
@@ -110,7 +129,10 @@ class Model:
         return False
 
     def is_gang(self, job, pods):
-        pods = [*pods, *(pod for pod in job.pods if pod.phase is PodPhase.SUCCEEDED)]
+        pods = [
+            *(pod for pod in pods if not self.is_lost(pod)),
+            *(pod for pod in job.pods if pod.phase is PodPhase.SUCCEEDED),
+        ]
         by_task = job.group.min_task_member if job.group else {}
         tasks = Counter(pod.task for pod in pods)
         return len(pods) >= job.min_member and (sum(by_task.values()) > job.min_member or tasks >= Counter(by_task))
@@ -125,7 +147,8 @@ class Model:
         waiting = [pod for pod in waiting if not pod.shape.gates and not pod.is_spark_driver]
         if self.is_gang(job, members):
             return [[pod] for pod in {pod.shape: pod for pod in waiting}.values()]
-        lacking = job.min_member - len(members) - sum(pod.phase is PodPhase.SUCCEEDED for pod in job.pods)
+        working = [pod for pod in members if not self.is_lost(pod)]
+        lacking = job.min_member - len(working) - sum(pod.phase is PodPhase.SUCCEEDED for pod in job.pods)
         shapes = {pod.shape for pod in waiting}
         # Where a job can choose among several shapes, the engine does not try every mixture.
         if lacking < 1 or (len(shapes) > 1 and (lacking > EXACT_STEP or 1 < lacking < len(waiting))):
@@ -202,8 +225,7 @@ class Review(Model):
             holder[node] += requests([pod])[resource]
         offered = Counter()
         for name, node in self.nodes.items():
-            control = any(t.key in CONTROL_PLANE and t.effect != "PreferNoSchedule" for t in node.taints)
-            if self.rules.is_open(node) and not node.cordoned and not control:
+            if self.is_pooled(name):
                 offered[name] = node.allocatable.get(resource, 0) - foreign[name]
         return (ours | offered).total()
 
@@ -256,8 +278,7 @@ class Review(Model):
                 assert self.is_gang(job, self.members(job, self.after)), f"{job.key} is nominated in part"
 
     def limits(self):
-        base = {**self.without(self.after, self.placed), **self.kept}
-        assert not self.breaks_limits(base, self.after), "a placement breaks a limit"
+        assert not self.breaks_limits(self.without(self.after, self.placed), self.after), "a placement breaks a limit"
         for job in self.jobs.values():
             if self.members(job, self.placed) and not job.started:
                 assert not self.figures[job.queue].paused, f"{job.key} starts in a paused queue"
@@ -346,7 +367,7 @@ class Review(Model):
         if not self.members(job, self.after):
             back = [self.pods[item.pod] for item in self.victims if self.job_of[item.pod] is job]
         world = {**self.after, **{pod.key: pod.node for pod in back}}
-        base = {**self.without(world, self.placed), **self.kept}
+        base = self.without(world, self.placed)
         pairs = self.pairs(world)
         harmless = not self.breaks_limits(base, world) and all(
             self.rules.accepts(pod, node, [pair for pair in pairs if pair[0] is not pod])

@@ -2,9 +2,28 @@
 
 from collections import Counter
 
+import pytest
+from msgspec.structs import replace
+
+from scheduler_core.cache.cluster_cache import Census
 from scheduler_core.model.objects import PodPhase
-from scheduler_core.model.shapes import Taint
-from tests.scheduler_core.builders import amounts, by_job, gang, group, near, node, nodes, pod, pods, queue, run
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import Shape, Taint
+from tests.scheduler_core.builders import (
+    NOON,
+    amounts,
+    by_job,
+    cluster,
+    gang,
+    group,
+    near,
+    node,
+    nodes,
+    pod,
+    pods,
+    queue,
+    run,
+)
 
 DRIVER = {"spark-role": "driver"}
 
@@ -310,3 +329,22 @@ def test_jobs_of_different_kinds_may_share_a_name():
 def test_an_empty_cluster_has_a_root():
     assert [item.name for item in run().plan.queues] == ["root"]
     assert run(pod("x")).messages == {"x": "No node could take its pod, even if empty: the cluster has no nodes."}
+
+
+ODD = {f"example.com/odd-{number:03}": 1000 for number in range(1000)}
+
+
+def odd_pod(name, **fields):
+    return replace(pod(name, **fields), shape=Shape(requests=(("cpu", 1000), *ODD.items())))
+
+
+@pytest.mark.parametrize("odd", [odd_pod("odd"), group("odd", min_resources=ODD)], ids=["pod", "group"])
+def test_resources_that_no_node_has_block_their_job_and_cost_the_others_nothing(odd):
+    result = run(node("n", 4), odd, pod("plain", 1))
+    assert result.bound == {"plain": "n"}
+    assert result.messages["odd"].startswith("It needs at least 1 example.com/odd-000, and all nodes together have 0")
+    assert Census(result.snapshot, SchedulerSettings(), NOON).resources == ["cpu"]
+
+
+def test_a_running_pod_adds_only_a_few_resources_that_no_node_has():
+    assert len(Census(cluster(node("n", 4), odd_pod("odd", on="n")), SchedulerSettings(), NOON).resources) == 9

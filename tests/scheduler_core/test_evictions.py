@@ -2,7 +2,16 @@
 
 import pytest
 
-from scheduler_core.model.objects import DisruptionBudget, Job, JobMemo, LifecyclePolicy, PriorityClass, Script, Task
+from scheduler_core.model.objects import (
+    DisruptionBudget,
+    Job,
+    JobMemo,
+    LifecyclePolicy,
+    PodPhase,
+    PriorityClass,
+    Script,
+    Task,
+)
 from tests.scheduler_core.builders import (
     NOON,
     amounts,
@@ -257,3 +266,98 @@ def test_a_job_that_does_not_come_up_backs_off_and_is_then_suspended():
 def test_a_job_that_came_up_stays_up_for_that_run():
     first = run(nodes(1, 1), queue("q", pods_ready_timeout=60), pod("x", 1, "q", on="n0"))
     assert first.then(pod("x", 1, "q", on="n0", ready=False), after=600).evicted == {}
+
+
+@pytest.mark.parametrize("lost", [[node("lost", 2, ready=False)], []], ids=["not ready", "gone"])
+class TestPodsOnLostNodes:
+    def elastic(self, *homes):
+        return [group("job", "a"), *(pod(f"job-{n}", 2, group="job", on=on) for n, on in enumerate(homes))]
+
+    def test_the_only_working_pod_is_no_surplus(self, lost):
+        assert run(node("n", 2), lost, AB, self.elastic("lost", "n"), pod("new", 2, "b")).evicted == {}
+
+    def test_a_working_pod_above_the_minimum_still_is(self, lost):
+        result = run(node("n", 4), lost, AB, self.elastic("n", "n", "lost"), pod("new", 2, "b"))
+        assert result.evicted == {"job-1": "reclaimed"}
+
+    def test_a_gang_is_not_completed_on_the_strength_of_one(self, lost):
+        job = group("job", min_member=2), pod("job-0", 2, group="job", on="lost"), pod("job-1", 2, group="job")
+        assert run(node("n", 8), lost, *job).messages == {
+            "job": "With 1 pod on nodes that are gone or not ready, it has 1 of the 2 pods that it needs."
+        }
+
+    def test_nobody_waits_for_one_to_terminate(self, lost):
+        ending = pod("old", 2, "q", on="lost", terminating=True, gone_by=NOON + 30)
+        assert run(node("n", 2), lost, queue("q", capability=2), ending, pod("new", 2, "q")).bound == {"new": "n"}
+
+    def test_evicting_one_frees_nothing_of_the_pool(self, lost):
+        jobs = pod("low", 2, "a", on="lost"), pod("high", 2, "a", priority="high")
+        assert run(node("n", 2), lost, queue("a"), queue("b", guarantee=2), *jobs).evicted == {}
+
+    def test_a_reservation_does_not_count_on_its_end(self, lost):
+        jobs = pod("old", 2, "q", on="lost", run_time=60), pod("new", 2, "q", age=600)
+        (memo,) = run(node("n", 2), lost, queue("q", capability=2), *jobs).plan.memos
+        assert memo.booking.at is None
+
+
+def test_a_reservation_that_the_eviction_itself_awakens_does_not_stop_the_claimant():
+    """Once its victim has gone, leaf l is below its share, and its reservation binds borrowers such as x."""
+    tree = [queue("p"), queue("o"), *(queue(name, w, parent="p") for name, w in (("a", 9), ("l", 5), ("m", 6)))]
+    running = pod("v", 6, "l", on="n0"), gang("m", 30, 1, "m", min_member=1, on="n1", preemptable=False)
+    waiting = gang("w", 2, 8, "l", age=600), gang("o", 20, 1, "o", preempts=False), pod("x", 9, "a")
+    result = run(node("n0", 10), node("n1", 30), tree, *running, *waiting)
+    assert (result.evicted, result.nominated) == ({"v": "reclaimed"}, {"x": "n0"})
+
+
+@pytest.mark.parametrize("claimant", [[pod("new", 1, "new", gpu=1)], gang("new", 2, 1, "new", gpu=1)])
+def test_a_queue_that_borrows_only_cpus_keeps_its_gpus(claimant):
+    machines = node("g", 64, gpu=8), node("c", 200, labels={"kind": "cpu"})
+    hog = pods("hog", 7, 1, "hog", gpu=1, on="g", priority="medium")
+    hog += pods("more", 2, 100, "hog", node_selector=matching(kind="cpu"))
+    modest = pod("gpu", 1, "v", gpu=1, on="g"), pod("cpu", 200, "v", on="c", preemptable=False)
+    result = run(*machines, queue("hog"), queue("v"), queue("new"), hog, *modest, claimant)
+    assert by_job(result.evicted) == {"hog": len(result.nominated)}
+
+
+def test_a_borrower_of_cpus_still_makes_room_on_a_gpu_node():
+    running = pod("gpus", 1, "a", gpu=2, on="g", preemptable=False), pods("cpus", 7, 1, "b", on="g")
+    result = run(node("g", 8, gpu=3), AB, *running, pod("new", 2, "a", gpu=1))
+    assert by_job(result.evicted) == {"cpus": 2}
+
+
+@pytest.mark.parametrize("limit", [{"capability": 4}, {"max_running_jobs": 1}])
+def test_a_nominee_whose_victim_stayed_is_not_bound_above_a_limit(limit):
+    jobs = pod("low", 4, "q", on="n"), pod("high", 4, "q", priority="high", nominated_node="n")
+    result = run(node("n", 32), queue("q", **limit), *jobs)
+    assert (result.evicted, result.nominated or result.bound) == ({"low": "preempted"}, {"high": "n"})
+    assert run(node("n", 32), queue("q", **limit), *jobs, evictions=False).reasons == {"high": "AtCapability"}
+
+
+def test_pods_whose_group_is_gone_count_in_their_queue_and_go_together():
+    orphans = pods("left", 2, 1, "q", group="gone", on="n")
+    objects = node("n", 8), queue("q", capability=2), orphans
+    assert run(*objects, pod("next", 1, "q")).reasons == {"next": "AtCapability"}
+    assert by_job(run(*objects, pod("next", 1, "q", priority="high")).evicted) == {"left": 2}
+
+
+@pytest.mark.parametrize(
+    ("ended", "starts"),
+    [
+        ({"phase": PodPhase.SUCCEEDED}, True),
+        ({"phase": PodPhase.FAILED}, True),
+        ({"phase": PodPhase.FAILED, "owner_pod": "lead"}, False),
+    ],
+)
+def test_min_resources_keeps_nothing_for_pods_that_have_ended_for_good(ended, starts):
+    train = [group("train", min_member=3, min_resources=amounts(1, gpu=2)), pod("lead", 1, group="train", on="n")]
+    train += pods("worker", 2, gpu=1, group="train", on="n", **ended)
+    assert bool(run(node("n", 8, gpu=2), train, pod("next", gpu=1)).bound) == starts
+
+
+def test_a_job_is_not_up_while_a_task_that_it_needs_is_not_ready():
+    job = [group("job", min_member=2, min_task_member={"lead": 1}, pods_ready_timeout=10)]
+    job += [
+        *pods("job", 2, 1, group="job", on="n", age=60),
+        pod("job-9", 1, group="job", task="lead", on="n", ready=False),
+    ]
+    assert by_job(run(node("n", 4), job).evicted) == {"job": 3}

@@ -17,15 +17,10 @@ from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.scheduler import Scheduler, schedule
 from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.builders import NOON, Outcome, cluster, gang, near, nodes, pod, queue, run
-from tests.scheduler_core.generated import random_cluster, rivals, with_volcano_jobs
+from tests.scheduler_core.generated import large_cluster, random_cluster, with_volcano_jobs
 from tests.scheduler_core.promises import check
+from tests.scheduler_core.soak import KINDS, play
 
-KINDS = {
-    "trees": random_cluster,
-    "pod rules": lambda seed: random_cluster(seed, pod_rules=True),
-    "rivals": rivals,
-    "reservations": lambda seed: random_cluster(seed, reservations=True),
-}
 SEEDS_IN_A_BATCH = 50
 # Clusters that once broke a promise.
 REGRESSIONS = [
@@ -50,6 +45,13 @@ def test_plans_keep_their_promises_and_settle(kind, seeds):
     assert any(outcome.evicted for history in histories for outcome in history), "These clusters test no eviction."
 
 
+@pytest.mark.parametrize(("make", "one_in"), [(large_cluster, 16), (KINDS["reservations"], 2)], ids=["large", "small"])
+def test_plans_keep_their_promises_through_time(make, one_in, seeds):
+    outcomes = [outcome for seed in seeds[::one_in] for outcome in play(make(seed), seed)]
+    assert any(outcome.evicted for outcome in outcomes), "These clusters test no eviction."
+    assert any(memo.booking for outcome in outcomes for memo in outcome.plan.memos), "They test no reservation."
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_nominee_starts_where_its_victims_were_and_nobody_else_goes_for_it(kind, seeds):
     for seed in seeds:
@@ -63,7 +65,9 @@ def test_a_nominee_starts_where_its_victims_were_and_nobody_else_goes_for_it(kin
 def test_with_evictions_off_one_plan_settles_it(seeds):
     for seed in seeds:
         first = Outcome(random_cluster(seed), evictions=False)
-        assert first.evicted == first.then(victims_end=False).evicted == {}
+        second = first.then(victims_end=False)
+        assert first.evicted == second.evicted == second.bound == {}, seed
+        assert second.nominated.keys() == first.nominated.keys(), seed
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -123,7 +123,7 @@ class Agent:
 
     def _intents(self, plan: Plan, jobs: Mapping[str, Workload], snapshot: Snapshot) -> list[Intent]:
         return intents.of_plan(plan, jobs, self._tracker.owners, snapshot[Pod]) + [
-            intents.to_stop(job, (pod for pod in job.pods if pod.node and pod.live), "its job is suspended")
+            intents.to_stop(job, job.running, "its job is suspended")
             for job in jobs.values()
             if job.group and job.group.suspended and job.started
         ]

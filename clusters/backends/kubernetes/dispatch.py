@@ -18,6 +18,7 @@ from scheduler_core.model.plan import Eviction, Plan
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.events import Event, say_eviction
 from scheduler_core.workloads.grouping import workloads
+from scheduler_core.workloads.minimum import is_whole
 from scheduler_core.workloads.workload import Workload
 
 LEFT_ALONE_FOR = 60  # Seconds for which a pod is not tried again, after the cluster refused to bind or evict it.
@@ -133,7 +134,7 @@ class Dispatcher:
         ended, releases = [], []
         for intent in broken:
             job = jobs.get(intent.job)
-            if job is None or sum(bool(pod.node) for pod in job.pods) >= job.min_member:
+            if job is None or is_whole(job, job.running):
                 ended.append(intent)
             elif time.time() >= (intent.broken_at or 0) + RELEASE_AFTER and placed.isdisjoint(p.key for p in job.pods):
                 ours = {target.uid for target in intent.targets}

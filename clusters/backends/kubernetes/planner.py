@@ -14,7 +14,6 @@ from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import Shape
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.safety.guard import Guard
-from scheduler_core.safety.rate_limit import rationed
 from scheduler_core.scheduler import Scheduler, schedule
 from scheduler_core.workloads.grouping import workloads
 from scheduler_core.workloads.workload import Workload
@@ -37,10 +36,9 @@ class Planner:
     def __init__(self, cluster: str, quarantine: Quarantine) -> None:
         self._cluster, self._quarantine, self._guard = cluster, quarantine, Guard()
         # The second is for the other setting of evictions, since a change of policy makes an engine start cold.
-        self._engine, self._patient_engine, self._bolder_engine = Scheduler(), Scheduler(), Scheduler(explains=False)
+        self._engine, self._bolder_engine = Scheduler(), Scheduler(explains=False)
         self._foreseen: list[Eviction] = []
         self._foreseen_at = 0.0
-        self._binds_are_owed = False
         self._rate_alert, self._drop_alert, self._dropped_at = "", "", 0.0
 
     @property
@@ -66,19 +64,11 @@ class Planner:
         wanted, sound = self._plan(self._engine, view, now, policy)
         jobs = workloads(sound, policy) if self._quarantine.warnings else jobs
         plan, fault = wanted, self._guard.fault_in(wanted, sound, jobs, policy)
-        owed, self._binds_are_owed = self._binds_are_owed, False
-        if wanted.evictions and not fault:
-            # A plan that is cut down binds nothing, so two of them never come in a row.
-            if not owed and (allowed := allowance()) > 0:
-                plan = rationed(wanted, jobs, allowed)
-                self._binds_are_owed = plan is not wanted
-                # Its nominees wait for victims that stay for now, so on paper they may exceed a limit.
-                fault = None if plan is wanted else self._guard.fault_in(plan, sound, jobs, policy, limits=False)
-            else:
-                plan, _ = self._plan(self._patient_engine, view, now, replace(policy, evictions=False))
-                fault = self._guard.fault_in(plan, sound, jobs, policy)
-        made = set(plan.evictions)
-        held = [item for item in wanted.evictions if item not in made]
+        if wanted.evictions and not fault and (allowed := allowance()) < len(wanted.evictions):
+            plan, sound = self._plan(self._engine, view, now, policy, allowed)
+            fault = self._guard.fault_in(plan, sound, jobs, policy)
+        made = {item.pod for item in plan.evictions}
+        held = [item for item in wanted.evictions if item.pod not in made]
         self._rate_alert = f"Evictions wait for the limit of {policy.eviction_rate:,} pods a minute." if held else ""
         if fault:
             self._drop(fault)
@@ -97,10 +87,12 @@ class Planner:
         if alert not in self.alerts:
             logger.error("Cluster %s: %s", self._cluster, alert)
         self._drop_alert, self._dropped_at = alert, time.monotonic()
-        # The fault may lie in what they remember from earlier cycles.
-        self._engine, self._patient_engine = Scheduler(), Scheduler()
+        # The fault may lie in what it remembers from earlier cycles.
+        self._engine = Scheduler()
 
-    def _plan(self, engine: Scheduler, view: Snapshot, now: int, policy: SchedulerSettings) -> tuple[Plan, Snapshot]:
+    def _plan(
+        self, engine: Scheduler, view: Snapshot, now: int, policy: SchedulerSettings, allowance: int | None = None
+    ) -> tuple[Plan, Snapshot]:
         while True:
             sound = self._quarantine.without_culprits(view)
             # A pod that is set aside still takes its room.
@@ -110,7 +102,7 @@ class Planner:
                     shape = Shape(requests=pod.shape.requests, host_ports=pod.shape.host_ports)
                     sound.put(Pod(name=pod.name, namespace=pod.namespace, node=pod.node, shape=shape))
             try:
-                return engine(sound, now, policy), sound
+                return engine(sound, now, policy, allowance), sound
             except Exception:
                 if not self._quarantine.find_culprit(view, lambda part: schedule(part, now, policy)):
                     raise

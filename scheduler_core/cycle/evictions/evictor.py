@@ -115,7 +115,10 @@ class Evictor:
 
     def _settle(self, step: Step, victims: Sequence[Victim]) -> None:
         self._note_reclaims(step, victims)
-        self._state.place_on_free_room(step)
+        # Under the reservations that the search went by. The victims' leaves now hold less, which could make another
+        # reservation bind the step: it would stay unplaced, its victims would be put back, and so on for ever.
+        if not self._state.place_clear_of_kept(step):
+            raise AssertionError(f"Room was made for {step.gang.key}, and it does not fit.")
         earlier = {
             other: None for victim in victims for _, _, node in victim.places for other in self._on_node.get(node, ())
         }
@@ -205,6 +208,8 @@ class Evictor:
     def _is_raised_by_plan(self, obstacle: Obstacle) -> bool:
         """A limit may stay exceeded, as long as the plan's own placements add nothing to it."""
         limit, top, resource, _ = obstacle
+        if limit is Limit.HOLDING and top.inside[resource] <= top.limit[resource]:
+            return False
         for leaf in self._state.placed_in:
             if top in leaf.path:
                 between = leaf.path[: leaf.path.index(top) + 1]

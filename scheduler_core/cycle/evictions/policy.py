@@ -1,14 +1,16 @@
 """Whom a step may take room from: other leaves that borrow (reclaim), or lower priorities in its own (preemption)."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence, Set
+from functools import cache
 from itertools import repeat, takewhile
 from typing import Protocol
 
-from scheduler_core.cache.gang import Gang, Member, Step, pod_order
+from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step, pod_order
 from scheduler_core.cycle.evictions.targets import Cause, Target, Targets, Victim
 from scheduler_core.cycle.state import CycleState
 from scheduler_core.model.pod_state import WAITING
-from scheduler_core.queues.accounts import Account, levels_within_deserved
+from scheduler_core.nodes.capacity import EMPTY, LATER
+from scheduler_core.queues.accounts import Account, Limit, levels_within_deserved, obstacles
 
 
 class Right(Protocol):
@@ -40,6 +42,8 @@ class Reclaim:
     def __init__(self, state: CycleState, step: Step, levels: int, lenders: "Lenders") -> None:
         """`levels` is how many queues, from the step's leaf up, stay within deserved."""
         self._state, self._own, self._lenders = state, step.gang.account.path[: levels + 1], lenders
+        self._step, self._lacking_on = step, cache(self._find_lacking)
+        self._limited = {o.resource for o in obstacles(step.gang.account, step.ask) if o.limit is not Limit.JOBS}
         self._resources = frozenset([resource for resource, _ in step.ask.touches])
         # For each leaf that it extends to: the queues up to, but not including, the ancestor that the two share.
         self._paths: dict[Account, tuple[Account, ...]] = {}
@@ -70,8 +74,20 @@ class Reclaim:
         return bool(self._paths[leaf])
 
     def covers(self, target: Target, members: Sequence[Member]) -> bool:
-        contested = self._resources & _held_by(target, members)
-        return all(map(_borrows, self._paths[target.gang.account], repeat(contested)))
+        """A victim that holds what the step lacks must borrow that: borrowed CPUs cost no queue its share of GPUs."""
+        shared = self._resources & _held_by(target, members)
+        lacking = self._limited.union(*(self._lacking_on(member.node) for member in members))
+        return all(map(_borrows, self._paths[target.gang.account], repeat(shared & lacking or shared)))
+
+    def _find_lacking(self, node: int) -> set[int]:
+        """What a node has too little of for all the step's pods that it could hold, before any victim leaves it."""
+        room, lacking = self._state.room, set[int]()
+        for profile, count in self._step.runs if node != NO_NODE else ():
+            if profile.need.allowed[node]:
+                free, whole = room.free_on(node, LATER), room.free_on(node, EMPTY)
+                pods = min([count, *(whole[resource] // amount for resource, amount in profile.need.request)])
+                lacking.update(resource for resource, amount in profile.need.request if free[resource] < pods * amount)
+        return lacking
 
     def _lends(self, account: Account) -> bool:
         return _lends(account, self._resources)

@@ -135,10 +135,10 @@ class Targets:
         running = [member.pod for member in members if member.pod.node]
         if not running:
             return True
-        if target.member and takes_others_with_it(running[0], gang.workload.job):
+        if target.member and takes_others_with_it(running[0], gang.workload):
             return False
         also = (pod for victim in taken for pod in victim.evicted)
-        return self._state.policy.evictions and self._protection.allows(running, also)
+        return self._protection.allows(running, also)
 
     def _is_relied_on(self, member: Member, except_by: Gang | None) -> bool:
         """Whether a pod that this plan places may have passed a rule only because this one is there."""
@@ -154,7 +154,7 @@ class Targets:
         members = [member for member in gang.members if member.stance is BOUND or member.stance is NOMINATED]
         if not members:
             return []
-        elastic = len(members) + gang.succeeded > gang.min_member
+        elastic = gang.minimum.filled() + sum(member.lost for member in members) > gang.minimum.size
         if elastic:
             priority = state.census.priorities.of_pod
             members.sort(key=lambda member: pod_order(member.pod, priority(member.pod)), reverse=True)

@@ -30,6 +30,8 @@ class Hold:
 def end_of(gang: Gang, member: Member, now: int) -> int | None:
     """When a pod is expected to end, if it has no node yet by starting now. It may be in the past."""
     pod = member.pod
+    if member.lost:
+        return None
     if (run_time := gang.run_time if pod.run_time is None else pod.run_time) is not None:
         return (now if pod.bound_at is None or not pod.node else pod.bound_at) + run_time
     # A Spark executor ends with its driver.

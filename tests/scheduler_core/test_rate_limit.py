@@ -1,13 +1,11 @@
-from scheduler_core.model.settings import SchedulerSettings
-from scheduler_core.safety.rate_limit import rationed
-from scheduler_core.workloads.grouping import workloads
-from tests.scheduler_core.builders import by_job, gang, node, nodes, pod, pods, queue, run
+from scheduler_core.scheduler import Scheduler
+from tests.scheduler_core.builders import NOON, by_job, gang, node, nodes, pod, pods, queue, run
 
 
 def ration(allowance, *objects):
     outcome = run(*objects)
-    plan = rationed(outcome.plan, workloads(outcome.snapshot, SchedulerSettings()), allowance)
-    assert outcome.fault_in(plan, limits=plan is outcome.plan) is None
+    plan = Scheduler()(outcome.snapshot, NOON, allowance=allowance)
+    assert outcome.fault_in(plan) is None
     return plan
 
 
@@ -42,3 +40,14 @@ def test_a_job_whose_timeout_must_wait_is_not_counted_as_requeued():
     late = pods("late", 2, 1, "q", on="n", age=100, ready=False)
     plan = ration(1, node("n", 2), queue("q", pods_ready_timeout=10), late)
     assert [memo.key for memo in plan.memos if memo.requeues] == [item.job for item in plan.evictions] == ["ns/late-0"]
+
+
+def test_the_victims_that_free_quota_for_one_minimum_go_together_wherever_they_run():
+    low = [pod(f"low-{n}", 2, "q", on=f"n{n}") for n in range(4)]
+    plan = ration(1, nodes(4, 8), queue("q", capability=8), low, gang("high", 2, 4, "q", min_member=1, priority="high"))
+    assert (victims(plan), len(plan.nominations)) == ({"low": 2}, 1)
+
+
+def test_jobs_that_need_no_victim_still_bind():
+    objects = node("n", 3), node("spare", memory=1), pods("low", 3, 1, on="n"), pods("high", 3, 1, priority="high")
+    assert [item.pod for item in ration(1, *objects, pod("small", memory=1)).bindings] == ["ns/small"]

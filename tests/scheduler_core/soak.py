@@ -1,0 +1,62 @@
+"""Random clusters, played through time with every plan checked. `make soak` runs many; the tests run a few."""
+
+import random
+import sys
+import traceback
+from collections import Counter
+from multiprocessing import Pool
+
+import click
+
+from tests.scheduler_core.builders import Outcome
+from tests.scheduler_core.generated import large_cluster, later, random_cluster, rivals
+
+KINDS = {
+    "trees": random_cluster,
+    "pod rules": lambda seed: random_cluster(seed, pod_rules=True),
+    "rivals": rivals,
+    "reservations": lambda seed: random_cluster(seed, reservations=True),
+}
+ONE_LARGE_IN = 21
+
+
+def play(snapshot, seed, leaps=2):
+    """Every outcome, as the cluster settles, leaps on in time, and settles again."""
+    rng, outcomes = random.Random(seed), Outcome(snapshot).until_settled()
+    for _ in range(leaps):
+        last, now = outcomes[-1], outcomes[-1].now + rng.choice([60, 400, 1000, 2500])
+        outcomes += Outcome(later(rng, last.applied(), now), now, last.warm).until_settled()
+    return outcomes
+
+
+def cluster_of(seed):
+    kinds = list(KINDS.values())
+    return (kinds[seed % len(kinds)] if seed % ONE_LARGE_IN else large_cluster)(seed)
+
+
+def _tally(seed):
+    try:
+        outcomes = play(cluster_of(seed), seed)
+    except Exception:
+        print(f"Seed {seed}: {traceback.format_exc(limit=-2)}", flush=True)
+        return Counter(clusters=1, failed=1)
+    evicted = sum(len(outcome.evicted) for outcome in outcomes)
+    return Counter(clusters=1, large=not seed % ONE_LARGE_IN, plans=len(outcomes), evicted=evicted)
+
+
+@click.command()
+@click.option("--clusters", default=100_000, show_default=True)
+@click.option("--first", default=0, show_default=True, help="The first seed.")
+@click.option("--processes", type=int, help="One for each core by default.")
+def main(clusters, first, processes):
+    found = Counter(failed=0)
+    with Pool(processes) as pool:
+        for tally in pool.imap_unordered(_tally, range(first, first + clusters), ONE_LARGE_IN):
+            found.update(tally)
+            if found["clusters"] % 5000 == 0 or found["clusters"] == clusters:
+                print(", ".join(f"{name} {count:,}" for name, count in sorted(found.items())), flush=True)
+    sys.exit(found["failed"] > 0)
+
+
+if __name__ == "__main__":
+    main()
