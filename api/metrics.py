@@ -60,14 +60,16 @@ def _totals(clusters: list[Cluster]) -> Iterator[Metric]:
     cycles = HistogramMetricFamily("apportion_cycle_seconds", "Cycles that had work to do.", labels=["cluster"])
     binds = CounterMetricFamily("apportion_binds", "Pods that Apportion bound.", labels=["cluster"])
     evictions = CounterMetricFamily("apportion_evictions", "Pods that it evicted.", labels=["cluster", "reason"])
+    abandoned = CounterMetricFamily("apportion_cycles_abandoned", "Cycles that did not end.", labels=["cluster"])
     for cluster in clusters:
         counted = cluster.counters
         buckets = [(bound, counted.get(f"cycles:{bound}", 0)) for bound in CYCLE_BUCKETS]
         cycles.add_metric([cluster.name], buckets, counted.get("cycle_seconds", 0))
         binds.add_metric([cluster.name], counted.get("binds", 0))
+        abandoned.add_metric([cluster.name], counted.get("cycles_abandoned", 0))
         for reason in EvictionRecord.REASONS:
             evictions.add_metric([cluster.name, reason], counted.get(f"evictions:{reason}", 0))
-    yield from (cycles, binds, evictions)
+    yield from (cycles, abandoned, binds, evictions)
 
 
 def _queue_figures(clusters: dict[int, Cluster]) -> Iterator[Metric]:

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
+from scheduler_core.manifests import parse_duration
+
 Value = TypeVar("Value")
 
 
@@ -38,6 +40,12 @@ def one_of(*choices: str) -> Callable[[str], str]:
         return text.lower()
 
     return parse
+
+
+def seconds(text: str) -> int:
+    if not (duration := parse_duration(text)):
+        raise ValueError("give at least 1s.")
+    return duration
 
 
 def origin(text: str) -> str:

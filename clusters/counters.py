@@ -22,5 +22,11 @@ def count_evictions(cluster: Cluster, evictions: Iterable[Eviction]) -> None:
         cluster.save(update_fields=["counters"])
 
 
+def count_abandoned_cycle(cluster: Cluster) -> None:
+    """The caller holds the cluster's lock."""
+    _add(cluster, {"cycles_abandoned": 1})
+    cluster.save(update_fields=["counters"])
+
+
 def _add(cluster: Cluster, amounts: dict[str, float]) -> None:
     cluster.counters |= {name: cluster.counters.get(name, 0) + amount for name, amount in amounts.items()}

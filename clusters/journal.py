@@ -45,8 +45,8 @@ class Journal:
         self._unstored: list[KeptSnapshot] = []
 
     def note(
-        self, snapshot: Snapshot, now: int, policy: SchedulerSettings, plan: Plan, cause: KeptSnapshot.Cause
-    ) -> None:
+        self, snapshot: Snapshot, now: int, policy: SchedulerSettings, plan: Plan | None, cause: KeptSnapshot.Cause
+    ) -> KeptSnapshot:
         objects: defaultdict[str, dict[str, object]] = defaultdict(dict)
         first = self._links_left <= 0 or self._changes_left <= 0
         if not first:
@@ -62,8 +62,11 @@ class Journal:
             self._changes_left = max(sum(map(len, objects.values())), FEWEST_CHANGES)
         body = gzip.compress(msgspec.json.encode(_Link(first, now, policy, objects)), compresslevel=1)
         row = KeptSnapshot(cluster_id=self._cluster_id, chain=self._chain, at=now, cause=cause, size=len(body))
-        row.bound, row.evicted, row.body = len(plan.bindings), len(plan.evictions), body
+        row.body = body
+        if plan:
+            row.bound, row.evicted = len(plan.bindings), len(plan.evictions)
         self._unstored.append(row)
+        return row
 
     def abandon(self) -> None:
         """The cycles since the last `store` came to nothing. Later links still build on theirs."""
@@ -73,6 +76,13 @@ class Journal:
     def store(self) -> None:
         rows, self._unstored = self._unstored, []
         KeptSnapshot.objects.bulk_create(rows, BATCH)
+
+
+def keep_abandoned(cluster: Cluster, snapshot: Snapshot, now: int, policy: SchedulerSettings) -> int:
+    """Stores the snapshot of a cycle that gave no plan, as a chain of its own, and gives its number."""
+    row = Journal(cluster.pk).note(snapshot, now, policy, None, KeptSnapshot.Cause.ABANDONED)
+    row.save()
+    return row.pk
 
 
 def recording(row: KeptSnapshot) -> bytes | None:
@@ -94,7 +104,7 @@ def prune(cluster: Cluster) -> None:
     """The newest chain always stays, since a worker may be adding to it."""
     notable = {
         chain
-        for cause in (KeptSnapshot.Cause.EVICTED, KeptSnapshot.Cause.DROPPED)
+        for cause in (KeptSnapshot.Cause.EVICTED, KeptSnapshot.Cause.DROPPED, KeptSnapshot.Cause.ABANDONED)
         for chain in cluster.snapshots.filter(cause=cause).values_list("chain", flat=True)[:NOTABLE_KEPT]
     }
     for chain in _beyond_the_limits(cluster):

@@ -176,9 +176,14 @@ def _wait_for_first_cycle(supervisor: Supervisor, name: str) -> None:
 def _wait_until_ready(supervisor: Supervisor, name: str, address: str) -> None:
     from clusters.models import Cluster
 
-    before = Cluster.objects.get(name=name).as_of
-    # Sync logs its alerts, and the pages explain them, so a cluster that cannot be read holds up nothing.
-    while ((now := Cluster.objects.get(name=name)).as_of == before and not now.sync_alerts) or not _answers(address):
+    before = Cluster.objects.get(name=name)
+
+    def has_news() -> bool:
+        """Alerts are logged, and the pages explain them, so a cluster that cannot be scheduled holds up nothing."""
+        now = Cluster.objects.get(name=name)
+        return now.as_of != before.as_of or bool(now.sync_alerts) or now.cycle_alerts != before.cycle_alerts
+
+    while not has_news() or not _answers(address):
         _tend(supervisor, POLL)
         if supervisor.restarts >= MOST_FAILED_STARTS:
             raise click.ClickException("Apportion cannot start: its processes keep ending, as the lines above show.")

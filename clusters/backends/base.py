@@ -1,15 +1,20 @@
 """What services and the cycle need from a cluster, be it simulated or real."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from datetime import datetime
+from typing import NamedTuple, Protocol
 
+from clusters.journal import Journal
 from clusters.metering.recorder import Moment
-from clusters.mirror import Change
+from clusters.mirror import Reader
 from clusters.models import Cluster
+from clusters.quarantine import Quarantine
+from clusters.results.writer import Writer
 from scheduler_core.model.objects import Object
 from scheduler_core.model.plan import Eviction, Plan
+from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, Event
 from scheduler_core.workloads.workload import Workload
@@ -32,6 +37,15 @@ class Editor(Protocol):
     def command(self, job: str, action: Action) -> None: ...
 
 
+class Workspace(NamedTuple):
+    """What the worker keeps for one cluster, and lends to its driver."""
+
+    reader: Reader  # It has caught up with the mirror before each step.
+    writer: Writer
+    journal: Journal
+    quarantine: Quarantine
+
+
 @dataclass(slots=True)
 class Step:
     """What one cycle did, for the caller to store in one transaction."""
@@ -39,26 +53,43 @@ class Step:
     plan: Plan
     clock: float
     wake_at: int | None
-    changes: list[Change] = field(default_factory=list)
+    had_work: bool = True  # False if it only moved the clock.
+    ticked_at: datetime | None = None  # When `clock` was true; by default, when the step is stored.
     events: list[Event] = field(default_factory=list)
     evictions: list[tuple[int, Eviction]] = field(default_factory=list)
-    moments: list[Moment] = field(default_factory=list)
+    moments: list[Moment] = field(default_factory=list)  # For the meters.
     binds: int = 0
-    # Only on a real cluster, whose mirror does not show a step at once:
-    snapshot: Snapshot | None = None  # The objects as the step left them; None if it found nothing new.
-    foreseen: list[Eviction] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)
 
 
+class Interrupted(NamedTuple):
+    """What a driver was working on when the watchdog stopped it."""
+
+    given: Snapshot  # As the engine had it.
+    now: int
+    policy: SchedulerSettings
+    whole: Snapshot  # The objects to search for the cause, with those that are already set aside.
+    replay: Callable[[Snapshot], object]  # Does the same work on a part of those, and has no effect.
+
+
+class OvertakenByEdit(Exception):
+    """An edit has changed the mirror under a step, which must be taken again."""
+
+
 class Driver(Protocol):
-    """Runs cycles on one snapshot."""
+    """Takes one cluster's steps in one worker. It is replaced after any error but `OvertakenByEdit`."""
 
-    def follow(self, cluster: Cluster, snapshot: Snapshot) -> None:
-        """Goes on from here instead, once anything but its own steps has changed the mirror."""
+    def step(self, cluster: Cluster, changed: Mapping[str, Collection[str]]) -> Step:
+        """Schedules, and prepares the writer's rows. `changed` has the keys that the reader has just read, by kind."""
 
-    def step(self, until: float) -> Step: ...
+    def storing(self, cluster: Cluster, step: Step) -> AbstractContextManager[None]:
+        """Surrounds the storing of the last step's results, in their transaction, to add the backend's own writes."""
+
+    def interrupted(self, cluster: Cluster) -> Interrupted: ...
 
 
 class Backend(Protocol):
     def editing(self, cluster: Cluster, namespaces: Collection[str] = ()) -> AbstractContextManager[Editor]:
         """The editor sees the objects of these namespaces, and those that have none."""
+
+    def driver(self, cluster: Cluster, workspace: Workspace) -> Driver: ...

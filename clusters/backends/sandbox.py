@@ -1,17 +1,21 @@
 """A simulated cluster, whose only state is its mirror and its clock."""
 
+import logging
+import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 from clusters import mirror
-from clusters.backends.base import Driver, Editor, Step
+from clusters.backends.base import Driver, Editor, Interrupted, OvertakenByEdit, Step, Workspace
 from clusters.journal import Journal
 from clusters.metering.recorder import Moment
 from clusters.mirror import Change
 from clusters.models import Cluster, KeptSnapshot
+from clusters.quarantine import is_stand_in
 from clusters.results import activity, edits
 from scheduler_core.model.objects import Object, Queue
 from scheduler_core.model.plan import Plan
@@ -26,6 +30,8 @@ TIME_BUDGET = 0.25
 FINISHED_JOBS_KEPT = 2000
 FINISHED_JOBS_KEPT_FOR = 7 * 24 * 3600
 
+logger = logging.getLogger(__name__)
+
 
 @contextmanager
 def editing(cluster: Cluster, namespaces: Collection[str] = ()) -> Iterator[Editor]:
@@ -33,13 +39,14 @@ def editing(cluster: Cluster, namespaces: Collection[str] = ()) -> Iterator[Edit
         yield _Editor(cluster, namespaces)
 
 
-def driver(cluster: Cluster, snapshot: Snapshot, journal: Journal | None = None) -> Driver:
-    return _Driver(cluster, snapshot, journal)
+def driver(cluster: Cluster, workspace: Workspace) -> Driver:
+    return _Driver(workspace)
 
 
 def mirror_changes(changes: Changes) -> list[Change]:
-    put = [Change(type(item), item.key, item) for item in changes.put]
-    return put + [Change(type(item), item.key, None) for item in changes.deleted]
+    """Without the quarantine's stand-ins, which would overwrite the pods that they stand for."""
+    put = [Change(type(item), item.key, item) for item in changes.put if not is_stand_in(item)]
+    return put + [Change(type(item), item.key, None) for item in changes.deleted if not is_stand_in(item)]
 
 
 class _Editor:
@@ -94,51 +101,109 @@ def _noted_in(journal: Journal) -> Callable[[Snapshot, int, SchedulerSettings], 
 
 
 class _Driver:
-    def __init__(self, cluster: Cluster, snapshot: Snapshot, journal: Journal | None) -> None:
-        self._cycle = _noted_in(journal) if journal else None
-        self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy, self._cycle)
-        self._demo = cluster.demo
+    """Keeps a sandbox in memory, and writes what each step changes in it to the mirror."""
 
-    def follow(self, cluster: Cluster, snapshot: Snapshot) -> None:
-        if cluster.policy == self._sandbox.policy:
-            self._sandbox.follow(snapshot, cluster.now)
-        else:
-            self._sandbox = Sandbox(snapshot, cluster.now, cluster.policy, self._cycle)
-        self._demo = cluster.demo
+    def __init__(self, workspace: Workspace) -> None:
+        self._reader, self._writer, self._journal, self._quarantine = workspace
+        self._sandbox: Sandbox | None = None
+        self._followed: tuple[int, object] = (-1, None)  # The mirror's revision and the quarantine's version.
+        self._changes: list[Change] = []  # Those of the last step.
+        self._stored_plan: Plan | None = None
 
-    def step(self, until: float) -> Step:
-        sandbox, parts, moments = self._sandbox, [], []
-        deadline = time.monotonic() + TIME_BUDGET
+    def step(self, cluster: Cluster, changed: Mapping[str, Collection[str]]) -> Step:
+        began = timezone.now()
+        if edited := self._followed[0] != self._reader.revision:
+            self._writer.edited(changed)
+        step = self._advance_despite_errors(cluster, cluster.clock_at(began))
+        step.ticked_at, step.had_work = began, step.plan is not self._stored_plan
+        self._changes = list({(item.kind, item.key): item for at in step.moments for item in at.changes}.values())
+        if edited or self._changes or step.had_work:
+            self._writer.prepare(cluster, self._reader.snapshot, step.plan, step.events, self._changes)
+        return step
 
-        def take_stock() -> None:
-            """At every instant, or a pod that comes and goes within one step would not be metered."""
-            parts.append(sandbox.drain())
-            # Only an instant with more work than it may do ends on a plan with no figures.
-            plan = sandbox.plan if sandbox.plan.queues else sandbox.explain()
-            moments.append(Moment(sandbox.now, plan, mirror_changes(parts[-1])))
+    @contextmanager
+    def storing(self, cluster: Cluster, step: Step) -> Iterator[None]:
+        if cluster.revision != self._reader.revision:
+            raise OvertakenByEdit
+        if self._changes:
+            mirror.write(cluster, self._changes)
+        self._journal.store()
+        self._reader.revision = cluster.revision
+        yield
+        mirror.apply(self._reader.snapshot, self._changes)
+        self._followed, self._stored_plan = (cluster.revision, self._followed[1]), step.plan
 
-        sandbox.advance(sandbox.now)
-        take_stock()
-        while sandbox.now < int(until):
-            at = min(self._next_at() or int(until), int(until))
-            if self._demo:
-                demo.advance(sandbox, at)
+    def interrupted(self, cluster: Cluster) -> Interrupted:
+        whole = self._reader.snapshot
+        sandbox = self._sandbox
+        if sandbox is None:
+            return Interrupted(whole, cluster.now, cluster.policy, whole, self._replay(cluster, cluster.now))
+        return Interrupted(sandbox.snapshot, sandbox.now, sandbox.policy, whole, self._replay(cluster, sandbox.now))
+
+    def _advance_despite_errors(self, cluster: Cluster, until: float) -> Step:
+        while True:
+            self._journal.abandon()
+            try:
+                return _advance(self._follow(cluster), until, is_demo=cluster.demo, budget=TIME_BUDGET)
+            except Exception:
+                reached, self._sandbox = self._sandbox.now if self._sandbox else cluster.now, None
+                if not self._quarantine.find_culprit(self._reader.snapshot, self._replay(cluster, reached)):
+                    raise
+                logger.exception(" ".join(self._quarantine.warnings))
+
+    def _follow(self, cluster: Cluster) -> Sandbox:
+        """The sandbox, brought up to date with edits and with the quarantine."""
+        if self._sandbox is None or self._followed != (self._reader.revision, self._quarantine.version):
+            sound = self._quarantine.without_culprits(self._reader.snapshot)
+            policy = self._quarantine.restrict(cluster.policy)
+            if self._sandbox and self._sandbox.policy == policy:
+                self._sandbox.follow(sound, cluster.now)
             else:
-                sandbox.advance(at)
-            take_stock()
-            if at < int(until) and time.monotonic() > deadline:
-                until = at
-        if self._demo:
-            sandbox.prune()
-        else:
-            sandbox.prune(max_age=FINISHED_JOBS_KEPT_FOR, keep=FINISHED_JOBS_KEPT)
-        take_stock()
-        latest = {(change.kind, change.key): change for moment in moments for change in moment.changes}
-        events = [event for part in parts for event in part.events]
-        evictions = [eviction for part in parts for eviction in part.evictions]
-        binds = sum(part.binds for part in parts)
-        plan = moments[-1].plan
-        return Step(plan, until, self._next_at(), list(latest.values()), events, evictions, moments, binds)
+                self._sandbox = Sandbox(sound, cluster.now, policy, _noted_in(self._journal))
+            self._followed = self._reader.revision, self._quarantine.version
+        return self._sandbox
 
-    def _next_at(self) -> int | None:
-        return demo.next_at(self._sandbox) if self._demo else self._sandbox.next_at
+    def _replay(self, cluster: Cluster, until: int) -> Callable[[Snapshot], Step]:
+        def replay(part: Snapshot) -> Step:
+            policy = self._quarantine.restrict(cluster.policy)
+            sandbox = Sandbox(part, cluster.now, policy, Scheduler(for_sandbox=True))
+            return _advance(sandbox, until, is_demo=cluster.demo, budget=math.inf)
+
+        return replay
+
+
+def _advance(sandbox: Sandbox, until: float, *, is_demo: bool, budget: float) -> Step:
+    """Moves the clock from event to event, for at most `budget` seconds of real time."""
+    parts, moments = [], []
+    deadline = time.monotonic() + budget
+
+    def take_stock() -> None:
+        """At every instant, or a pod that comes and goes within one step would not be metered."""
+        parts.append(sandbox.drain())
+        # The last plan lacks figures only if the sandbox ran out of rounds for this instant.
+        plan = sandbox.plan if sandbox.plan.queues else sandbox.explain()
+        moments.append(Moment(sandbox.now, plan, mirror_changes(parts[-1])))
+
+    def next_at() -> int | None:
+        return demo.next_at(sandbox) if is_demo else sandbox.next_at
+
+    sandbox.advance(sandbox.now)
+    take_stock()
+    while sandbox.now < int(until):
+        at = min(next_at() or int(until), int(until))
+        if is_demo:
+            demo.advance(sandbox, at)
+        else:
+            sandbox.advance(at)
+        take_stock()
+        if at < int(until) and time.monotonic() > deadline:
+            until = at
+    if is_demo:
+        sandbox.prune()
+    else:
+        sandbox.prune(max_age=FINISHED_JOBS_KEPT_FOR, keep=FINISHED_JOBS_KEPT)
+    take_stock()
+    step = Step(moments[-1].plan, until, next_at(), moments=moments, binds=sum(part.binds for part in parts))
+    step.events = [event for part in parts for event in part.events]
+    step.evictions = [eviction for part in parts for eviction in part.evictions]
+    return step

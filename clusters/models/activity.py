@@ -52,6 +52,7 @@ class KeptSnapshot(models.Model):
         PLANNED = "planned", "Planned"
         EVICTED = "evicted", "Evicted pods"
         DROPPED = "dropped", "Its plan was dropped"
+        ABANDONED = "abandoned", "It did not end, and was abandoned"
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="snapshots")
     chain = models.UUIDField(db_index=True)

@@ -53,6 +53,7 @@ class Cluster(models.Model):
     pool = models.JSONField(default=dict)
     allocated = models.JSONField(default=dict)
     warnings = models.JSONField(default=list)
+    cycle_alerts = models.JSONField(default=list)
     last_metered_eviction = models.BigIntegerField(default=0)
     counters = models.JSONField(default=dict)
 
@@ -61,7 +62,6 @@ class Cluster(models.Model):
     context = models.TextField(blank=True)
     autoscaled = models.BooleanField(default=False)
     identity = models.TextField(default=new_identity, help_text="Under which it holds the Kubernetes Lease.")
-    cycle_alerts = models.JSONField(default=list)
     foreseen = models.JSONField(default=list, help_text="The first of the evictions that are held back.")
     foreseen_count = models.IntegerField(default=0)
 

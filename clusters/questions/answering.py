@@ -13,6 +13,7 @@ from clusters import mirror
 from clusters.models import Cluster, Question
 from clusters.quarantine import Quarantine
 from clusters.questions.kinds import KINDS, PREVIEW
+from clusters.watchdog import Overrun, Watchdog
 from scheduler_core.memory import collector_paused
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Refused
@@ -28,31 +29,39 @@ class _Copy:
         self._lock = threading.Lock()
         self._reader = mirror.Reader()
         self._quarantine = Quarantine()
-        self._kept: tuple[Baseline, int] | None = None
+        self._baseline: Baseline | None = None
+        self._basis: object = None
 
     def current(self, cluster: Cluster) -> tuple[Baseline, int]:
         """The baseline, and the revision that it rests on."""
         with self._lock:
             cluster.refresh_from_db()
             # The clock alone changes how much run time an eviction loses.
-            if not self._kept or (self._kept[0].sandbox.now, self._kept[1]) != (cluster.now, cluster.revision):
+            basis = cluster.now, cluster.revision, self._quarantine.version
+            if self._baseline is None or basis != self._basis:
                 self._reader.catch_up(cluster)
-                self._kept = self._settle(cluster), cluster.revision
-            return self._kept
+                self._baseline, self._basis = self._settle(cluster), basis
+            return self._baseline, cluster.revision
 
     def _settle(self, cluster: Cluster) -> Baseline:
+        quarantine, whole = self._quarantine, self._reader.snapshot
+
         def settled(snapshot: Snapshot) -> Baseline:
-            if self._kept:
-                return self._kept[0].later(snapshot, cluster.now, cluster.policy)
-            return Baseline.of(snapshot, cluster.now, cluster.policy, simulated=not cluster.real)
+            policy = quarantine.restrict(cluster.policy)
+            if self._baseline:
+                return self._baseline.later(snapshot, cluster.now, policy)
+            return Baseline.of(snapshot, cluster.now, policy, simulated=not cluster.real)
 
         while True:
             try:
-                return settled(self._quarantine.without_culprits(self._reader.snapshot))
-            except Exception:
-                self._kept = None
-                if not self._quarantine.find_culprit(self._reader.snapshot, settled):
+                return Watchdog().run(lambda: settled(quarantine.without_culprits(whole)))
+            except (Exception, Overrun) as error:
+                self._baseline = None
+                if endless := isinstance(error, Overrun):
+                    quarantine.note_overrun()
+                if not quarantine.find_culprit(whole, settled, endless=endless):
                     raise
+                logger.exception("Previews of cluster %s: %s", cluster.name, " ".join(quarantine.warnings))
 
 
 class Answerer:
@@ -67,10 +76,11 @@ class Answerer:
                 self._answer(question, wanted)
 
     def _answer(self, question: Question, wanted: QuerySet[Question]) -> None:
-        kind, looked = KINDS[question.kind], time.monotonic()
+        kind, looked, watchdog = KINDS[question.kind], time.monotonic(), Watchdog()
 
         def checkpoint() -> None:
             nonlocal looked
+            watchdog.reset()
             if timezone.now() > question.deadline:
                 raise OutOfTime
             if time.monotonic() - looked > _LOOK_EVERY:
@@ -82,12 +92,15 @@ class Answerer:
         try:
             checkpoint()
             baseline, revision = self._copies[question.cluster_id].current(question.cluster)
-            answer = kind.encode(kind.work_out(baseline, kind.body_of(question), checkpoint))
+            answer = kind.encode(watchdog.run(lambda: kind.work_out(baseline, kind.body_of(question), checkpoint)))
             outcome = {"status": Question.Status.DONE, "answer": answer, "revision": revision}
         except Refused as refusal:
             outcome = {"status": Question.Status.REFUSED, "cause": str(refusal)}
         except OutOfTime:
             outcome["cause"] = f"It could not be worked out within {kind.time_limit.seconds} s."
+        except Overrun:
+            logger.exception("The %s of cluster %s did not end.", kind.name, question.cluster.name)
+            outcome["cause"] = "The engine did not come to an end on it. The log of the previews worker says where."
         except Exception:
             logger.exception("The %s of cluster %s failed.", kind.name, question.cluster.name)
             outcome["cause"] = "The engine failed on it. The log of the previews worker says how."

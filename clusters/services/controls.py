@@ -1,5 +1,6 @@
 """A cluster as a whole: its making, its clock and its policy."""
 
+import logging
 import time
 from collections.abc import Iterable
 
@@ -15,6 +16,7 @@ from clusters.metering.recorder import Moment, Recorder
 from clusters.models import Cluster
 from clusters.results import activity, edits
 from clusters.services.editing import wake
+from clusters.watchdog import Overrun, Watchdog
 from scheduler_core.memory import collector_paused
 from scheduler_core.model.objects import AnyObject, Queue
 from scheduler_core.model.plan import Plan
@@ -25,6 +27,8 @@ from scheduler_core.scheduler import schedule
 from scheduler_core.workloads.grouping import workloads
 
 MAX_SPEED = 600
+
+logger = logging.getLogger(__name__)
 
 
 @collector_paused()
@@ -51,7 +55,12 @@ def create_demo(name: str, *, evictions: bool = True) -> Cluster:
         )
         return plan
 
-    sandbox = demo.start(cluster.now, cluster.policy, schedule_and_note)
+    try:
+        sandbox = Watchdog().run(lambda: demo.start(cluster.now, cluster.policy, schedule_and_note))
+    except Overrun:
+        logger.exception("The demo starts with no history, because a cycle of that did not end.")
+        _fill(cluster, Snapshot(demo.fixtures()))
+        return cluster
     _fill(cluster, sandbox.snapshot)
     past = sandbox.drain()
     activity.record(cluster, past.events, past.evictions)

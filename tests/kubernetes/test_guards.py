@@ -14,8 +14,9 @@ from clusters.backends.kubernetes.client import Reply
 from clusters.backends.kubernetes.outbox import Outbox
 from scheduler_core.model.plan import Binding
 from scheduler_core.scheduler import Scheduler
+from tests.endless import make_endless
 from tests.kubernetes.apiserver import path_of
-from tests.kubernetes.world import bound, evicted, finish, group, node, pod, pods
+from tests.kubernetes.world import bound, evicted, finish, group, node, pod, pods, run
 
 HIGH = {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
 SNAPSHOTS = "/api/v1/clusters/real/snapshots/"
@@ -166,3 +167,15 @@ def test_a_victim_that_ended_by_itself_is_not_recorded_as_evicted(worker, kube, 
     finish(kube, "low-0", "low-1")
     worker.cycle()
     assert (worker.cluster.evictions.count(), bound(kube)["high"]) == (0, "n1")
+
+
+def test_an_endless_cycle_is_abandoned_and_the_room_of_its_cause_still_counts(worker, kube, settings, monkeypatch):
+    settings.CYCLE_LIMIT = 1.5
+    make_endless(monkeypatch.setattr)
+    kube.create(node("n1", 2), pod("poison", "default", nodeName="n1"), *pods("sound", 2, "default"))
+    worker.cycle()
+    assert (worker.cluster.snapshots.get().cause, len(worker.cluster.alerts)) == ("abandoned", 1)
+    run(kube, "poison")  # A change does not bring it back.
+    worker.cycle()
+    assert bound(kube).keys() == {"poison", "sound-0"}
+    assert "Job team/poison is set aside" in worker.cluster.alerts[0]

@@ -1,7 +1,13 @@
-"""A real cluster. Sync runs a `Follower`, a worker runs an `Agent`, and services edit through `editing`."""
+"""The backend of a real cluster."""
 
+from clusters.backends.base import Driver, Workspace
 from clusters.backends.kubernetes.agent import Agent
 from clusters.backends.kubernetes.editor import editing
 from clusters.backends.kubernetes.follower import Follower
+from clusters.models import Cluster
 
-__all__ = ["Agent", "Follower", "editing"]
+__all__ = ["Follower", "driver", "editing"]
+
+
+def driver(cluster: Cluster, workspace: Workspace) -> Driver:
+    return Agent(cluster, workspace)

@@ -4,11 +4,12 @@ import dataclasses
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from clusters import lease, mirror
-from clusters.backends.base import Step
+from clusters.backends.base import Interrupted, Step, Workspace
 from clusters.backends.kubernetes import intents
 from clusters.backends.kubernetes.client import Client
 from clusters.backends.kubernetes.dispatch import Dispatcher
@@ -16,22 +17,22 @@ from clusters.backends.kubernetes.election import Election
 from clusters.backends.kubernetes.intents import Intent
 from clusters.backends.kubernetes.outbox import Outbox
 from clusters.backends.kubernetes.overlay import Overlay
-from clusters.backends.kubernetes.planner import Decision, Planner
+from clusters.backends.kubernetes.planner import Decision, EngineInput, Planner
 from clusters.backends.kubernetes.queue_statuses import QueueReporter
 from clusters.backends.kubernetes.statuses import Reporter
 from clusters.backends.kubernetes.timeline import Timeline
 from clusters.backends.kubernetes.tracker import JobTracker
-from clusters.journal import Journal
+from clusters.metering.recorder import Moment
 from clusters.models import Cluster, KeptSnapshot
-from clusters.quarantine import Quarantine
-from clusters.results.rows import Rows
+from clusters.results import edits
 from scheduler_core.model.objects import JobMemo, Pod, Queue
-from scheduler_core.model.plan import Plan, Waiting
+from scheduler_core.model.plan import Eviction, Plan, Waiting
 from scheduler_core.model.reasons import say_names
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.events import say_eviction
 from scheduler_core.workloads.workload import Workload
 
+MOST_FORESEEN = 200
 RETRY_AFTER = 2  # Seconds until the next plan, after one that was dropped or cut down.
 
 
@@ -44,9 +45,10 @@ class Outside(NamedTuple):
 
 
 class Agent:
-    """It lives for as long as one fence stands and every step has been stored."""
+    """A real cluster's `Driver`."""
 
-    def __init__(self, cluster: Cluster, quarantine: Quarantine, journal: Journal) -> None:
+    def __init__(self, cluster: Cluster, workspace: Workspace) -> None:
+        self._reader, self._writer, self._journal, self._quarantine = workspace
         client = Client(cluster.kubeconfig, cluster.context)
         self._election = election = Election(client, cluster.identity)
         self._fence = cluster.fence
@@ -59,28 +61,46 @@ class Agent:
         self._dispatcher = Dispatcher(cluster, self._outbox)
         self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
         self._overlay, self._tracker, self._timeline = Overlay(), JobTracker(), Timeline()
-        self._planner, self._journal = Planner(cluster.name, quarantine), journal
+        self._planner = Planner(cluster.name, self._quarantine)
         self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
         self._unreported: set[str] = set()  # Jobs whose statuses may differ from what they should be.
-        self._last: tuple[tuple[int, bool], Step] | None = None
+        self._held_back: list[Eviction] = []  # By the rate limit, or because evictions are off.
+        self._last: tuple[object, Step] | None = None  # With all that it depended on, but for the time.
 
-    def step(self, cluster: Cluster, reader: mirror.Reader, rows: Rows) -> Step:
-        """`rows` are the jobs as last stored. While nothing changes, this only renews the Lease."""
+    def step(self, cluster: Cluster, changed: Mapping[str, Collection[str]]) -> Step:
+        """While nothing changes, this only renews the Lease."""
+        if "Queue" in changed:
+            self._writer.queues_edited()
         wanted = cluster.schedules or bool(self._dispatcher.intents)
         acting = wanted and self._election.hold()
-        basis, step = self._last or (None, None)
-        if step and basis == (reader.revision, acting) and time.time() < (step.wake_at or math.inf):
-            step = dataclasses.replace(step, events=[], snapshot=None)
+        basis = self._reader.revision, acting, self._quarantine.version
+        if self._last and self._last[0] == basis and time.time() < (self._last[1].wake_at or math.inf):
+            step = dataclasses.replace(self._last[1], events=[], had_work=False)
         else:
-            step = self._cycle(cluster, reader.snapshot, rows, acting)
-            self._last = (reader.revision, acting), dataclasses.replace(step, events=[], snapshot=None)
+            step = self._cycle(cluster, self._reader.snapshot, acting)
+            self._last = basis, step
         obstacle = self._election.obstacle if wanted else ""
         step.alerts = [f"{obstacle} This installation schedules nothing."] if obstacle else self._outbox.alerts
         step.alerts += self._planner.alerts
         step.clock, step.binds = time.time(), self._dispatcher.take_bind_count()
+        step.moments = [Moment(int(step.clock), step.plan)]
         return step
 
-    def _cycle(self, cluster: Cluster, snapshot: Snapshot, rows: Rows, acting: bool) -> Step:
+    @contextmanager
+    def storing(self, cluster: Cluster, step: Step) -> Iterator[None]:
+        """Sync keeps writing the mirror meanwhile, so the results are stored as of the revision that was read."""
+        cluster.foreseen, cluster.foreseen_count = self._held_back[:MOST_FORESEEN], len(self._held_back)
+        yield
+        # A queue edit that came meanwhile is on the pages already, and must not vanish from them for a cycle.
+        if step.had_work and cluster.mirror.filter(revision__gt=self._reader.revision, kind="Queue").exists():
+            edits.show_queues(cluster, mirror.read_kind(cluster, Queue)[Queue])
+
+    def interrupted(self, cluster: Cluster) -> Interrupted:
+        last = self._planner.last_input or EngineInput(self._reader.snapshot, int(time.time()), cluster.policy)
+        given, policy = self._quarantine.without_culprits(last.view), self._quarantine.restrict(last.policy)
+        return Interrupted(given, last.now, policy, last.view, self._planner.replay(last))
+
+    def _cycle(self, cluster: Cluster, snapshot: Snapshot, acting: bool) -> Step:
         dispatcher, policy = self._dispatcher, cluster.policy
         dispatcher.settle(cluster, snapshot[Pod], int(time.time()))
         if acting:
@@ -97,14 +117,16 @@ class Agent:
         memos = list(_memo_changes(snapshot[JobMemo], plan.memos))
         deciding = deciding and not decision.fault
         new = self._intents(plan, jobs, snapshot) if deciding else []
-        self._journal.note(decision.snapshot, now, policy, decision.wanted, _cause(decision, deciding))
+        self._journal.note(decision.snapshot, now, decision.policy, decision.wanted, _cause(decision, deciding))
         deciding = self._commit(cluster, new, memos if deciding else []) and deciding
         if deciding:
             self._send(cluster, new, snapshot, jobs)
         self._nominations = dict(plan.nominations) if deciding else None
         if acting:
             dispatcher.release(cluster, snapshot, jobs, plan if deciding else None)
-        foreseen, foresee_at = (decision.held, None) if policy.evictions else self._planner.foresee(view, now, policy)
+        self._held_back, foresee_at = (
+            (decision.held, None) if policy.evictions else self._planner.foresee(view, now, policy)
+        )
 
         intents.lay_over(shown := self._overlay.reset(snapshot), dispatcher.intents, now, accepted_only=True)
         mirror.apply(shown, memos if deciding else ())
@@ -117,9 +139,10 @@ class Agent:
             times += [self._reporter.wake_at, self._queues.wake_at]
         self._unreported &= jobs.keys()
         wake_at = min((int(at) if at <= time.time() else math.ceil(at) for at in times if at is not None), default=None)
-        events = self._timeline.events(rows, jobs, changed, now)
+        events = self._timeline.events(self._writer.job_rows, jobs, changed, now)
         self._overlay.nominate(self._nominations)
-        return Step(plan, now, wake_at, events=events, snapshot=shown, foreseen=foreseen)
+        self._writer.prepare(cluster, shown, plan, events)
+        return Step(plan, now, wake_at, events=events)
 
     def _intents(self, plan: Plan, jobs: Mapping[str, Workload], snapshot: Snapshot) -> list[Intent]:
         return intents.of_plan(plan, jobs, self._tracker.owners, snapshot[Pod]) + [

@@ -8,13 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clusters.quarantine import Quarantine
-from scheduler_core.model.objects import Pod
 from scheduler_core.model.plan import Eviction, Plan
 from scheduler_core.model.settings import SchedulerSettings
-from scheduler_core.model.shapes import Shape
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.safety.guard import Guard
-from scheduler_core.scheduler import Scheduler, schedule
+from scheduler_core.scheduler import Scheduler
 from scheduler_core.workloads.grouping import workloads
 from scheduler_core.workloads.workload import Workload
 
@@ -24,12 +22,22 @@ DROP_SHOWN_FOR = 15 * 60
 logger = logging.getLogger(__name__)
 
 
+class EngineInput(NamedTuple):
+    """As it is before the quarantine hides anything."""
+
+    view: Snapshot
+    now: int
+    policy: SchedulerSettings
+    allowance: int | None = None
+
+
 class Decision(NamedTuple):
     plan: Plan
     wanted: Plan  # As it was before the rate limit.
     held: list[Eviction]  # Those that the rate limit has kept out of it.
     fault: str | None  # Why it must not be carried out.
     snapshot: Snapshot  # Exactly what the engine was given.
+    policy: SchedulerSettings  # Likewise.
 
 
 class Planner:
@@ -39,6 +47,7 @@ class Planner:
         self._engine, self._bolder_engine = Scheduler(), Scheduler(explains=False)
         self._foreseen: list[Eviction] = []
         self._foreseen_at = 0.0
+        self.last_input: EngineInput | None = None
         self._rate_alert, self._drop_alert, self._dropped_at = "", "", 0.0
 
     @property
@@ -50,7 +59,7 @@ class Planner:
         """For a cycle that carries nothing out."""
         self._rate_alert = ""
         plan, sound = self._plan(self._engine, view, now, policy)
-        return Decision(plan, plan, plan.evictions, None, sound)
+        return Decision(plan, plan, plan.evictions, None, sound, self._quarantine.restrict(policy))
 
     def decide(
         self,
@@ -62,7 +71,7 @@ class Planner:
     ) -> Decision:
         """`jobs` are those of `view`, and `allowance` says how many pods may still be evicted."""
         wanted, sound = self._plan(self._engine, view, now, policy)
-        jobs = workloads(sound, policy) if self._quarantine.warnings else jobs
+        jobs = workloads(sound, policy) if sound is not view else jobs
         plan, fault = wanted, self._guard.fault_in(wanted, sound, jobs, policy)
         if wanted.evictions and not fault and (allowed := allowance()) < len(wanted.evictions):
             plan, sound = self._plan(self._engine, view, now, policy, allowed)
@@ -72,7 +81,7 @@ class Planner:
         self._rate_alert = f"Evictions wait for the limit of {policy.eviction_rate:,} pods a minute." if held else ""
         if fault:
             self._drop(fault)
-        return Decision(plan, wanted, held, fault, sound)
+        return Decision(plan, wanted, held, fault, sound, self._quarantine.restrict(policy))
 
     def foresee(self, view: Snapshot, now: int, policy: SchedulerSettings) -> tuple[list[Eviction], float | None]:
         """Who would be evicted if evictions were on, and when to ask again."""
@@ -81,6 +90,16 @@ class Planner:
         bolder, _ = self._plan(self._bolder_engine, view, now, replace(policy, evictions=True))
         self._foreseen, self._foreseen_at = bolder.evictions, time.time()
         return self._foreseen, bolder.wake_at
+
+    def replay(self, given: EngineInput) -> Callable[[Snapshot], object]:
+        """Plans and checks from scratch, for the quarantine to try parts of a snapshot with."""
+
+        def replay(part: Snapshot) -> object:
+            policy = self._quarantine.restrict(given.policy)
+            plan = Scheduler()(part, given.now, policy, given.allowance)
+            return Guard().fault_in(plan, part, workloads(part, policy), policy)
+
+        return replay
 
     def _drop(self, fault: str) -> None:
         alert = f"A plan was dropped, because {fault}. This is a bug in Apportion: an admin can download its snapshot."
@@ -93,17 +112,12 @@ class Planner:
     def _plan(
         self, engine: Scheduler, view: Snapshot, now: int, policy: SchedulerSettings, allowance: int | None = None
     ) -> tuple[Plan, Snapshot]:
+        self.last_input = given = EngineInput(view, now, policy, allowance)
         while True:
             sound = self._quarantine.without_culprits(view)
-            # A pod that is set aside still takes its room.
-            aside = view[Pod].keys() - sound[Pod].keys() if len(sound[Pod]) < len(view[Pod]) else ()
-            for pod in (view[Pod][key] for key in aside):
-                if pod.node and not pod.finished:
-                    shape = Shape(requests=pod.shape.requests, host_ports=pod.shape.host_ports)
-                    sound.put(Pod(name=pod.name, namespace=pod.namespace, node=pod.node, shape=shape))
             try:
-                return engine(sound, now, policy, allowance), sound
+                return engine(sound, now, self._quarantine.restrict(policy), allowance), sound
             except Exception:
-                if not self._quarantine.find_culprit(view, lambda part: schedule(part, now, policy)):
+                if not self._quarantine.find_culprit(view, self.replay(given)):
                     raise
-                logger.exception(self._quarantine.warnings[-1])
+                logger.exception(" ".join(self._quarantine.warnings))

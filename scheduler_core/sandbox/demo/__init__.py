@@ -9,7 +9,7 @@ from scheduler_core.sandbox.cluster import Sandbox, Scheduler
 from scheduler_core.sandbox.demo.company import fixtures
 from scheduler_core.sandbox.demo.stream import Submission, submissions, warm_up
 
-__all__ = ["advance", "next_at", "start"]
+__all__ = ["advance", "fixtures", "next_at", "start"]
 
 _WARM_UP_MINUTES = 15
 _BACKLOG = 3  # A team with this many jobs waiting submits no more, so nothing piles up, even in a paused queue.
