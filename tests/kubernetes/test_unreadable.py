@@ -9,6 +9,7 @@ from clusters.backends.kubernetes.reading import read
 from clusters.backends.kubernetes.resources import GROUPS, JOBS, PODS
 from scheduler_core.model.objects import Pod
 from scheduler_core.workloads.protection import takes_others_with_it
+from scheduler_core.workloads.workload import Workload
 from tests import sandboxes
 from tests.kubernetes.world import bound, evicted, group, node, pod, run
 
@@ -90,4 +91,5 @@ def test_an_unreadable_status_or_timeout_of_a_group_evicts_nobody():
 
 def test_a_job_with_an_unreadable_policy_is_not_evicted_in_part():
     item = read(JOBS, live(sandboxes.job("j", "q", pods=3, policies=[{"action": "RestartJob", "events": 7}]))).item
-    assert (item.min_available, takes_others_with_it(Pod(name="j-worker-0", task="worker"), item)) == (3, True)
+    job = Workload(item.key, item.queue, 0, job=item)
+    assert (item.min_available, takes_others_with_it(Pod(name="j-worker-0", task="worker"), job)) == (3, True)
