@@ -17,7 +17,7 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
 
 from benchmarks import live_steady  # noqa: E402
-from clusters.backends.kubernetes.client import Call, Client  # noqa: E402
+from clusters.backends.kubernetes.client.api import Call, Client  # noqa: E402
 from tests.installation import Installation, apportion  # noqa: E402
 from tests.kubernetes import world  # noqa: E402
 from tests.kubernetes.apiserver import ApiServer, path_of  # noqa: E402

@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 
 from clusters import journal, mirror
 from clusters.access import Actor, require_admin
-from clusters.backends.kubernetes import intents
+from clusters.backends.kubernetes.actuate import intents
 from clusters.errors import NotFound
 from clusters.models import Cluster, KeptSnapshot
 from scheduler_core.model.recording import encode_recording

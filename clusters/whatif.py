@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 
 from clusters import mirror
 from clusters.access import Actor
-from clusters.backends.kubernetes.queue_patch import queue_manifest, written_floor
+from clusters.backends.kubernetes.edit.queue_patch import queue_manifest, written_floor
 from clusters.errors import CostRose, NotFound, Unreachable
 from clusters.models import AuditEntry, Cluster, JobRow, Question, QueueRow
 from clusters.models.cluster import etag_of

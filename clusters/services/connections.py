@@ -13,8 +13,8 @@ from django.db import transaction
 
 from clusters import mirror
 from clusters.audit import audit
-from clusters.backends.kubernetes.client import ApiError, Client
-from clusters.backends.kubernetes.kubeconfig import BadCredentials, choose_context
+from clusters.backends.kubernetes.client.api import ApiError, Client
+from clusters.backends.kubernetes.client.kubeconfig import BadCredentials, choose_context
 from clusters.errors import Unreachable
 from clusters.models import AuditEntry, Cluster
 from clusters.results import edits

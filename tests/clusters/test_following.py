@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from clusters.backends.kubernetes.overlay import Overlay
-from clusters.backends.kubernetes.queue_statuses import Holdings
-from clusters.backends.kubernetes.tracker import JobTracker
+from clusters.backends.kubernetes.actuate.overlay import Overlay
+from clusters.backends.kubernetes.status.queue_statuses import Holdings
+from clusters.backends.kubernetes.status.tracker import JobTracker
 from scheduler_core.model.objects import Pod, PodGroup, PodPhase, Queue
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import Shape

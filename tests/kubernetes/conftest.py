@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from clusters import services
-from clusters.backends.kubernetes import editor
+from clusters.backends.kubernetes.edit import editor
 from tests.kubernetes.apiserver import ApiServer
 from tests.kubernetes.deployment import DEPLOY, Deployment
 from tests.kubernetes.worker import Worker

@@ -7,10 +7,12 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from clusters import mirror, services, whatif
-from clusters.backends.kubernetes import dispatch, editor, election, intents
-from clusters.backends.kubernetes.client import Client
-from clusters.backends.kubernetes.reading import read
-from clusters.backends.kubernetes.resources import MIRRORED
+from clusters.backends.kubernetes.actuate import dispatch, intents
+from clusters.backends.kubernetes.client import election
+from clusters.backends.kubernetes.client.api import Client
+from clusters.backends.kubernetes.client.resources import MIRRORED
+from clusters.backends.kubernetes.edit import editor
+from clusters.backends.kubernetes.sync.reading import read
 from clusters.errors import Conflict, Unreachable
 from clusters.models import Cluster
 from clusters.questions.kinds import PREVIEW

@@ -3,7 +3,7 @@
 import pytest
 
 from clusters import services
-from clusters.backends.kubernetes import editor
+from clusters.backends.kubernetes.edit import editor
 from clusters.errors import Conflict, CostRose
 from tests.kubernetes.world import bound, group, node, pod
 from tests.sandboxes import job, queue

@@ -16,9 +16,9 @@ import yaml
 from django.core.exceptions import ValidationError
 
 from clusters import services
-from clusters.backends.kubernetes import credentials, plugins
-from clusters.backends.kubernetes.client import ApiError, Client
-from clusters.backends.kubernetes.kubeconfig import BadCredentials
+from clusters.backends.kubernetes.client import credentials, plugins
+from clusters.backends.kubernetes.client.api import ApiError, Client
+from clusters.backends.kubernetes.client.kubeconfig import BadCredentials
 from tests.installation import wait_for
 from tests.kubernetes.world import account
 from tests.tools import TOOLS, require_tools

@@ -9,9 +9,9 @@ from django.db.models import F
 
 from apportion.cli import main
 from clusters import lease, recordings, services
-from clusters.backends.kubernetes import evictions, intents
-from clusters.backends.kubernetes.client import Reply
-from clusters.backends.kubernetes.outbox import Outbox
+from clusters.backends.kubernetes.actuate import evictions, intents
+from clusters.backends.kubernetes.client.api import Reply
+from clusters.backends.kubernetes.client.outbox import Outbox
 from scheduler_core.model.plan import Binding
 from scheduler_core.scheduler import Scheduler
 from tests.endless import make_endless

@@ -3,10 +3,10 @@
 import pytest
 
 from clusters import services
-from clusters.backends.kubernetes import editor
-from clusters.backends.kubernetes.outside_edits import Witness
-from clusters.backends.kubernetes.reading import Reading, read
-from clusters.backends.kubernetes.resources import QUEUES
+from clusters.backends.kubernetes.client.resources import QUEUES
+from clusters.backends.kubernetes.edit import editor
+from clusters.backends.kubernetes.sync.outside_edits import Witness
+from clusters.backends.kubernetes.sync.reading import Reading, read
 from clusters.models import AuditEntry
 from tests.sandboxes import queue
 

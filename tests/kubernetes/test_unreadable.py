@@ -5,8 +5,8 @@ import json
 import pytest
 
 from clusters import services
-from clusters.backends.kubernetes.reading import read
-from clusters.backends.kubernetes.resources import GROUPS, JOBS, PODS
+from clusters.backends.kubernetes.client.resources import GROUPS, JOBS, PODS
+from clusters.backends.kubernetes.sync.reading import read
 from scheduler_core.model.objects import Pod
 from scheduler_core.workloads.protection import takes_others_with_it
 from scheduler_core.workloads.workload import Workload

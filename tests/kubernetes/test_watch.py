@@ -6,9 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from clusters.backends.kubernetes import client, watch
-from clusters.backends.kubernetes.client import Client
-from clusters.backends.kubernetes.resources import MIRRORED, QUEUES, Resource
+from clusters.backends.kubernetes.client import api
+from clusters.backends.kubernetes.client.api import Client
+from clusters.backends.kubernetes.client.resources import MIRRORED, QUEUES, Resource
+from clusters.backends.kubernetes.sync import watch
 from scheduler_core.model.objects import Node
 from tests.installation import wait_for
 from tests.kubernetes.world import account, node
@@ -80,7 +81,7 @@ def lists(relay):
 
 
 def test_a_list_is_paged_and_an_expired_version_brings_another(kube, relay, follow, monkeypatch):
-    monkeypatch.setattr(client, "PAGE", 2)
+    monkeypatch.setattr(api, "PAGE", 2)
     kube.create(queue("a"), queue("b"), queue("c"))
     relay.faults.append("expired")
     look = follow(relay.kubeconfig)

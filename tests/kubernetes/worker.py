@@ -5,8 +5,8 @@ from datetime import timedelta
 from django.utils import timezone
 
 from clusters import lease, mirror
-from clusters.backends.kubernetes.reading import key_of, read
-from clusters.backends.kubernetes.resources import MIRRORED
+from clusters.backends.kubernetes.client.resources import MIRRORED
+from clusters.backends.kubernetes.sync.reading import key_of, read
 from clusters.cycle import Runner
 from clusters.models import Cluster
 from scheduler_core.model.objects import JobMemo

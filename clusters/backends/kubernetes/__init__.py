@@ -2,8 +2,8 @@
 
 from clusters.backends.base import Driver, Workspace
 from clusters.backends.kubernetes.agent import Agent
-from clusters.backends.kubernetes.editor import editing
-from clusters.backends.kubernetes.follower import Follower
+from clusters.backends.kubernetes.edit.editor import editing
+from clusters.backends.kubernetes.sync.follower import Follower
 from clusters.models import Cluster
 
 __all__ = ["Follower", "driver", "editing"]

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from clusters import lease, mirror
 from clusters.backends.base import Interrupted, Step, Workspace
-from clusters.backends.kubernetes import intents
-from clusters.backends.kubernetes.client import Client
-from clusters.backends.kubernetes.dispatch import Dispatcher
-from clusters.backends.kubernetes.election import Election
-from clusters.backends.kubernetes.intents import Intent
-from clusters.backends.kubernetes.outbox import Outbox
-from clusters.backends.kubernetes.overlay import Overlay
+from clusters.backends.kubernetes.actuate import intents
+from clusters.backends.kubernetes.actuate.dispatch import Dispatcher
+from clusters.backends.kubernetes.actuate.intents import Intent
+from clusters.backends.kubernetes.actuate.overlay import Overlay
+from clusters.backends.kubernetes.client.api import Client
+from clusters.backends.kubernetes.client.election import Election
+from clusters.backends.kubernetes.client.outbox import Outbox
 from clusters.backends.kubernetes.planner import Decision, EngineInput, Planner
-from clusters.backends.kubernetes.queue_statuses import QueueReporter
-from clusters.backends.kubernetes.statuses import Reporter
-from clusters.backends.kubernetes.timeline import Timeline
-from clusters.backends.kubernetes.tracker import JobTracker
+from clusters.backends.kubernetes.status.queue_statuses import QueueReporter
+from clusters.backends.kubernetes.status.statuses import Reporter
+from clusters.backends.kubernetes.status.timeline import Timeline
+from clusters.backends.kubernetes.status.tracker import JobTracker
 from clusters.metering.recorder import Moment
 from clusters.models import Cluster, KeptSnapshot
 from clusters.results import edits

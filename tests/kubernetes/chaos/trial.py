@@ -14,8 +14,8 @@ import msgspec
 import urllib3
 from msgspec.structs import replace
 
-from clusters.backends.kubernetes.reading import read
-from clusters.backends.kubernetes.resources import MIRRORED
+from clusters.backends.kubernetes.client.resources import MIRRORED
+from clusters.backends.kubernetes.sync.reading import read
 from scheduler_core.model.objects import AnyObject
 from tests.kubernetes import world
 from tests.kubernetes.chaos.proxy import DROP

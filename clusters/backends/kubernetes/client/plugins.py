@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from clusters.backends.kubernetes.kubeconfig import AuthProvider, BadCredentials, Context, Exec
+from clusters.backends.kubernetes.client.kubeconfig import AuthProvider, BadCredentials, Context, Exec
 
 PLUGIN_TIMEOUT = 30
 _PLUGIN_SETTINGS = "client.authentication.k8s.io/exec"

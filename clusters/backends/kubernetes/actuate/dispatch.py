@@ -7,10 +7,10 @@ from copy import copy
 from msgspec.structs import replace
 
 from clusters import lease, mirror
-from clusters.backends.kubernetes import evictions, intents
-from clusters.backends.kubernetes.binds import Binder, without_room
-from clusters.backends.kubernetes.intents import Intent, Target
-from clusters.backends.kubernetes.outbox import Outbox
+from clusters.backends.kubernetes.actuate import evictions, intents
+from clusters.backends.kubernetes.actuate.binds import Binder, without_room
+from clusters.backends.kubernetes.actuate.intents import Intent, Target
+from clusters.backends.kubernetes.client.outbox import Outbox
 from clusters.models import Cluster
 from clusters.results import activity
 from scheduler_core.model.objects import Pod

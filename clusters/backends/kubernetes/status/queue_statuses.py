@@ -4,9 +4,9 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from clusters.backends.kubernetes.client import MERGE, Call
-from clusters.backends.kubernetes.outbox import Outbox
-from clusters.backends.kubernetes.resources import QUEUES
+from clusters.backends.kubernetes.client.api import MERGE, Call
+from clusters.backends.kubernetes.client.outbox import Outbox
+from clusters.backends.kubernetes.client.resources import QUEUES
 from scheduler_core.manifests import format_quantity
 from scheduler_core.model.amounts import MILLI, Amounts, total
 from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue

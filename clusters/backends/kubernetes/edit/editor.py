@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from clusters import mirror, queries
 from clusters.backends.base import Editor
-from clusters.backends.kubernetes.client import ApiError, Client, Json
-from clusters.backends.kubernetes.outside_edits import announcing
-from clusters.backends.kubernetes.queue_patch import queue_manifest, queue_patch
-from clusters.backends.kubernetes.reading import key_of, read
-from clusters.backends.kubernetes.resources import COMMANDS, GROUPS, JOBS, MIRRORED, QUEUES, Resource
+from clusters.backends.kubernetes.client.api import ApiError, Client, Json
+from clusters.backends.kubernetes.client.resources import COMMANDS, GROUPS, JOBS, MIRRORED, QUEUES, Resource
+from clusters.backends.kubernetes.edit.queue_patch import queue_manifest, queue_patch
+from clusters.backends.kubernetes.sync.outside_edits import announcing
+from clusters.backends.kubernetes.sync.reading import key_of, read
 from clusters.errors import Conflict, Unreachable
 from clusters.mirror import Change
 from clusters.models import Cluster

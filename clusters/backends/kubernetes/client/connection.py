@@ -7,8 +7,8 @@ import ssl
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-from clusters.backends.kubernetes.credentials import Credentials, basic_authorization
-from clusters.backends.kubernetes.kubeconfig import Server
+from clusters.backends.kubernetes.client.credentials import Credentials, basic_authorization
+from clusters.backends.kubernetes.client.kubeconfig import Server
 
 
 class Connection(http.client.HTTPConnection):

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from clusters.backends.kubernetes.kubeconfig import BadCredentials, Context, Server, User, read_context
-from clusters.backends.kubernetes.plugins import Issued, provider_token, run_plugin
+from clusters.backends.kubernetes.client.kubeconfig import BadCredentials, Context, Server, User, read_context
+from clusters.backends.kubernetes.client.plugins import Issued, provider_token, run_plugin
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 TOKEN_FILE_LASTS = 60  # Seconds until it is read again, since a kubelet rotates it.

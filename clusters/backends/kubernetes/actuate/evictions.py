@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from itertools import compress
 
-from clusters.backends.kubernetes.client import IN_FLIGHT, Call
-from clusters.backends.kubernetes.intents import Intent, Target
-from clusters.backends.kubernetes.outbox import Outbox
-from clusters.backends.kubernetes.resources import PODS
-from clusters.backends.kubernetes.statuses import pod_status_call
+from clusters.backends.kubernetes.actuate.intents import Intent, Target
+from clusters.backends.kubernetes.client.api import IN_FLIGHT, Call
+from clusters.backends.kubernetes.client.outbox import Outbox
+from clusters.backends.kubernetes.client.resources import PODS
+from clusters.backends.kubernetes.status.statuses import pod_status_call
 from scheduler_core.model.objects import Pod
 
 CALLED_OFF = "apportion/EvictionCalledOff"

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from clusters.backends.kubernetes.client import MERGE, Call, Json
-from clusters.backends.kubernetes.intents import Intent, Target, lay_over, waiting_claims
-from clusters.backends.kubernetes.outbox import Outbox
-from clusters.backends.kubernetes.resources import CLAIMS, PODS
-from clusters.backends.kubernetes.statuses import pod_status_call, scheduled_condition
+from clusters.backends.kubernetes.actuate.intents import Intent, Target, lay_over, waiting_claims
+from clusters.backends.kubernetes.client.api import MERGE, Call, Json
+from clusters.backends.kubernetes.client.outbox import Outbox
+from clusters.backends.kubernetes.client.resources import CLAIMS, PODS
+from clusters.backends.kubernetes.status.statuses import pod_status_call, scheduled_condition
 from scheduler_core.manifests.fields import BOUND_BY
 from scheduler_core.model.objects import Node, Pod, Verdict
 from scheduler_core.model.snapshot import Snapshot

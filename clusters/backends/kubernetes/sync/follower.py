@@ -12,11 +12,11 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from clusters import lease, mirror
-from clusters.backends.kubernetes.client import Client
-from clusters.backends.kubernetes.outside_edits import Witness
-from clusters.backends.kubernetes.reading import Reading
-from clusters.backends.kubernetes.resources import MIRRORED
-from clusters.backends.kubernetes.watch import Fault, News, Watch
+from clusters.backends.kubernetes.client.api import Client
+from clusters.backends.kubernetes.client.resources import MIRRORED
+from clusters.backends.kubernetes.sync.outside_edits import Witness
+from clusters.backends.kubernetes.sync.reading import Reading
+from clusters.backends.kubernetes.sync.watch import Fault, News, Watch
 from clusters.mirror import Change
 from clusters.models import Cluster
 from scheduler_core.model.objects import Object, Pod, Queue

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from clusters.audit import audit, audited
-from clusters.backends.kubernetes.reading import Reading, Writer
+from clusters.backends.kubernetes.sync.reading import Reading, Writer
 from clusters.models import AnnouncedEdit, AuditEntry, Cluster
 from clusters.roles import end_roles
 from scheduler_core.model.objects import Object, Queue

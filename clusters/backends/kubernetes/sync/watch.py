@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from clusters.backends.kubernetes.client import ApiError, Client, Json, Reply
-from clusters.backends.kubernetes.reading import Reading, key_of, read
-from clusters.backends.kubernetes.resources import Resource
+from clusters.backends.kubernetes.client.api import ApiError, Client, Json, Reply
+from clusters.backends.kubernetes.client.resources import Resource
+from clusters.backends.kubernetes.sync.reading import Reading, key_of, read
 
 # The server ends each watch after this many seconds, so one that says nothing for much longer is dead.
 WATCH_LASTS = 10

@@ -13,8 +13,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from clusters.backends.kubernetes.connection import Connection, Pool, has_input
-from clusters.backends.kubernetes.kubeconfig import BadCredentials
+from clusters.backends.kubernetes.client.connection import Connection, Pool, has_input
+from clusters.backends.kubernetes.client.kubeconfig import BadCredentials
 
 IN_FLIGHT = 32
 TIMEOUT = 15

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
-from clusters.backends.kubernetes.client import Call, Client, Reply
+from clusters.backends.kubernetes.client.api import Call, Client, Reply
 
 FAILURE_SHOWN_FOR = 60
 # Both mean only that the mirror is a step behind.

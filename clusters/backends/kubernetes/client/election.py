@@ -4,8 +4,8 @@ import time
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from clusters.backends.kubernetes.client import ApiError, Client, Json
-from clusters.backends.kubernetes.resources import LEASES
+from clusters.backends.kubernetes.client.api import ApiError, Client, Json
+from clusters.backends.kubernetes.client.resources import LEASES
 
 NAMESPACE, NAME = "kube-system", "apportion"
 TERM = 15

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from clusters.backends.kubernetes.client import Json
-from clusters.backends.kubernetes.resources import QUEUES
+from clusters.backends.kubernetes.client.api import Json
+from clusters.backends.kubernetes.client.resources import QUEUES
 from scheduler_core.manifests import fields, format_quantity, queues, wire
 from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.objects import ROOT, Queue

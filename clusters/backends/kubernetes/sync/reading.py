@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clusters.backends.kubernetes.client import Json
-from clusters.backends.kubernetes.resources import Resource
+from clusters.backends.kubernetes.client.api import Json
+from clusters.backends.kubernetes.client.resources import Resource
 from scheduler_core import manifests
 from scheduler_core.manifests.fields import BOUND_BY
 from scheduler_core.manifests.salvage import salvage

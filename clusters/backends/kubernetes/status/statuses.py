@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from clusters.backends.kubernetes.client import MERGE, STRATEGIC_MERGE, Call, Json
-from clusters.backends.kubernetes.outbox import Outbox
-from clusters.backends.kubernetes.reading import LONGEST_MESSAGE
-from clusters.backends.kubernetes.resources import EVENTS, GROUPS, PODS
+from clusters.backends.kubernetes.client.api import MERGE, STRATEGIC_MERGE, Call, Json
+from clusters.backends.kubernetes.client.outbox import Outbox
+from clusters.backends.kubernetes.client.resources import EVENTS, GROUPS, PODS
+from clusters.backends.kubernetes.sync.reading import LONGEST_MESSAGE
 from scheduler_core.model.objects import Pod, PodGroup, PodPhase, Verdict
 from scheduler_core.model.plan import Reason
 from scheduler_core.sandbox.lifecycle import group_phase

@@ -1,0 +1,1 @@
+"""Makes operators' edits of queues and jobs in the cluster."""

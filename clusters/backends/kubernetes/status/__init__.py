@@ -1,0 +1,1 @@
+"""Reports a cycle's outcome: statuses and Events in the cluster, and jobs' timelines in the database."""

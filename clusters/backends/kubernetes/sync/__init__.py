@@ -1,0 +1,1 @@
+"""Lists and watches a cluster's objects, and keeps the mirror equal to them."""
