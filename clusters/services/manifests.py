@@ -159,7 +159,7 @@ def _check_queues(before: Mapping[str, Queue], after: Mapping[str, Queue], busy:
 
 def _as_edit(queue: Queue) -> dict[str, object]:
     amounts = {
-        field: {name: manifests.format_quantity(name, amount) for name, amount in getattr(queue, field).items()}
+        field: {name: manifests.format_for_edit(name, amount) for name, amount in getattr(queue, field).items()}
         for field in queue_edits.AMOUNT_FIELDS
     }
     return {"parent": queue.parent, "state": "Open" if queue.state == "Open" else "Closed", **amounts}

@@ -108,12 +108,24 @@ def _unit_advice(resource: str, number: str, suffix: str) -> str:
 
 def unit_slip(resource: str, value: object) -> str | None:
     """Says so if a valid quantity is almost surely not the one that was meant."""
-    match = re.fullmatch(r"([0-9.]{1,6})\s*(m|[MG]i?)", str(value).strip())
-    if match and match[2] == "m" and is_bytes(resource) and float(match[1]):
-        return f"{quote(value)} is in thousandths of a byte. Did you mean {match[1]}Mi?"
-    if match and match[2] != "m" and resource == CPU:
-        return f"{quote(value)} is millions of CPUs or more. Did you mean {match[1]}m?"
+    match = re.fullmatch(r"\+?([0-9]{0,6}(?:\.[0-9]*)?)\s*(m|[MG]i?|)", str(value).strip())
+    if not match or not float(match[1]):
+        return None
+    number, unit = match.groups()
+    if is_bytes(resource) and unit == "m":
+        return f"{quote(value)} is in thousandths of a byte. Did you mean {number}Mi?"
+    if is_bytes(resource) and not unit:
+        meant = f"{number}Gi" if float(number) < 128 else f"{number}Mi or {number}Gi"
+        return f"{quote(value)} has no unit, so it is in bytes. Did you mean {meant}?"
+    if resource == CPU and unit not in ("", "m"):
+        return f"{quote(value)} is millions of CPUs or more. Did you mean {number}m?"
     return None
+
+
+def format_for_edit(resource: str, amount: int) -> str:
+    """What to type for exactly this amount. A few bytes get their unit, or they would be taken for a slip."""
+    text = format_quantity(resource, amount)
+    return f"{text}B" if unit_slip(resource, text) else text
 
 
 def format_quantity(resource: str, amount: int) -> str:

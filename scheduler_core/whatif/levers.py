@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler_core.manifests import format_quantity
+from scheduler_core.manifests import format_for_edit
 from scheduler_core.manifests.queues import MAX_WEIGHT
 from scheduler_core.model import reasons
 from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes, say_named
@@ -183,4 +183,4 @@ def _lowered_guarantee(queue: QueueFigures, resource: str) -> Lever:
 
 
 def _typed(resource: str, amount: int) -> int | str:
-    return format_quantity(resource, amount) if is_bytes(resource) and amount else amount // MILLI
+    return format_for_edit(resource, amount) if is_bytes(resource) and amount else amount // MILLI

@@ -40,6 +40,7 @@ def test_an_emptied_box_removes_only_that_limit(client, make_cluster):
     [
         ({"weight": "-1"}, "weight", "not a whole number"),
         ({"guarantee.cpu": "2", "guarantee.memory": "8GB"}, "guarantee.memory", "Write 8Gi"),
+        ({"capability.memory": "64"}, "capability.memory", "Did you mean 64Gi?"),
         ({"guarantee.cpu": "8", "capability.cpu": "4"}, "guarantee.cpu", "is above the capability"),
     ],
 )

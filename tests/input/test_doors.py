@@ -42,6 +42,7 @@ NEAR_MISSES = {
     ("  weight", "\tweight"): "line 6, column 1: invalid YAML: it is indented with a tab",
     ("  weight: 3", "  weight: 3\n  weight: 4"): "line 7: the key 'weight' appears twice",
     ("8Gi", "512m"): "Queue qa: spec.capability.memory: '512m' is in thousandths of a byte. Did you mean 512Mi?",
+    ("8Gi", "64"): "Queue qa: spec.capability.memory: '64' has no unit, so it is in bytes. Did you mean 64Gi?",
 }
 
 

@@ -51,6 +51,9 @@ def test_a_new_queue_takes_values_as_users_give_them():
         ({"capability": None}, {}),
         ({"capability.cpu": "8"}, {"cpu": 8000, "memory": 1024}),
         ({"capability.memory": ""}, cpus(6)),
+        ({"capability": {"memory": 1024}}, {"memory": 1024}),  # As it was.
+        ({"capability": {"memory": "64B"}}, {"memory": 64}),
+        ({"capability": {"memory": 2**20, "storage": 0}}, {"memory": 2**20, "storage": 0}),
         ({"capability.nvidia.com/gpu": 0}, {"cpu": 6000, "memory": 1024, "nvidia.com/gpu": 0}),
     ],
 )
@@ -77,6 +80,10 @@ REFUSED = [
     ("dev", {"floor": "5"}, "floor", "which resource"),
     ("dev", {"floor": {"memory": "8GB"}}, "floor", "memory: '8GB' has an unknown unit"),
     ("dev", {"floor": {"memory": "512m"}}, "floor", "Did you mean 512Mi?"),
+    ("dev", {"capability.memory": "64"}, "capability", "'64' has no unit, so it is in bytes. Did you mean 64Gi?"),
+    ("dev", {"guarantee": {"memory": 0.5}}, "guarantee", "Did you mean 0.5Gi?"),
+    ("dev", {"floor": {"ephemeral-storage": 512}}, "floor", "Did you mean 512Mi or 512Gi?"),
+    ("dev", {"capability.hugepages-2Mi": " +65536 "}, "capability", "Did you mean 65536Mi or"),
     ("dev", {"floor": {"<b>": 1}}, "floor", "not a resource name"),
     ("dev", {"capability.gpu": 1}, "capability", "Did you mean 'nvidia.com/gpu'?"),
     ("dev", {"capability.cpu": 0}, "capability", "0 as unlimited"),
