@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 from django.core.exceptions import ValidationError
+from django.db.models import Max
 
 from clusters import mirror
 from clusters.access import Actor
-from clusters.backends.kubernetes.edit.queue_patch import queue_manifest, written_floor
+from clusters.backends.kubernetes.edit.queue_patch import floor_after, queue_manifest
 from clusters.errors import CostRose, NotFound, Unreachable
 from clusters.models import AuditEntry, Cluster, JobRow, Question, QueueRow
 from clusters.models.cluster import etag_of
@@ -46,7 +47,7 @@ def propose(cluster: Cluster, edits: Edits, manifest: bytes | str | None = None,
         altered = queue_edits.change_queues(queues, busy_queues(cluster), edits, new)
     specs = {name: Queue(name=name) for name in edits} | queue_specs(queues)
     if cluster.real:
-        altered = [msgspec.structs.replace(queue, floor=written_floor(specs[queue.name], queue)) for queue in altered]
+        altered = [msgspec.structs.replace(queue, floor=floor_after(specs[queue.name], queue)) for queue in altered]
     return Proposal(
         edits={name: dict(changes) for name, changes in edits.items()},
         etags={name: queue_etag(specs[name]) for name in edits},
@@ -104,6 +105,14 @@ def reversal(entry: AuditEntry) -> dict[str, Any]:
         elif before != after:
             changes[field] = "Closed" if field == "state" and before != "Open" else before
     return changes
+
+
+def of_deleted_queues(cluster: Cluster, entries: Collection[AuditEntry]) -> set[int]:
+    """The ids of those entries whose queue has been deleted since. A queue that has the name now is another."""
+    entries = [entry for entry in entries if entry.kind == "Queue"]
+    deletions = cluster.audit.filter(kind="Queue", action="delete", target__in={entry.target for entry in entries})
+    last = dict(deletions.order_by().values_list("target").annotate(Max("pk")))
+    return {entry.pk for entry in entries if entry.pk < last.get(entry.target, 0)}
 
 
 class Standing(NamedTuple):

@@ -13,7 +13,8 @@ from scheduler_core.model.objects import Queue
 
 
 def queue_etag(queue: Queue) -> str:
-    return etag_of(msgspec.structs.replace(queue, uid="", resource_version="", created=None))
+    """It covers the uid, so that what was meant for a deleted queue does not reach a new one of its name."""
+    return etag_of(msgspec.structs.replace(queue, resource_version="", created=None))
 
 
 class QuickJSONField(models.JSONField):

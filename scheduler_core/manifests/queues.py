@@ -13,7 +13,8 @@ from scheduler_core.model.objects import ROOT, Queue
 MAX_WEIGHT = 65_535
 PAUSED = "apportion/paused"
 MAX_RUNNING_JOBS = "apportion/max-running-jobs"
-_ANNOTATIONS = (PAUSED, MAX_RUNNING_JOBS, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
+FLOOR = "apportion/floor"
+_ANNOTATIONS = (PAUSED, MAX_RUNNING_JOBS, FLOOR, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
 HIERARCHY = "volcano.sh/hierarchy"
 WEIGHTS = "volcano.sh/hierarchy-weights"
 
@@ -23,13 +24,14 @@ def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
     annotations = fields.Annotations(metadata, _ANNOTATIONS, notes)
     if spec.weight > MAX_WEIGHT:
         notes.refuse("spec.weight", f"{quote(spec.weight)} must be at most {MAX_WEIGHT}.")
+    guarantee = fields.without_zeros(_shared(spec.guarantee.resource, "spec.guarantee.resource", notes))
     result = Queue(
         **fields.identity(metadata, namespaced=False),
         parent=fields.reference(spec.parent, "spec.parent", notes) or ROOT,
         weight=spec.weight,
         priority=spec.priority,
-        guarantee=fields.without_zeros(_shared(spec.guarantee.resource, "spec.guarantee.resource", notes)),
-        floor=fields.without_zeros(_shared(spec.deserved, "spec.deserved", notes)),
+        guarantee=guarantee,
+        floor=_floor(_shared(spec.deserved, "spec.deserved", notes), guarantee, annotations.get(FLOOR, _floors) or {}),
         capability=_capability(spec.capability, notes),
         reclaimable=fields.flag(spec.reclaimable, "spec.reclaimable"),
         state=fields.choice(
@@ -52,6 +54,24 @@ def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
     if has_parent or result.name == ROOT or not metadata.annotations.get(HIERARCHY):
         return result
     return _placed_by_hierarchy(result, metadata.annotations, notes)
+
+
+def _floor(deserved: Amounts, guarantee: Amounts, own: Amounts) -> Amounts:
+    """Volcano's webhook wants `deserved` raised to the guarantee, so a lower floor is kept in an annotation: `own`."""
+    floor = dict(deserved)
+    for resource, amount in own.items():
+        # Any other figure was set since, by someone who did not know of the annotation.
+        if amount < deserved.get(resource, 0) == guarantee.get(resource):
+            floor[resource] = amount
+    return fields.without_zeros(floor)
+
+
+def _floors(text: str) -> Amounts:
+    pairs = [part.partition("=") for part in text.split(",")]
+    if not all(sign for _, sign, _ in pairs):
+        raise ValueError(f"{quote(text)} is not a list of amounts. Write it like cpu=2,memory=0.")
+    named = {values.parse_resource_name(name.strip()): amount for name, _, amount in pairs}
+    return {resource: values.parse_quantity(resource, amount) for resource, amount in named.items()}
 
 
 def _manager(metadata: wire.Metadata) -> str:

@@ -2,6 +2,7 @@ import json
 from datetime import timedelta
 
 import pytest
+import yaml
 from django.utils import timezone
 
 from clusters import pruning, services
@@ -116,6 +117,19 @@ def test_the_yaml_reads_back_as_the_edited_queue(api, cluster):
     assert (dev.name, dev.parent, dev.weight, dev.reclaimable) == ("dev", "eng", 7, False)
     assert (dev.floor, dev.capability) == ({"cpu": 1500}, {"memory": 2**30})
     assert (sci.paused, sci.weight, sci.state) == (True, 1, "Closed")
+
+
+@pytest.mark.parametrize(
+    ("floor", "deserved"),
+    [({}, "4"), ({"cpu": 1.5}, "4"), ({"cpu": 4}, "4"), ({"cpu": 6, "memory": 2**30}, "6")],
+)
+def test_submitting_the_yaml_sets_no_floor_but_the_edits_own(api, floor, deserved):
+    changes = {"guarantee": {"cpu": 4, "memory": 2**31}, "floor": floor}
+    written = api.post("previews/", {"queues": {"prod": changes}}).json()["yaml"]
+    # Volcano's webhook refuses a guarantee above `deserved`.
+    assert yaml.safe_load(written)["spec"]["deserved"] == {"cpu": deserved, "memory": "2Gi"}
+    assert api.apply(written).json()["warnings"] == []
+    assert api.get("queues/prod/").json().items() >= changes.items()
 
 
 @pytest.mark.parametrize(

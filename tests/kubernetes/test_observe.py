@@ -47,7 +47,7 @@ def test_it_says_what_it_would_do_and_leaves_every_object_untouched(ours, kube):
 
 def test_edits_go_to_the_queue_object_and_come_from_it(ours, kube):
     status, made = ours.send("POST", "queues/", {"name": "ml", "weight": 3, "guarantee": {"cpu": 2}})
-    assert (status, made["weight"]) == (201, 3)
+    assert (status, made["weight"], made["floor"]) == (201, 3, {})
     spec = kube.get("Queue", "ml")["spec"]
     assert (spec["weight"], spec["guarantee"], spec["deserved"]) == (3, {"resource": {"cpu": "2"}}, {"cpu": "2"})
     assert ours.send("PATCH", "queues/ml/", {"weight": 0, "guarantee": {}})[1]["weight"] == 0

@@ -14,6 +14,26 @@ def test_a_guarantee_above_the_capability_gets_a_warning():
     assert "spec.guarantee.resource.cpu: it is above the capability, so only 2 CPUs of it counts." in warning
 
 
+@pytest.mark.parametrize(
+    ("own", "deserved", "floor"),
+    [
+        ("cpu=0", 4, {}),
+        ("cpu=1, a=0", 4, {"cpu": 1000}),
+        ("cpu=0", 6, {"cpu": 6000}),
+        ("cpu=9", 4, {"cpu": 4000}),
+    ],
+)
+def test_the_annotation_has_the_floor_while_deserved_only_repeats_the_guarantee(own, deserved, floor):
+    body = f"spec: {{guarantee: {{resource: {{cpu: 4}}}}, deserved: {{cpu: {deserved}}}}}"
+    assert only(manifest("Queue", body, f"annotations: {{apportion/floor: '{own}'}}")).floor == floor
+
+
+def test_an_unreadable_floor_is_refused_unless_a_cluster_holds_it():
+    annotations = "annotations: {apportion/floor: cpu}"
+    assert "Write it like cpu=2,memory=0." in refusal(manifest("Queue", metadata=annotations))
+    assert warned(manifest("Queue", "spec: {deserved: {cpu: 1}}", f"uid: u, {annotations}"))[0].floor == {"cpu": 1000}
+
+
 def test_every_field_of_a_queue():
     body = """
 spec:

@@ -12,7 +12,17 @@ from scheduler_core.model.objects import ROOT, Queue
 def queue_patch(old: Queue, new: Queue, annotations: Mapping[str, str]) -> Json:
     """`annotations` are those of the live object. A queue's state is not part of its spec."""
     before, after = (_written(queue, annotations) for queue in (old, new))
-    after["spec"]["deserved"] = _quantities(written_floor(old, new))
+    if (new.floor, new.guarantee) != (old.floor, old.guarantee):
+        floor = floor_after(old, new)
+        raised = {resource: amount for resource, amount in new.guarantee.items() if amount > floor.get(resource, 0)}
+        # The live `deserved` may have been raised or not, so each of its resources is written or removed.
+        before["spec"]["deserved"] = dict.fromkeys(old.floor | old.guarantee, "")
+        after["spec"]["deserved"] = _quantities(floor | raised)
+        if queues.FLOOR in annotations:
+            before["metadata"]["annotations"][queues.FLOOR] = annotations[queues.FLOOR]
+        if raised:
+            own = (f"{name}={format_quantity(name, floor[name]) if name in floor else 0}" for name in raised)
+            after["metadata"]["annotations"][queues.FLOOR] = ",".join(own)
     if not new.weight:
         after["spec"]["weight"] = before["spec"]["weight"]
     return _difference(before, after)
@@ -24,15 +34,15 @@ def queue_manifest(queue: Queue) -> Json:
     return QUEUES.manifest({"name": queue.name} | written.get("metadata", {}), spec=spec)
 
 
-def written_floor(old: Queue, new: Queue) -> Amounts:
-    """Volcano's webhook wants a floor of at least the guarantee."""
-    floor = new.floor
-    if (floor, new.guarantee) == (old.floor, old.guarantee):
-        return floor
-    if floor == old.floor:
-        # A floor that equals the guarantee is there only for the webhook, and moves with it.
-        floor = {resource: amount for resource, amount in floor.items() if amount != old.guarantee.get(resource)}
-    return floor | {resource: max(amount, floor.get(resource, 0)) for resource, amount in new.guarantee.items()}
+def floor_after(old: Queue, new: Queue) -> Amounts:
+    """Volcano's webhook wants `deserved` at least at the guarantee. A floor of just that goes with the guarantee."""
+    if new.floor != old.floor:
+        return new.floor
+    return {
+        resource: amount
+        for resource, amount in new.floor.items()
+        if not amount == old.guarantee.get(resource) != new.guarantee.get(resource)
+    }
 
 
 def _written(queue: Queue, annotations: Mapping[str, str]) -> Json:
@@ -53,7 +63,6 @@ def _written(queue: Queue, annotations: Mapping[str, str]) -> Json:
         "priority": queue.priority,
         "reclaimable": queue.reclaimable,
         "guarantee": {"resource": _quantities(queue.guarantee)},
-        "deserved": _quantities(queue.floor),
         "capability": _quantities(queue.capability),
         "affinity": {
             "nodeGroupAffinity": {wire.REQUIRED: queue.node_groups or None},

@@ -52,8 +52,10 @@ class Witness:
     def see(self, name: str, old: Object | None, reading: Reading) -> None:
         if reading.partial:  # What differs then is our caution, and not what anybody wrote.
             return
-        # A new uid is a queue that was deleted and made again between two looks.
-        if reading.item is None or (old and old.uid != reading.item.uid):
+        if old and reading.item and old.uid != reading.item.uid:  # Deleted and made again between two looks.
+            self.see(name, old, Reading(None))
+            old = None
+        if reading.item is None:
             self._deleted.add(name)
         before, after = _fields(old), _fields(reading.item)
         known = self._writers.pop(name, None if old else frozenset[Writer]())

@@ -1,0 +1,64 @@
+"""Edits of queues on a real API server."""
+
+import pytest
+
+from clusters import services, whatif
+from clusters.backends.kubernetes.outside_edits import Witness
+from clusters.backends.kubernetes.reading import read
+from clusters.backends.kubernetes.resources import QUEUES
+from tests.sandboxes import queue
+
+FOUR = {"resource": {"cpu": "4"}}
+FLOORS = {
+    "none is added": ({}, [{"guarantee.cpu": 4}], {}, {"cpu": "4"}),
+    "a lower one is kept": ({"deserved": {"cpu": "1"}}, [{"guarantee.cpu": 4}], {"cpu": 1000}, {"cpu": "4"}),
+    "and outlasts the guarantee": (
+        {"deserved": {"cpu": "1"}},
+        [{"guarantee.cpu": 4}, {"guarantee": {}}],
+        {"cpu": 1000},
+        {"cpu": "1"},
+    ),
+    "one is set at the guarantee": ({}, [{"guarantee.cpu": 4}, {"floor.cpu": 4}], {"cpu": 4000}, {"cpu": "4"}),
+    "one for the webhook goes with the guarantee": (
+        {"guarantee": FOUR, "deserved": {"cpu": "4"}},
+        [{"guarantee.cpu": 2}],
+        {},
+        {"cpu": "2"},
+    ),
+    "a guarantee that had no deserved gains it": (
+        {"guarantee": FOUR},
+        [{"guarantee.memory": "1Gi"}],
+        {},
+        {"cpu": "4", "memory": "1Gi"},
+    ),
+    "another edit leaves deserved alone": ({"guarantee": FOUR}, [{"weight": 2}], {}, None),
+}
+
+
+@pytest.mark.parametrize(("spec", "edits", "floor", "deserved"), FLOORS.values(), ids=list(FLOORS))
+def test_a_floor_is_as_it_was_previewed(worker, kube, admin, spec, edits, floor, deserved):
+    kube.create(queue("ml", **spec))
+    for changes in edits:
+        worker.cycle()
+        (previewed,) = whatif.propose(worker.cluster, {"ml": changes}).queues
+        etag = worker.cluster.queues.get(name="ml").etag
+        saved = services.edit_queue(worker.cluster, "ml", changes, actor=admin, etag=etag).spec
+    assert previewed.floor == saved.floor == floor
+    assert kube.get("Queue", "ml")["spec"].get("deserved") == deserved
+
+
+def test_a_queue_that_is_made_again_between_two_looks_is_another(worker, kube, admin):
+    kube.create(queue("ml"))
+    worker.cycle()
+    cluster = worker.cluster
+    cluster.synced_at = cluster.as_of
+    cluster.save(update_fields=["synced_at"])
+    old = services.edit_queue(cluster, "ml", {"weight": 5}, actor=admin).spec
+    entry = cluster.audit.first()
+    kube.delete("Queue", "ml")
+    kube.create(queue("ml", weight=5))
+    witness = Witness()
+    witness.see("ml", old, read(QUEUES, kube.get("Queue", "ml")))
+    witness.record(cluster)
+    assert [row.action for row in cluster.audit.filter(kind="Queue")] == ["create", "delete", "edit"]
+    assert whatif.of_deleted_queues(cluster, [entry]) == {entry.pk}
