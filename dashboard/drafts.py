@@ -1,6 +1,6 @@
 """The form that edits several queues together."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from django import forms
 from django.http import QueryDict
@@ -9,10 +9,9 @@ from clusters import queries, whatif
 from clusters.models import QueueRow
 from dashboard.forms import QueueForm
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.queues.edits import AMOUNT_FIELDS
+from scheduler_core.model.objects import ROOT
 
 MOST_DRAFTS = 20  # Each has some thirty fields, and Django takes a thousand.
-_MOST_AMOUNTS = 60
 
 Typed = Mapping[str, Mapping[str, object]]
 
@@ -21,13 +20,13 @@ class Draft(QueueForm):
     """One queue's part of the form. The names of its fields start with the queue's."""
 
     def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow, tree: list[tuple[str, str]]) -> None:
-        starts = tuple(f"{queue.name}-{field}." for field in AMOUNT_FIELDS)
-        named = [key.removeprefix(start) for key in data or () for start in starts if key.startswith(start)]
-        super().__init__(data, page, queue, named[:_MOST_AMOUNTS])
-        self.queue, self.prefix = queue, queue.name
+        super().__init__(data, page, queue, prefix=queue.name)
+        self.queue, self.gone = queue, queue.pk is None
         if queue.parent:
             parents = {name: label for name, label in tree if name != queue.name}
-            parents.setdefault(queue.parent, queue.parent)
+            # A browser would show the first option in place of one that has gone, and so move the queue to the root.
+            for parent in filter(None, (queue.parent, self.data.get(self.add_prefix("parent")))):
+                parents.setdefault(parent, parent)
             states = [(state, state) for state in dict.fromkeys(["Open", "Closed", queue.spec.state])]
             self.fields["parent"] = forms.ChoiceField(choices=list(parents.items()), show_hidden_initial=True)
             self.fields["state"] = forms.ChoiceField(choices=states, show_hidden_initial=True)
@@ -41,20 +40,26 @@ class Draft(QueueForm):
 
 
 class DraftsForm(ServiceForm):
-    def __init__(self, page: Page, posted: QueryDict | None, added: Typed) -> None:
-        """`added` are queues that are not in the posted form, each with the changes that it starts with."""
+    def __init__(self, page: Page, posted: QueryDict | None, added: Typed, deleted: Collection[str] = ()) -> None:
+        """`added` are queues that are not in the posted form, each with the changes that it starts with.
+
+        The queues that were meant by the names in `deleted` are gone, even if others have those names now.
+        """
         data = posted.copy() if posted else QueryDict(mutable=True)
         super().__init__(data)
-        self._page = page
+        self._page, self._deleted = page, deleted
         branches = list(queries.queue_tree(page.cluster).walk())
         tree = [(branch.queue.name, "\N{EM SPACE}" * branch.depth + branch.queue.name) for branch in branches]
         rows = {row.name: row for row in (*(b.queue for b in branches), *queries.invalid_queues(page.cluster))}
         names = [name for name in dict.fromkeys([*data.getlist("queue"), *added]) if name != data.get("dropped")]
-        self.problems = [f"There is no queue {name}." for name in names if name not in rows]
+        self.problems = []
         if len(names) > MOST_DRAFTS:
             self.problems.append(f"This page edits at most {MOST_DRAFTS} queues together, so the rest are left out.")
         self.drafts = []
-        for queue in [rows[name] for name in names if name in rows][:MOST_DRAFTS]:
+        for name in names[:MOST_DRAFTS]:
+            # A missing queue keeps its draft, which stops the others until the user removes it.
+            exists = name in rows and name not in deleted
+            queue = rows[name] if exists else QueueRow(name=name, parent=ROOT, stored_spec={"name": name})
             if queue.name in added:
                 data.update(Draft(None, page, queue, tree).filled_in(added[queue.name]))
             self.drafts.append(draft := Draft(data, page, queue, tree))
@@ -64,8 +69,24 @@ class DraftsForm(ServiceForm):
 
     def clean(self) -> None:
         for draft in self.drafts:
+            if draft.gone:
+                self.add_error(None, self._say_gone(draft.queue.name))
+                continue
             for name, errors in draft.errors.items():
                 self.add_error(None, f"{draft[name].label} of {draft.queue.name}: {errors[0]}")
+
+    def _say_gone(self, name: str) -> str:
+        if name in self._deleted:
+            return f"{name} was deleted after that edit, so there is nothing to revert."
+        return f"There is no queue {name}. Nothing is applied until you remove its draft."
+
+    def note_changes_since(self, etags: Mapping[str, str]) -> None:
+        """For drafts that were taken up again. `etags` are the versions of their queues when they were typed."""
+        edited = [draft.queue for draft in self.drafts if draft.has_changed() and not draft.gone]
+        if changed := [queue.name for queue in edited if etags.get(queue.name, queue.etag) != queue.etag]:
+            self.problems.append(
+                f"Someone changed {', '.join(changed)} since this was drafted. Your changes are shown on top of theirs."
+            )
 
     @property
     def edits(self) -> whatif.Edits:
@@ -85,7 +106,7 @@ class DraftsForm(ServiceForm):
 
     def after_conflict(self) -> "DraftsForm":
         changed = [draft.queue.name for draft in self.drafts if draft.cleaned_data["etag"] != draft.queue.etag]
-        form = DraftsForm(self._page, None, {draft.queue.name: draft.changes for draft in self.drafts})
+        form = DraftsForm(self._page, None, {draft.queue.name: draft.changes for draft in self.drafts}, self._deleted)
         form.problems.append(
             f"Someone else changed {', '.join(changed) or 'a queue'} meanwhile, so nothing was applied. "
             "Your changes are now shown on top of theirs."

@@ -11,10 +11,12 @@ from django.shortcuts import get_object_or_404
 from clusters import queries, services
 from clusters.models import QueueRow
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.manifests.values import format_quantity
+from scheduler_core.manifests.values import format_for_edit
 from scheduler_core.model.amounts import CPU, MEMORY, display_order, resource_label
 from scheduler_core.model.objects import ROOT, Queue
 from scheduler_core.queues.edits import AMOUNT_FIELDS
+
+_MOST_AMOUNTS = 60
 
 
 def _number(label: str) -> forms.CharField:
@@ -54,7 +56,7 @@ class SettingsForm(ServiceForm):
                     "autocomplete": "off",
                 }
                 self.fields[f"{kind}.{resource}"] = forms.CharField(required=False, widget=forms.TextInput(attributes))
-                self.initial[f"{kind}.{resource}"] = "" if amount is None else format_quantity(resource, amount)
+                self.initial[f"{kind}.{resource}"] = "" if amount is None else format_for_edit(resource, amount)
         if spec.name == ROOT:
             for name in ("weight", "priority", "reclaimable"):
                 del self.fields[name]
@@ -85,8 +87,12 @@ class SettingsForm(ServiceForm):
 
 
 class QueueForm(SettingsForm, Confirmation):
-    def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow, more: Iterable[str] = ()) -> None:
-        super().__init__(data, page, queue.spec, "edit-%s", more)
+    def __init__(self, data: QueryDict | None, page: Page, queue: QueueRow, prefix: str | None = None) -> None:
+        self.prefix = prefix
+        # What was typed for a resource counts even if the queue and the pool no longer have it.
+        starts = [self.add_prefix(f"{field}.") for field in AMOUNT_FIELDS]
+        named = [key.removeprefix(start) for key in data or () for start in starts if key.startswith(start)]
+        super().__init__(data, page, queue.spec, "edit-%s", named[:_MOST_AMOUNTS])
         self._page, self._name = page, queue.name
         self.initial["etag"] = queue.etag
         # A change is then what differs from the form as it was shown, even if the queue has changed since.
@@ -96,7 +102,7 @@ class QueueForm(SettingsForm, Confirmation):
     def after_conflict(self) -> "QueueForm":
         """This form's changes on top of the queue as it is now, with a word on what someone else did."""
         page, queue = self._page, get_object_or_404(self._page.cluster.queues, name=self._name)
-        current = QueueForm(None, page, queue).initial
+        current = QueueForm(page.posted, page, queue).initial
         data = QueryDict(mutable=True)
         for name, value in current.items():
             data[name] = str(self.changes.get(name, value))

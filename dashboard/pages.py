@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from functools import cached_property, wraps
+from http import HTTPStatus
 from typing import Any, cast
 
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.models import User
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -68,7 +69,17 @@ class BasePage:
                 form.add_error(None, str(failure))
             except Conflict:
                 form = form.after_conflict()
+            except PermissionDenied as denial:
+                return self.deny(form, denial, template, **context)
         return self.show(form, template, **context)
+
+    def deny(self, form: ServiceForm, denial: PermissionDenied, template: str, **context: Any) -> HttpResponse:
+        """A refusal of rights that keeps what was typed. The header tells controls.js that the answer is the form."""
+        form.add_error(None, str(denial))
+        response = self.show(form, template, **context)
+        response.status_code = HTTPStatus.FORBIDDEN
+        response["X-Refused-Form"] = "true"
+        return response
 
     def show(self, form: ServiceForm, template: str, **context: Any) -> HttpResponse:
         context = {"form": form, "form_template": template, "action": escape_uri_path(self.request.path)} | context

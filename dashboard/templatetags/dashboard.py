@@ -10,8 +10,6 @@ from django.template.defaulttags import querystring
 from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 
-from clusters.models import AuditEntry
-from clusters.whatif import reversal
 from dashboard.glossary import TERMS
 from dashboard.marks import Mark
 from scheduler_core.model import amounts
@@ -72,11 +70,6 @@ def bare(amount: int, beside: int, resource: str) -> str:
     return (
         f"{number} {unit}" if amount and amounts.is_bytes(resource) and unit not in rough(beside, resource) else number
     )
-
-
-@register.filter
-def revertible(entry: AuditEntry) -> bool:
-    return bool(reversal(entry))
 
 
 @register.filter

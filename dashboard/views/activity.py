@@ -1,7 +1,7 @@
 from django.db.models import Count, Sum
 from django.http import HttpResponse
 
-from clusters import recordings
+from clusters import recordings, whatif
 from clusters.filters import AuditFilter, EventFilter, EvictionFilter, SnapshotFilter
 from dashboard.changes import difference
 from dashboard.listing import Listing
@@ -33,4 +33,6 @@ def snapshots(page: Page) -> HttpResponse:
 def audit(page: Page) -> HttpResponse:
     listing = Listing(page, AuditFilter, page.cluster.audit.all(), "source")
     rows = [(entry, difference(entry)) for entry in listing.rows]
-    return page.render("activity/audit.html", listing=listing, rows=rows)
+    edits = [entry for entry, _ in rows if whatif.reversal(entry)]
+    revertible = {entry.pk for entry in edits} - whatif.of_deleted_queues(page.cluster, edits)
+    return page.render("activity/audit.html", listing=listing, rows=rows, revertible=revertible)

@@ -1,8 +1,10 @@
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 from uuid import UUID
 
-from django.http import Http404, HttpResponse
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
@@ -16,19 +18,14 @@ from dashboard.drafts import DraftsForm, Typed
 from dashboard.forms import ManifestForm
 from dashboard.pages import Page, form_page
 from dashboard.views.controls import example_job
-from scheduler_core.manifests import format_quantity, parse_quantity
+from scheduler_core.manifests import format_for_edit, parse_quantity
 
 
 @form_page
 def what_if(page: Page) -> HttpResponse:
-    typed: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for setting in page.request.GET.getlist("set"):
-        target, _, value = setting.partition("=")
-        queue, _, field = target.partition(":")
-        typed[queue] |= {field: value} if field else {}
     job = page.cluster.jobs.filter(key=page.request.GET.get("job", "")).first()
     back = page.url("job", job.key) if job else page.url("queues")
-    return _edit_together(page, typed, back, title="What if", verb="Apply", job=job)
+    return _edit_together(page, {}, back, title="What if", verb="Apply", job=job)
 
 
 @form_page
@@ -36,12 +33,13 @@ def revert(page: Page, pk: int) -> HttpResponse:
     entry = get_object_or_404(page.cluster.audit, pk=pk)
     if not (changes := whatif.reversal(entry)):
         raise Http404("Only an edit of a queue can be reverted.")
-    queue = page.cluster.queues.filter(name=entry.target).first()
+    deleted = [entry.target] if whatif.of_deleted_queues(page.cluster, [entry]) else []
+    queue = page.cluster.queues.filter(name=entry.target).exclude(name__in=deleted).first()
     fields = {path.partition(".")[0] for path in changes}
     overtaken = sorted(field for field in fields if queue and audited(queue.spec)[field] != entry.after.get(field))
     typed = {entry.target: {path: _typed(path, value) for path, value in changes.items()}}
-    title = f"Revert an edit of {entry.target}"
-    return _edit_together(page, typed, page.url("audit"), title=title, verb="Revert", entry=entry, overtaken=overtaken)
+    words = {"title": f"Revert an edit of {entry.target}", "verb": "Revert"}
+    return _edit_together(page, typed, page.url("audit"), deleted, entry=entry, overtaken=overtaken, **words)
 
 
 @form_page
@@ -75,18 +73,26 @@ def download(page: Page, id: UUID) -> HttpResponse:
     return HttpResponse(whatif.as_yaml(queues), "application/yaml", headers=headers)
 
 
-def _edit_together(page: Page, typed: Typed, back: str, **context: Any) -> HttpResponse:
-    posted, template = page.posted, "previews/what_if.html"
-    added = typed if posted is None else {name: {} for name in posted.getlist("add") if name}
-    form = DraftsForm(page, posted, added)
-    barred = [draft.queue.name for draft in form.drafts if not page.access.can_edit(draft.queue.name)]
+def _edit_together(page: Page, typed: Typed, back: str, deleted: Collection[str] = (), **context: Any) -> HttpResponse:
+    """`typed` is what the form starts with, unless the address has drafts."""
+    posted, address, template = page.posted, page.request.GET, "previews/what_if.html"
+    if posted is None:
+        form = DraftsForm(page, None, _drafted(address) if "set" in address else typed, deleted)
+        form.note_changes_since(dict(seen.partition(":")[::2] for seen in address.getlist("seen")))
+    else:
+        form = DraftsForm(page, posted, {name: {} for name in posted.getlist("add") if name}, deleted)
+    names = [draft.queue.name for draft in form.drafts if not draft.gone]
+    barred = [name for name in names if not page.access.can_edit(name)]
     context |= {"action": page.request.get_full_path(), "wide": True, "back": back, "barred": barred}
     if posted is None or "rearrange" in posted:
         return page.show(form, template, **context)
     if "preview" not in posted:
-        page.access.require_writer()
-        for name in barred:
-            page.access.require_editor(name)
+        try:
+            page.access.require_writer()
+            for name in barred:
+                page.access.require_editor(name)
+        except PermissionDenied as denial:
+            return page.deny(form, denial, template, **context)
 
     def save() -> HttpResponse:
         if not form.edits:
@@ -97,9 +103,18 @@ def _edit_together(page: Page, typed: Typed, back: str, **context: Any) -> HttpR
     return previews.handle(page, form, lambda: form.edits, save, template, etags=lambda: form.etags, **context)
 
 
+def _drafted(address: QueryDict) -> Typed:
+    typed: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for setting in filter(None, address.getlist("set")):
+        target, _, value = setting.partition("=")
+        queue, _, field = target.partition(":")
+        typed[queue] |= {field: value} if field else {}
+    return typed
+
+
 def _typed(path: str, value: object) -> object:
     """An audited value as someone would type it."""
     resource = path.partition(".")[2]
     if value is None:
         return ""
-    return format_quantity(resource, parse_quantity(resource, value)) if resource else value
+    return format_for_edit(resource, parse_quantity(resource, value)) if resource else value

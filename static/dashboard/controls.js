@@ -2,6 +2,7 @@
 {
   const dialog = document.getElementById("dialog");
   const toasts = document.getElementById("toasts");
+  const unsaved = document.getElementById("unsaved");
 
   // Tooltips
 
@@ -43,6 +44,7 @@
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape") {
       if (shown) event.preventDefault(); // The dialog closes only with the next press.
+      else keepTyped(event); // A browser lets the dialog's own event be refused only once.
       explain(null);
       closeMenus(null);
     }
@@ -70,6 +72,22 @@
   });
 
   document.addEventListener("click", ({ target }) => target.closest("[data-close]") && dialog.close());
+
+  // Escape is easily pressed for something else, so only Cancel discards what was typed.
+  function keepTyped(event) {
+    if (!dialog.open || !dialog.querySelector("form[data-dirty] :is(textarea, input[type=text])")) return;
+    event.preventDefault();
+    unsaved.hidden = false;
+    unsaved.scrollIntoView({ block: "nearest" });
+  }
+
+  // A file's field sends this event too, when its picker is dismissed.
+  dialog.addEventListener("cancel", (event) => event.target === dialog && keepTyped(event));
+  for (const type of ["input", "submit", "close"]) dialog.addEventListener(type, () => (unsaved.hidden = true));
+
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+    if (detail.xhr.getResponseHeader("X-Refused-Form")) Object.assign(detail, { shouldSwap: true, isError: false });
+  });
 
   document.addEventListener("click", async ({ target }) => {
     const source = document.getElementById(target.dataset.copy ?? "");

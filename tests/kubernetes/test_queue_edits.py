@@ -3,9 +3,9 @@
 import pytest
 
 from clusters import services, whatif
-from clusters.backends.kubernetes.outside_edits import Witness
-from clusters.backends.kubernetes.reading import read
-from clusters.backends.kubernetes.resources import QUEUES
+from clusters.backends.kubernetes.client.resources import QUEUES
+from clusters.backends.kubernetes.sync.outside_edits import Witness
+from clusters.backends.kubernetes.sync.reading import read
 from tests.sandboxes import queue
 
 FOUR = {"resource": {"cpu": "4"}}
