@@ -11,9 +11,8 @@ from scheduler_core.manifests.documents import MAX_DEPTH, TOO_DEEP, documents
 from scheduler_core.manifests.fields import api_group
 from scheduler_core.manifests.owners import with_owners
 from scheduler_core.manifests.problems import FieldError, ManifestError, Notes, closest, did_you_mean, quote
-from scheduler_core.manifests.siblings import Model
 from scheduler_core.memory import collector_paused
-from scheduler_core.model.objects import FINAL_PHASES, AnyObject, Job, Pod
+from scheduler_core.model.objects import FINAL_PHASES, AnyObject, Job
 
 MAX_TOTAL_REPLICAS = 500_000
 
@@ -80,7 +79,6 @@ class _Reader:
         # The objects that each warning is about, so that a thousand equal pods get one line.
         self._warned: dict[tuple[str, str], list[str]] = {}
         self._replicas = 0
-        self._plain_pod: tuple[object, Pod] | None = None  # The last with nothing to remark on, and its content.
 
     def loaded(self) -> Loaded:
         warnings = [
@@ -98,7 +96,7 @@ class _Reader:
         part._replicas = self._replicas
         try:
             (line, content), items = quick.json_list(data)
-            part.add(content | {"items": part._but_siblings(items)}, source, f"the document at line {line}")
+            part.add(content | {"items": map(quick.decoded, items)}, source, f"the document at line {line}")
         except (quick.NeedsCare, ManifestError):
             return False
         self._objects += part._objects
@@ -129,18 +127,6 @@ class _Reader:
             if item is not None:
                 self.add(item, source, f"item {number} of {place}", listed, depth + 1)
 
-    def _but_siblings(self, items: Iterable[bytes]) -> Iterator[Any]:
-        """Decodes each item for the caller to add. A sibling of the pod before it is added here, and given as None."""
-        model = None
-        for raw in items:
-            if model and (pod := model.sibling(raw)):
-                self._objects.append(pod)
-                yield None
-            else:
-                yield (content := quick.decoded(raw))
-                plain = self._plain_pod
-                model = Model.of(raw, plain[1]) if plain and plain[0] is content else None
-
     def _add_object(self, content: dict[str, Any], kind: str, version: str, source: str, place: str) -> None:
         known = _KINDS.get(kind)
         if not known or (version not in ("", known.api_version) and api_group(version) != api_group(known.api_version)):
@@ -164,8 +150,6 @@ class _Reader:
             self._warned.setdefault((source, message), []).append(_describe(content, kind, place))
         if isinstance(result, Job):
             self._count_replicas(result)
-        elif isinstance(result, Pod) and not notes:
-            self._plain_pod = content, result
         self._objects.append(result)
 
     def _count_replicas(self, result: Job) -> None:

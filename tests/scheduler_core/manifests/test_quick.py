@@ -1,13 +1,12 @@
-"""The short cuts for large Lists give what reading each object with care gives, errors and warnings included."""
+"""The short cut for large Lists gives what reading each object with care gives, errors and warnings included."""
 
 import json
 import re
-from itertools import groupby
 
 import pytest
 
 from benchmarks import large, week
-from scheduler_core.manifests import ManifestError, quick, read, read_all, reader
+from scheduler_core.manifests import ManifestError, quick, read_all, reader
 
 POD = (
     '{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "NAME", "uid": "u", "labels": {"a": "b"}}, '
@@ -98,9 +97,7 @@ def test_an_odd_list_has_the_same_outcome(carefully, text):
 
 
 @pytest.mark.parametrize("uid", [r"\g<0>", ""], ids=["dumped", "written"])
-def test_generated_clusters_take_the_short_cuts_and_read_the_same(carefully, uid):
+def test_generated_clusters_take_the_short_cut_and_read_the_same(carefully, uid):
     texts = re.sub('"uid": "[^"]+", ', uid, large.as_json("apart", 0.005)), week.as_json(0.001)
     assert outcome(*texts) == carefully(*texts)
     assert list(map(quick.decoded, quick.json_list(texts[0])[1])) == json.loads(texts[0])["items"]
-    pods = [item for item in read(texts[0], "input").objects if hasattr(item, "group")]
-    assert all(len({id(pod.labels) for pod in gang}) == 1 for _, gang in groupby(pods, lambda pod: pod.group))
