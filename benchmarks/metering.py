@@ -26,9 +26,9 @@ def measure(scale: float) -> Iterator[Figure]:
     set_up(folder := Path(scratch().name, "metering"))
     from django.db import connection, transaction  # These need Django.
 
-    from clusters.metering.dials import DAY, TIERS
     from clusters.metering.history import history
     from clusters.metering.recorder import Moment, Recorder
+    from clusters.metering.totals import DAY, TIERS
     from clusters.metering.usage import usage
     from clusters.mirror import Change
     from clusters.models import Cluster, Reading

@@ -1,5 +1,4 @@
 import logging
-import time
 
 from django.db import transaction
 
@@ -33,7 +32,7 @@ def audit(
         "before": before,
         "after": after,
     }
-    clock = None if cluster is None else int(time.time()) if cluster.real else cluster.now
+    clock = cluster.time_of_edit if cluster else None
     AuditEntry.objects.create(cluster=cluster, clock=clock, **facts)
     logged = facts | {"cluster": cluster and cluster.name}
     transaction.on_commit(lambda: logger.info("%s %s %s", action, kind, target, extra=logged))

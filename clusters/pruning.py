@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from clusters import journal, mirror
-from clusters.metering import dials
+from clusters.metering.totals import DAY, KEPT
 from clusters.models import Cluster, Question, Reading, SignInLink, Token
 
 EVENTS_KEPT = 24 * 3600
@@ -26,7 +26,7 @@ def prune() -> None:
             for newest_to_go in rows.values_list("id", flat=True)[MOST_ROWS : MOST_ROWS + 1]:
                 _delete(rows.filter(id__lte=newest_to_go))
         _delete(Reading.objects.filter(expires__lt=cluster.now, meter__cluster=cluster))
-        _delete(cluster.meters.filter(stopped__lt=cluster.now - dials.KEPT - dials.DAY))
+        _delete(cluster.meters.filter(stopped__lt=cluster.now - KEPT - DAY))
         mirror.prune_tombstones(cluster)
         journal.prune(cluster)
     now = timezone.now()

@@ -2,9 +2,9 @@
 
 from django.db.models import QuerySet
 
-from clusters import journal, mirror
+from clusters import journal
 from clusters.access import Actor, require_admin
-from clusters.backends.kubernetes.actuate import intents
+from clusters.backends import backend_of
 from clusters.errors import NotFound
 from clusters.models import Cluster, KeptSnapshot
 from scheduler_core.model.recording import encode_recording
@@ -25,8 +25,4 @@ def kept(cluster: Cluster, number: int, *, actor: Actor) -> bytes:
 def current(cluster: Cluster, *, actor: Actor) -> bytes:
     """What a cycle would rest on now."""
     require_admin(actor, "download snapshots")
-    # In this order, since an intent is deleted once the mirror shows it.
-    under_way, reader = intents.load(cluster), mirror.Reader()
-    reader.catch_up(cluster)
-    intents.lay_over(reader.snapshot, under_way, cluster.now)
-    return encode_recording(reader.snapshot, cluster.now, cluster.policy)
+    return encode_recording(backend_of(cluster).current_snapshot(cluster), cluster.now, cluster.policy)

@@ -6,14 +6,13 @@ Its messages are hints that may be lost, so it repeats them while a cycle is due
 import logging
 import threading
 import time
-from copy import copy
 from datetime import datetime, timedelta
 
 from django.db import DatabaseError, close_old_connections
 from django.utils import timezone
 
 from clusters import lease, tasks
-from clusters.backends.kubernetes import Follower
+from clusters.backends import backend_of
 from clusters.models import Cluster
 
 POLL = 0.2
@@ -27,12 +26,12 @@ class Timer:
     def __init__(self) -> None:
         self._sent: dict[str, tuple[datetime | None, datetime]] = {}  # The `as_of` that it saw, and when.
         self._pruned = timezone.now()
-        self._holder, self._followers = lease.new_holder(), dict[int, Follower]()
+        self._holder, self._followers = lease.new_holder(), dict[int, threading.Thread]()
         self.mirrored = threading.Event()  # A mirror has been written, so a cycle may be due.
 
     def tick(self, now: datetime) -> None:
         clusters = list(Cluster.objects.defer("warnings", "foreseen"))
-        self._follow([cluster for cluster in clusters if cluster.real])
+        self._follow(clusters)
         for cluster in clusters:
             seen, sent = self._sent.get(cluster.name, (None, None))
             unanswered = sent is not None and seen == cluster.as_of and abs(now - sent) < REPEAT_AFTER
@@ -47,9 +46,10 @@ class Timer:
         """A follower ends by itself when its cluster is removed, or gets other credentials."""
         self._followers = {key: follower for key, follower in self._followers.items() if follower.is_alive()}
         for cluster in clusters:
-            if cluster.pk not in self._followers and lease.acquire_sync(cluster, self._holder):
-                self._followers[cluster.pk] = Follower(copy(cluster), self._holder, self.mirrored)
-                self._followers[cluster.pk].start()
+            if cluster.pk in self._followers:
+                continue
+            if follower := backend_of(cluster).start_following(cluster, self._holder, self.mirrored):
+                self._followers[cluster.pk] = follower
 
 
 def run() -> None:

@@ -10,7 +10,7 @@ from django.db.models import Max
 
 from clusters import mirror
 from clusters.access import Actor
-from clusters.backends.kubernetes.edit.queue_patch import floor_after, queue_manifest
+from clusters.backends import backend_of, queue_manifest
 from clusters.errors import CostRose, NotFound, Unreachable
 from clusters.models import AuditEntry, Cluster, JobRow, Question, QueueRow
 from clusters.models.cluster import etag_of
@@ -46,8 +46,7 @@ def propose(cluster: Cluster, edits: Edits, manifest: bytes | str | None = None,
     with naming_the_queue():
         altered = queue_edits.change_queues(queues, busy_queues(cluster), edits, new)
     specs = {name: Queue(name=name) for name in edits} | queue_specs(queues)
-    if cluster.real:
-        altered = [msgspec.structs.replace(queue, floor=floor_after(specs[queue.name], queue)) for queue in altered]
+    altered = [backend_of(cluster).as_saved(specs[queue.name], queue) for queue in altered]
     return Proposal(
         edits={name: dict(changes) for name, changes in edits.items()},
         etags={name: queue_etag(specs[name]) for name in edits},

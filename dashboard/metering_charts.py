@@ -6,8 +6,8 @@ from typing import Any
 
 from django.utils.text import Truncator
 
-from clusters.metering.dials import HOUR
 from clusters.metering.history import History, Point
+from clusters.metering.totals import HOUR
 from clusters.models import AuditEntry
 from dashboard import plotting
 from dashboard.changes import difference

@@ -1,5 +1,6 @@
 """What services and the cycle need from a cluster, be it simulated or real."""
 
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -12,11 +13,12 @@ from clusters.mirror import Reader
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
 from clusters.results.writer import Writer
-from scheduler_core.model.objects import Object
+from scheduler_core.model.objects import Object, Queue
 from scheduler_core.model.plan import Eviction, Plan
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, Event
+from scheduler_core.whatif.baseline import Baseline
 from scheduler_core.workloads.workload import Workload
 
 
@@ -89,7 +91,26 @@ class Driver(Protocol):
 
 
 class Backend(Protocol):
+    """A module: `sandbox` or `kubernetes`. Other code gets it from `backend_of`, and imports neither."""
+
+    MIRROR_LAGS: bool  # The mirror is a copy that sync writes, so it may be behind, and an edit waits for sync.
+
     def editing(self, cluster: Cluster, namespaces: Collection[str] = ()) -> AbstractContextManager[Editor]:
         """The editor sees the objects of these namespaces, and those that have none."""
 
+    def require_applicable(self, item: Object) -> None:
+        """Raises `Refused` if no manifest may hold this object."""
+
+    def as_saved(self, old: Queue, new: Queue) -> Queue:
+        """The queue that an edit from `old` to `new` would really leave."""
+
     def driver(self, cluster: Cluster, workspace: Workspace) -> Driver: ...
+
+    def start_following(self, cluster: Cluster, holder: str, stored: threading.Event) -> threading.Thread | None:
+        """For sync: a thread that keeps the mirror current and sets `stored`. None if this process needs none."""
+
+    def current_snapshot(self, cluster: Cluster) -> Snapshot:
+        """What a cycle would plan on now."""
+
+    def baseline(self, snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Baseline:
+        """A settled copy for previews to try changes on."""

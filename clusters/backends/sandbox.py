@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,8 +24,10 @@ from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Action, Changes, Refused, Sandbox, demo
 from scheduler_core.scheduler import Scheduler
+from scheduler_core.whatif.baseline import Baseline
 from scheduler_core.workloads.workload import Workload
 
+MIRROR_LAGS = False
 # Seconds that a cycle may spend on moving the clock. A clock that is too fast for the machine falls behind.
 TIME_BUDGET = 0.25
 FINISHED_JOBS_KEPT = 2000
@@ -43,6 +46,29 @@ def driver(cluster: Cluster, workspace: Workspace) -> Driver:
     return _Driver(workspace)
 
 
+def require_applicable(item: Object) -> None:
+    """A sandbox takes every kind."""
+
+
+def as_saved(old: Queue, new: Queue) -> Queue:
+    return new
+
+
+def start_following(cluster: Cluster, holder: str, stored: threading.Event) -> threading.Thread | None:
+    """The mirror is the sandbox itself, so there is nothing to follow."""
+    return None
+
+
+def current_snapshot(cluster: Cluster) -> Snapshot:
+    reader = mirror.Reader()
+    reader.catch_up(cluster)
+    return reader.snapshot
+
+
+def baseline(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Baseline:
+    return Baseline.of(snapshot, now, policy)
+
+
 def mirror_changes(changes: Changes) -> list[Change]:
     """Without the quarantine's stand-ins, which would overwrite the pods that they stand for."""
     put = [Change(type(item), item.key, item) for item in changes.put if not is_stand_in(item)]
@@ -50,7 +76,7 @@ def mirror_changes(changes: Changes) -> list[Change]:
 
 
 class _Editor:
-    """The controllers answer an edit at once, so that the next edit meets its outcome. The engine does not run."""
+    """Runs the simulated controllers, but not the engine, with each edit, so that the next edit sees its outcome."""
 
     def __init__(self, cluster: Cluster, namespaces: Collection[str]) -> None:
         self._cluster, self._namespaces = cluster, namespaces
@@ -178,7 +204,7 @@ def _advance(sandbox: Sandbox, until: float, *, is_demo: bool, budget: float) ->
     deadline = time.monotonic() + budget
 
     def take_stock() -> None:
-        """At every instant, or a pod that comes and goes within one step would not be metered."""
+        """Notes each instant for the meters, which would otherwise miss a pod that comes and goes within one step."""
         parts.append(sandbox.drain())
         # The last plan lacks figures only if the sandbox ran out of rounds for this instant.
         plan = sandbox.plan if sandbox.plan.queues else sandbox.explain()

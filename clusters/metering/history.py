@@ -8,8 +8,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from clusters import queries
-from clusters.metering import dials
-from clusters.metering.dials import DAY, HOUR, JOBS, Dial, Figures, Jobs, Share, plus
+from clusters.metering.totals import DAY, HOUR, JOBS, Figures, Jobs, RunningTotals, Share, decode_totals, plus, step_at
 from clusters.models import AuditEntry, Cluster, Reading
 from scheduler_core.model.amounts import Amounts
 
@@ -41,26 +40,26 @@ class History(NamedTuple):
 def history(cluster: Cluster, queue: str, span: int) -> History:
     """The last `span` seconds, or as many as are on record, in the finest steps that are kept for all of them."""
     meters = list(cluster.meters.filter(queue=queue, namespace=None).values_list("id", "began", "dial"))
-    current = {meter: dials.decode(dial) for meter, _, dial in meters}
+    current = {meter: decode_totals(state) for meter, _, state in meters}
     # A cycle may have been stored since the cluster was read.
-    now = max([cluster.now, *(dial.since for dial in current.values())])
+    now = max([cluster.now, *(state.since for state in current.values())])
     start = max(now - span, min((began for _, began, _ in meters), default=now))
-    step = dials.step_at(start, now)
+    step = step_at(start, now)
     moments = range(start - start % step, now, step)
 
-    past: defaultdict[int, list[tuple[int, Dial]]] = defaultdict(list)
+    past: defaultdict[int, list[tuple[int, RunningTotals]]] = defaultdict(list)
     readings = Reading.objects.filter(meter__in=list(current), until__gte=moments.start).order_by("until")
     for meter, until, body in readings.values_list("meter", "until", "dial"):
-        past[meter].append((until, dials.decode(body)))
+        past[meter].append((until, decode_totals(body)))
 
     def totals(moment: int) -> Figures:
         found: Figures = {}
-        for meter, dial in current.items():
+        for meter, state in current.items():
             if moment == now:
-                found = plus(found, dial.at(now))
+                found = plus(found, state.at(now))
             else:
                 index = bisect_left(past[meter], moment, key=lambda reading: reading[0])
-                found = plus(found, (past[meter][index][1] if index < len(past[meter]) else dial).before(moment))
+                found = plus(found, (past[meter][index][1] if index < len(past[meter]) else state).before(moment))
         return found
 
     steps = zip(moments, pairwise(map(totals, [*moments, now])), strict=True)

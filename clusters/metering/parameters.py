@@ -5,8 +5,8 @@ from typing import Any, get_args
 
 from django import forms
 
-from clusters.metering.dials import DAY
 from clusters.metering.history import SPANS, History, history
+from clusters.metering.totals import DAY
 from clusters.metering.usage import Grouping, Usage, usage
 from clusters.models import Cluster
 from scheduler_core.model.objects import ROOT

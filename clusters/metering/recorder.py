@@ -1,12 +1,12 @@
-"""Turns a cluster's meters with each cycle, in the transaction that stores the cycle. So nothing counts twice."""
+"""Updates a cluster's meters in the transaction that stores each cycle, so that nothing is counted twice."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from clusters.metering.bank import Bank, Subject
-from clusters.metering.dials import JOBS, Figures, Jobs, Share, Use, plus
-from clusters.metering.stints import Stints
+from clusters.metering.bound_pods import BoundPodCounter
+from clusters.metering.store import MeterStore, Subject
+from clusters.metering.totals import JOBS, Figures, Jobs, Share, Use, plus
 from clusters.mirror import Change
 from clusters.models import Cluster
 from clusters.models.cluster import STALE_AFTER
@@ -20,15 +20,16 @@ Tenant = tuple[str, str]  # A queue and a namespace.
 
 
 class Moment(NamedTuple):
-    """A cluster that has settled, with the changes that the mirror's reader does not bring."""
+    """One instant of a step, with the plan that then held."""
 
     at: int
     plan: Plan
-    changes: Sequence[Change] = ()
+    changes: Sequence[Change] = ()  # Those that the step itself made. Others come through `Recorder.notice`.
+    is_wall_clock: bool = False  # Then changes are reported late, and time also passes while Apportion is down.
 
 
-class _Lump(NamedTuple):
-    """Something that counts all at once: for a tenant or, with no namespace, for a queue and all above it."""
+class _OneOff(NamedTuple):
+    """An amount that is added once, as for an eviction. With no namespace, it is for a queue and its ancestors."""
 
     at: int
     queue: str
@@ -36,8 +37,8 @@ class _Lump(NamedTuple):
     amounts: Figures
 
 
-class _Standing(NamedTuple):
-    """All that the rates of a queue's meter rest on."""
+class _QueueFigures(NamedTuple):
+    """The figures from which the rates of a queue's meter are worked out."""
 
     demand: Amounts
     entitlement: Amounts
@@ -47,28 +48,28 @@ class _Standing(NamedTuple):
 
 
 class Recorder:
-    """It must be made anew if a transaction in which it recorded fails."""
+    """Caches the meters, so it must be replaced if a transaction in which it recorded fails."""
 
     def __init__(self, cluster: Cluster, since: int | None = None) -> None:
-        self._bank, self._stints = Bank(cluster.pk), Stints(cluster.policy.scheduler_names)
+        self._meters, self._bound_pods = MeterStore(cluster.pk), BoundPodCounter(cluster.policy.scheduler_names)
         self._began = self._now = cluster.now if since is None else since
         self._snapshot = Snapshot()
         self._noticed: dict[tuple[type, str], Change] = {}
         self._plan: Plan | None = None
         self._paths: dict[str, tuple[str, ...]] = {}
-        self._shown: dict[Subject, _Standing | None] = {}
+        self._shown: dict[Subject, _QueueFigures | None] = {}
         self._tenants: dict[Tenant, Subject] = {}
-        # Every pod that still runs is about to be noticed, and takes its part of this back.
+        # The stored rates of usage. The first moment subtracts them, and adds the pods that still run afresh.
         self._unconfirmed: dict[Tenant, Figures] = {}
-        for subject in self._bank.running():
+        for subject in self._meters.running():
             if subject.namespace is None:
                 self._shown[subject] = None
             else:
                 self._tenants[subject.path[-1], subject.namespace] = subject
-                self._unconfirmed[subject.path[-1], subject.namespace] = self._bank.rates(subject)
+                self._unconfirmed[subject.path[-1], subject.namespace] = self._meters.rates(subject)
 
     def notice(self, snapshot: Snapshot, changed: Mapping[str, set[str]]) -> None:
-        """Takes what the mirror's reader has read, all of it the first time. It counts at the next moment."""
+        """Takes the keys that changed in the mirror, all of them the first time. They count at the next moment."""
         self._snapshot = snapshot
         for kind in (Pod, PodGroup):
             keys, objects = changed.get(kind.__name__, ()), snapshot[kind]
@@ -76,29 +77,30 @@ class Recorder:
 
     def record(self, cluster: Cluster, moments: Iterable[Moment], events: Iterable[Event]) -> None:
         """Call it once the events and evictions of these moments are stored, and save `cluster` afterwards."""
-        if (names := cluster.policy.scheduler_names) != self._stints.scheduler_names:
-            self._stints.scheduler_names, self._began = names, self._now
+        if (names := cluster.policy.scheduler_names) != self._bound_pods.scheduler_names:
+            self._bound_pods.scheduler_names, self._began = names, self._now
             self.notice(self._snapshot, {Pod.__name__: set(self._snapshot[Pod])})
-        lumps = sorted([*_losses(cluster), *_waits(cluster, events)], key=lambda lump: -lump.at)
+        one_offs = sorted([*_losses(cluster), *_waits(cluster, events)], key=lambda one_off: -one_off.at)
         for moment in moments:
-            self._observe(moment, cluster.real)
-            while lumps and lumps[-1].at <= self._now:
-                self._count(lumps.pop())
-        while lumps:
-            self._count(lumps.pop())
-        self._bank.store()
+            self._observe(moment)
+            while one_offs and one_offs[-1].at <= self._now:
+                self._count(one_offs.pop())
+        while one_offs:
+            self._count(one_offs.pop())
+        self._meters.store()
 
-    def _observe(self, moment: Moment, real: bool) -> None:
+    def _observe(self, moment: Moment) -> None:
         before, now = self._now, max(moment.at, self._now)
-        was_down = real and now - before > STALE_AFTER.total_seconds()
+        was_down = moment.is_wall_clock and now - before > STALE_AFTER.total_seconds()
         if was_down:
             self._stop(list(self._shown), before)
         self._now = now
         if was_down or moment.plan is not self._plan:
             self._follow_plan(moment.plan)
         changes, self._noticed = [*self._noticed.values(), *moment.changes], {}
-        # A real cluster's news comes late, but with timestamps. A pod that vanished unseen counts until last seen.
-        steps = self._stints.follow(changes, self._began if real else before, now, before if was_down else now)
+        # Late changes count from their timestamps. A pod that vanished while we were down counts until last seen.
+        earliest = self._began if moment.is_wall_clock else before
+        steps = self._bound_pods.follow(changes, earliest, now, before if was_down else now)
         growth: defaultdict[tuple[int, Tenant], Figures] = defaultdict(dict)
         while self._unconfirmed:
             tenant, rates = self._unconfirmed.popitem()
@@ -119,7 +121,7 @@ class Recorder:
                 in_line[step] += count
 
         shown = {
-            Subject(self._paths[queue.name], leaf=queue.leaf): _Standing(
+            Subject(self._paths[queue.name], leaf=queue.leaf): _QueueFigures(
                 queue.demand, queue.entitlement, queue.deserved, queue.allocated, in_line[queue.name]
             )
             for queue in plan.queues
@@ -128,46 +130,46 @@ class Recorder:
         for subject, figures in shown.items():
             if figures != self._shown.get(subject):
                 self._shown[subject] = figures
-                self._bank.set_rates(subject, self._now, _share_rates(figures))
+                self._meters.set_rates(subject, self._now, _share_rates(figures))
         if self._paths != earlier_paths:
             self._move_tenants()
 
     def _stop(self, subjects: Iterable[Subject], at: int) -> None:
         for subject in subjects:
-            self._bank.set_rates(subject, at, {})
+            self._meters.set_rates(subject, at, {})
             del self._shown[subject]
 
     def _move_tenants(self) -> None:
         for (queue, namespace), old in list(self._tenants.items()):
             if (new := Subject(self._path(queue), namespace)) != old:
-                self._bank.set_rates(new, self._now, self._bank.rates(old))
-                self._bank.set_rates(old, self._now, {})
+                self._meters.set_rates(new, self._now, self._meters.rates(old))
+                self._meters.set_rates(old, self._now, {})
                 self._tenants[queue, namespace] = new
 
     def _grow(self, tenant: Tenant, at: int, more: Figures) -> None:
         subject = self._tenants.pop(tenant, None) or Subject(self._path(tenant[0]), tenant[1])
-        rates = plus(self._bank.rates(subject), more)
-        self._bank.set_rates(subject, at, rates)
+        rates = plus(self._meters.rates(subject), more)
+        self._meters.set_rates(subject, at, rates)
         if rates:
             self._tenants[tenant] = subject
 
-    def _count(self, lump: _Lump) -> None:
-        if lump.at < self._began and lump.namespace is None:
+    def _count(self, one_off: _OneOff) -> None:
+        if one_off.at < self._began and one_off.namespace is None:
             return  # A start from before the records, read from a job's timestamps.
-        path, at = self._path(lump.queue), min(lump.at, self._now)
-        if lump.namespace is not None:
-            self._bank.add(Subject(path, lump.namespace), at, lump.amounts)
+        path, at = self._path(one_off.queue), min(one_off.at, self._now)
+        if one_off.namespace is not None:
+            self._meters.add(Subject(path, one_off.namespace), at, one_off.amounts)
             return
         for depth in range(1, len(path) + 1):
             for subject in self._shown.keys() & {Subject(path[:depth], leaf=leaf) for leaf in (True, False)}:
-                self._bank.add(subject, at, lump.amounts)
+                self._meters.add(subject, at, one_off.amounts)
 
     def _path(self, queue: str) -> tuple[str, ...]:
         """Pods in a missing or invalid queue still count toward the root's total."""
         return self._paths.get(queue) or (ROOT, queue)
 
 
-def _share_rates(queue: _Standing) -> Figures:
+def _share_rates(queue: _QueueFigures) -> Figures:
     rates: Figures = {JOBS: Jobs(observed=1, in_line=queue.in_line)}
     for resource in queue.demand | queue.deserved | queue.allocated | queue.entitlement:
         allocated = queue.allocated.get(resource, 0)
@@ -177,19 +179,19 @@ def _share_rates(queue: _Standing) -> Figures:
     return rates
 
 
-def _losses(cluster: Cluster) -> Iterator[_Lump]:
-    """From the stored evictions, since a real cluster's are stored one by one, as it accepts them."""
+def _losses(cluster: Cluster) -> Iterator[_OneOff]:
+    """Run time lost to evictions. It is read from the database, since a real cluster stores them outside a step."""
     lost: defaultdict[tuple[int, str, str], Figures] = defaultdict(dict)
     for row in cluster.evictions.filter(id__gt=cluster.last_metered_eviction).order_by("id"):
         cluster.last_metered_eviction, key = row.pk, (row.at, row.queue, row.pod.partition("/")[0])
         lost[key] = plus(
             lost[key], {name: Use(lost=amount) for name, amount in row.requests.items()}, row.run_time_lost
         )
-    return (_Lump(*key, amounts) for key, amounts in lost.items())
+    return (_OneOff(*key, amounts) for key, amounts in lost.items())
 
 
-def _waits(cluster: Cluster, events: Iterable[Event]) -> Iterator[_Lump]:
-    """From a job's submission to its first start."""
+def _waits(cluster: Cluster, events: Iterable[Event]) -> Iterator[_OneOff]:
+    """How long each job that started waited, from its submission to its first start."""
     starts = {(event.job, event.at) for event in events if event.type == "Started"}
     if not starts:
         return iter(())
@@ -202,4 +204,4 @@ def _waits(cluster: Cluster, events: Iterable[Event]) -> Iterator[_Lump]:
             submitted[job] = at
         elif (since := submitted.pop(job, None)) is not None and (job, at) in starts:
             waits[at, queue].append(at - since)
-    return (_Lump(*key, None, {JOBS: Jobs(starts=len(found), waited=sum(found))}) for key, found in waits.items())
+    return (_OneOff(*key, None, {JOBS: Jobs(starts=len(found), waited=sum(found))}) for key, found in waits.items())

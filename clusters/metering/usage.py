@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 
 from django.db.models import Min, OuterRef, Q, Subquery
 
-from clusters.metering import dials
-from clusters.metering.bank import Subject
-from clusters.metering.dials import HOUR, JOBS, Figures, Jobs, Share, Use, plus
+from clusters.metering.store import Subject
+from clusters.metering.totals import HOUR, JOBS, KEPT, Figures, Jobs, Share, Use, decode_totals, plus, step_at
 from clusters.models import Cluster, Reading
 from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes
 from scheduler_core.model.objects import ROOT
@@ -57,12 +56,12 @@ class Usage(NamedTuple):
 
 
 def usage(cluster: Cluster, top: str, by: Grouping, start: int, end: int | None = None) -> Usage:
-    """What lay under `top` at the time. The period is widened to times at which the meters can be read."""
+    """Of what was under `top` at the time. The period is widened to times at which the meters can be read."""
     now = cluster.now
     began = cluster.meters.filter(queue=ROOT).aggregate(first=Min("began", default=now))["first"]
-    start = min(max(start, began, now - dials.KEPT), now)
-    start -= start % dials.step_at(start, now)
-    end = now if end is None else min(max(start, end + -end % dials.step_at(end, now)), now)
+    start = min(max(start, began, now - KEPT), now)
+    start -= start % step_at(start, now)
+    end = now if end is None else min(max(start, end + -end % step_at(end, now)), now)
 
     total, observed = Line(top, shares={}), 0
     lines: dict[str, Line] = {}
@@ -81,7 +80,7 @@ def usage(cluster: Cluster, top: str, by: Grouping, start: int, end: int | None 
 
 
 def _line_of(subject: Subject, top: str, by: Grouping) -> str | None:
-    """No two lines overlap, so the share of an inner queue counts only where it stands for all that is below it."""
+    """The report's line for a meter, if any. An inner queue's share covers its children's, so never both count."""
     below, of_pods = subject.path[subject.path.index(top) :], subject.namespace is not None
     if by == "namespace":
         return subject.namespace
@@ -91,16 +90,16 @@ def _line_of(subject: Subject, top: str, by: Grouping) -> str | None:
 
 
 def _growth(cluster: Cluster, top: str, start: int, end: int) -> Iterator[tuple[Subject, Figures]]:
-    """Of the root and the subtree. It is one statement, and so sees one moment even while cycles are stored."""
+    """How much the root's and the subtree's meters grew. One query, so that no cycle is stored half way through."""
 
-    def dial_at(moment: int) -> Subquery:
+    def reading_at(moment: int) -> Subquery:
         readings = Reading.objects.filter(meter=OuterRef("pk"), until__gte=moment)
         return Subquery(readings.order_by("until").values("dial")[:1])
 
     meters = cluster.meters.filter(Q(stopped=None) | Q(stopped__gte=start))
-    dialled = meters.annotate(first=dial_at(start), last=dial_at(end))
-    for path, namespace, leaf, *bodies in dialled.values_list("path", "namespace", "leaf", "first", "last", "dial"):
+    rows = meters.annotate(first=reading_at(start), last=reading_at(end))
+    for path, namespace, leaf, *bodies in rows.values_list("path", "namespace", "leaf", "first", "last", "dial"):
         if top in path or path == [ROOT]:
-            first, last, current = (dials.decode(body or bodies[-1]) for body in bodies)
+            first, last, current = (decode_totals(body or bodies[-1]) for body in bodies)
             closing = last.before(end) if end < cluster.now else current.at(max(end, current.since))
             yield Subject(tuple(path), namespace, leaf), plus(closing, first.before(start), -1)

@@ -119,6 +119,11 @@ class Cluster(models.Model):
         return int(self.clock)
 
     @property
+    def time_of_edit(self) -> int:
+        """A sandbox's edit takes effect at its last cycle's time, and a real cluster's at once."""
+        return int(timezone.now().timestamp()) if self.real else self.now
+
+    @property
     def stale(self) -> bool:
         return self.as_of is None or timezone.now() - self.as_of > STALE_AFTER or not self.mirror_current
 

@@ -26,7 +26,7 @@ class Meter(models.Model):
 
 
 class Reading(models.Model):
-    """A dial that a meter had earlier."""
+    """An earlier state of a meter. As in `Meter`, `dial` is a `RunningTotals` as JSON."""
 
     meter = models.ForeignKey(Meter, models.CASCADE, related_name="readings", db_index=False)
     until = models.BigIntegerField()

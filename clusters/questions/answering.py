@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from clusters import mirror
+from clusters.backends import backend_of
 from clusters.models import Cluster, Question
 from clusters.quarantine import Quarantine
 from clusters.questions.kinds import KINDS, PREVIEW
@@ -50,7 +51,7 @@ class _Copy:
             policy = quarantine.restrict(cluster.policy)
             if self._baseline:
                 return self._baseline.later(snapshot, cluster.now, policy)
-            return Baseline.of(snapshot, cluster.now, policy, simulated=not cluster.real)
+            return backend_of(cluster).baseline(snapshot, cluster.now, policy)
 
         while True:
             try:

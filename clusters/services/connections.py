@@ -13,9 +13,7 @@ from django.db import transaction
 
 from clusters import mirror
 from clusters.audit import audit
-from clusters.backends.kubernetes.client.api import ApiError, Client
-from clusters.backends.kubernetes.client.kubeconfig import BadCredentials, choose_context
-from clusters.errors import Unreachable
+from clusters.backends import check_credentials
 from clusters.models import AuditEntry, Cluster
 from clusters.results import edits
 from clusters.roles import end_roles
@@ -72,14 +70,7 @@ def _connected(settings: Settings, known: Cluster | None = None) -> Settings:
         raise ValidationError("A context needs a kubeconfig.")
     if known and known.kubeconfig == kubeconfig:
         context = context or known.context
-    try:
-        context = choose_context(kubeconfig, context) if kubeconfig else ""
-        if not known or (known.kubeconfig, known.context) != (kubeconfig, context):
-            Client(kubeconfig, context).check()
-    except BadCredentials as error:
-        raise ValidationError(str(error)) from None
-    except ApiError as error:
-        raise Unreachable(str(error)) from None
+    context = check_credentials(kubeconfig, context, (known.kubeconfig, known.context) if known else None)
     return {**settings, "kubeconfig": kubeconfig, "context": context}
 
 

@@ -51,7 +51,7 @@ def save_as_previewed(cluster: Cluster, objection: Callable[[], Result | None], 
             return found
         with mirror.locked(cluster):
             stands = rules_mark(cluster) == mark
-            if stands and not cluster.real:
+            if stands and not backend_of(cluster).MIRROR_LAGS:
                 return save()
         if stands:  # An edit of a real cluster waits for sync, which needs the lock.
             return save()

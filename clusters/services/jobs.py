@@ -4,6 +4,7 @@ from django.core.exceptions import ValidationError
 
 from clusters.access import Access, Actor
 from clusters.audit import audit
+from clusters.backends import backend_of
 from clusters.errors import CostRose, NotFound, require_current
 from clusters.models import Cluster, JobRow
 from clusters.services.editing import editing
@@ -43,7 +44,7 @@ def delete_job(cluster: Cluster, key: str, *, actor: Actor, etag: str | None = N
 
 def job_warning(cluster: Cluster, cost: str) -> str:
     """A command's cost as it is put to the user. A sandbox does not move on unseen, but a real cluster does."""
-    if cluster.real and cluster.stale:
+    if backend_of(cluster).MIRROR_LAGS and cluster.stale:
         return f"{cost} What is known of this cluster is out of date, so it may cost more than that."
     return cost
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clusters import mirror, queries
 from clusters.access import Access, Actor
 from clusters.audit import audit, audited
+from clusters.backends import backend_of
 from clusters.models import Cluster
 from clusters.services.editing import busy_queues, editing
 from scheduler_core import manifests
@@ -104,11 +105,7 @@ def _stored_size(item: Object) -> int:
 
 def _require_kind(access: Access, item: Object) -> None:
     """An operator may submit only what goes through the scheduler, and so through their queue's limits."""
-    if access.cluster.real and not isinstance(item, Queue):
-        raise Refused(
-            f"{type(item).__name__} {item.key}: only Queues can be applied to a real cluster. "
-            "Submit jobs through Kubernetes, under their owners' rights."
-        )
+    backend_of(access.cluster).require_applicable(item)
     if not isinstance(item, Queue | Job | PodGroup | Pod):
         access.require_admin(f"apply a {type(item).__name__}")
     if item.uid:

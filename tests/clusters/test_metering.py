@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from clusters import lease, pruning, services
-from clusters.metering.dials import DAY, HOUR, TIERS
 from clusters.metering.history import history
 from clusters.metering.recorder import Moment, Recorder
+from clusters.metering.totals import DAY, HOUR, TIERS
 from clusters.metering.usage import usage
 from clusters.models import Cluster, Meter, Reading
 from scheduler_core import manifests
@@ -164,7 +164,9 @@ class RealCluster:
         self.recorder.notice(self.snapshot, {type(item).__name__: {item.key}})
 
     def cycle(self, at):
-        self.recorder.record(self.cluster, [Moment(NOON + at, schedule(self.snapshot, NOON + at))], [])
+        self.recorder.record(
+            self.cluster, [Moment(NOON + at, schedule(self.snapshot, NOON + at), is_wall_clock=True)], []
+        )
         self.cluster.clock = NOON + at
 
 

@@ -83,7 +83,7 @@ class Agent:
         step.alerts = [f"{obstacle} This installation schedules nothing."] if obstacle else self._outbox.alerts
         step.alerts += self._planner.alerts
         step.clock, step.binds = time.time(), self._dispatcher.take_bind_count()
-        step.moments = [Moment(int(step.clock), step.plan)]
+        step.moments = [Moment(int(step.clock), step.plan, is_wall_clock=True)]
         return step
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Follows pods on and off their nodes, looking only at those that change."""
+"""Counts our pods on and off their nodes for the usage meters, looking only at those that change."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,13 +9,15 @@ from scheduler_core.model.objects import DEFAULT_QUEUE, Pod, PodGroup
 
 
 class Holding(NamedTuple):
+    """Pods with equal values here are counted together."""
+
     queue: str
     namespace: str
     requests: tuple[tuple[str, int], ...]
 
 
-class Stints:
-    """A stint is the time of one of our pods on a node: from its bind until it finishes or is gone."""
+class BoundPodCounter:
+    """A pod counts from its bind until it finishes or is deleted."""
 
     def __init__(self, scheduler_names: Sequence[str]) -> None:
         self.scheduler_names = scheduler_names
@@ -25,7 +27,10 @@ class Stints:
         self._steps: Counter[tuple[int, Holding]] = Counter()
 
     def follow(self, changes: Iterable[Change], earliest: int, now: int, gone_at: int) -> Counter[tuple[int, Holding]]:
-        """By how many each holding's pods grow at each time. Pods' own timestamps count, from `earliest` to `now`."""
+        """Gives the change in the number of pods, by time and holding.
+
+        The times are the pods' own, clamped to `earliest` and `now`. A pod that has vanished ends at `gone_at`.
+        """
         pods: dict[str, Pod | None] = {}
         for kind, key, item in changes:
             if kind is Pod:

@@ -14,6 +14,8 @@ JOBS = ""  # The key of the row that is not a resource's.
 
 
 class Share(NamedTuple):
+    """A queue's row for one resource, in amount-seconds."""
+
     demand: int = 0
     deserved: int = 0
     allocated: int = 0
@@ -22,13 +24,17 @@ class Share(NamedTuple):
 
 
 class Jobs(NamedTuple):
-    observed: int = 0  # Its rate is 1, but for the time that Apportion is down.
-    in_line: int = 0
+    """A queue's row under the key `JOBS`."""
+
+    observed: int = 0  # Seconds for which Apportion was running.
+    in_line: int = 0  # Job-seconds spent waiting.
     starts: int = 0
-    waited: int = 0
+    waited: int = 0  # Seconds from submission to start, over those starts.
 
 
 class Use(NamedTuple):
+    """A namespace's row for one resource, in amount-seconds. `lost` is run time that evictions threw away."""
+
     used: int = 0
     lost: int = 0
 
@@ -60,8 +66,8 @@ def plus(figures: Figures, more: Figures, times: int = 1) -> Figures:
     return result
 
 
-class Dial(msgspec.Struct, frozen=True, array_like=True):
-    """A meter between two changes: its totals at `since`, and by how much they grow each second."""
+class RunningTotals(msgspec.Struct, frozen=True, array_like=True):
+    """A meter's state while its rates stay the same: its totals at `since`, and their growth each second."""
 
     since: int
     totals: Figures = {}
@@ -71,20 +77,20 @@ class Dial(msgspec.Struct, frozen=True, array_like=True):
         return plus(self.totals, self.rates, moment - self.since)
 
     def before(self, moment: int) -> Figures:
-        """For the first dial that lasts until `moment`. If it begins only then or later, so does its meter."""
+        """The totals at `moment`, if this is the oldest state that lasts until then. Empty if the meter began later."""
         return self.at(moment) if self.since < moment else {}
 
-    def as_reading(self, until: int) -> "tuple[Dial, int] | None":
-        """What to keep of a dial that has ended, and when it expires. Nothing, if no tier has a step in its time."""
+    def as_reading(self, until: int) -> "tuple[RunningTotals, int] | None":
+        """What to store of a state that ends at `until`, and when that expires. None if no step ends within it."""
         finest = TIERS[0].step
         last = until - until % finest
         if last <= self.since:
             return None
         tier = next(tier for tier in reversed(TIERS) if self.since // tier.step < until // tier.step)
-        # A busy meter's dial is read at one moment only, and so needs no rates.
-        kept = Dial(last - 1, self.at(last)) if last - self.since <= finest else self
+        # A state that spans just one step's end is only ever read there, so its rates need not be stored.
+        kept = RunningTotals(last - 1, self.at(last)) if last - self.since <= finest else self
         return kept, until + tier.reach + 2 * tier.step
 
 
-encode = msgspec.json.encode
-decode = msgspec.json.Decoder(Dial).decode
+encode_totals = msgspec.json.encode
+decode_totals = msgspec.json.Decoder(RunningTotals).decode
