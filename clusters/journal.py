@@ -1,4 +1,4 @@
-"""Keeps what each cycle rested on, as what differs from the cycle before.
+"""Stores the snapshot of each cycle for replay, as its differences from the cycle before.
 
 Cycles form chains, of which the first link has every object. A chain is read from its start, and deleted whole.
 """
@@ -37,7 +37,7 @@ class _Link(msgspec.Struct, Generic[Body]):
 
 
 class Journal:
-    """It must be made anew if a transaction in which it stored fails."""
+    """Remembers the last snapshot, so it must be replaced if a transaction in which it stored fails."""
 
     def __init__(self, cluster_id: int) -> None:
         self._cluster_id, self._seen, self._chain = cluster_id, Snapshot(), uuid.uuid4()
@@ -69,7 +69,7 @@ class Journal:
         return row
 
     def abandon(self) -> None:
-        """The cycles since the last `store` came to nothing. Later links still build on theirs."""
+        """Hides the unstored cycles, whose plans were not used. They are stored anyway: later links build on them."""
         for row in self._unstored:
             row.cause = ""
 
@@ -86,7 +86,7 @@ def keep_abandoned(cluster: Cluster, snapshot: Snapshot, now: int, policy: Sched
 
 
 def recording(row: KeptSnapshot) -> bytes | None:
-    """None if its chain has been pruned."""
+    """The cycle's whole snapshot, as a file for `apportion plan`. None if its chain has been pruned."""
     chain = KeptSnapshot.objects.filter(chain=row.chain, id__lte=row.pk).order_by("id")
     objects: dict[tuple[str, str], msgspec.Raw] = {}
     link = None

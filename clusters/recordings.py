@@ -23,6 +23,6 @@ def kept(cluster: Cluster, number: int, *, actor: Actor) -> bytes:
 
 
 def current(cluster: Cluster, *, actor: Actor) -> bytes:
-    """What a cycle would rest on now."""
+    """The snapshot that a cycle would plan on now."""
     require_admin(actor, "download snapshots")
     return encode_recording(backend_of(cluster).current_snapshot(cluster), cluster.now, cluster.policy)

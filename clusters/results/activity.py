@@ -32,7 +32,7 @@ def _ledger_row(cluster: models.Cluster, at: int, eviction: Eviction) -> models.
 
 
 def past_events(workloads: Iterable[Workload]) -> list[Event]:
-    """What the timestamps of jobs that a real cluster made say of their lives so far, oldest first."""
+    """Reconstructs the events of jobs that are older than our records from their timestamps, oldest first."""
     return sorted((event for workload in workloads for event in _past(workload)), key=lambda event: event.at)
 
 

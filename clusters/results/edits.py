@@ -12,7 +12,7 @@ from scheduler_core.workloads.grouping import workloads
 
 
 def show_queues(cluster: Cluster, queues: Mapping[str, Queue], *, only_default: bool = False) -> None:
-    """`only_default` is for an edit that changes no Queue: `default` comes and goes with its jobs."""
+    """`only_default` is for an edit of jobs: the implied queue `default` has a row only while jobs are in it."""
     scope = QueueRow.objects.filter(name=DEFAULT_QUEUE) if only_default else QueueRow.objects.all()
     table = Table(cluster.pk, scope, "name")
     default_is_used = cluster.jobs.filter(queue=DEFAULT_QUEUE).exclude(state=JobRow.State.FINISHED).exists()

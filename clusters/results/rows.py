@@ -1,4 +1,4 @@
-"""The column values of result rows, by each row's key. They hold only what reads back from the database unchanged."""
+"""Builds result rows as dicts of columns. Values must read back from the database equal, as rows are compared."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -22,7 +22,7 @@ Tenant = tuple[str, Requests]  # A pod on a node, with its queue.
 
 _FIGURES = [name for name in QueueFigures.__struct_fields__ if name not in ("spec", "parent")]
 _figures = attrgetter(*_FIGURES)
-_stored_spec = lru_cache(maxsize=8192)(msgspec.json.decode)  # The same object again is quick to compare.
+_stored_spec = lru_cache(maxsize=8192)(msgspec.json.decode)  # Cached, so rows compare by identity.
 
 
 def spec_columns(spec: Queue) -> Row:
@@ -55,7 +55,7 @@ def queue_rows(plan: Plan, counts: Counter[tuple[str, str]]) -> Rows:
 
 
 def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, started: int | None = None) -> Row:
-    """`earlier` and `started` know of starts whose pods are gone."""
+    """`earlier` is its stored row and `started` its Started event, which keep the start once its pods are gone."""
     job, group, memo, pods = workload.job, workload.group, workload.memo, workload.pods
     head = job or group or min(pods, key=lambda pod: (pod.created or 0, pod.name))
     namespace, _, name = workload.key.partition("/")
@@ -101,7 +101,7 @@ def waiting_columns(waiting: Waiting | None) -> Row:
 
 
 def observed_columns(cluster: Cluster, workload: Workload) -> Row:
-    """Where another scheduler runs the job."""
+    """The columns that differ in observe mode, such as the other scheduler's message."""
     unbound = [pod for pod in workload.pods if pod.live and not pod.node]
     verdicts = [pod.verdict for pod in sorted(unbound, key=lambda pod: pod.name) if pod.verdict][:1]
     own = workload.group.verdict if workload.group else None

@@ -30,11 +30,11 @@ class Table:
         return self._read(self._scope)
 
     def latest(self, key: str) -> Row | None:
-        """As it will be after the next write."""
+        """The row as it will be after the next write."""
         return self._wanted[key] if key in self._wanted else self.stored.get(key)
 
     def put(self, rows: Mapping[str, Row | None]) -> None:
-        """None deletes a row. They are kept until they are written, however many writes are prepared and dropped."""
+        """Stages rows; None deletes one. They stay staged until a write runs, even if prepared ones are dropped."""
         whole, defaults = len(self._defaults), self._defaults
         self._wanted.update((key, defaults | row if row and len(row) < whole else row) for key, row in rows.items())
 
@@ -42,7 +42,7 @@ class Table:
         self._wanted = dict.fromkeys(self.stored)
 
     def prepare(self) -> Callable[[], None]:
-        """Gives the write of what has been put. If its transaction fails, the table is of no further use."""
+        """Gives a function that writes the staged rows. If its transaction fails, this object must be replaced."""
         stored = self.stored
         gone = [key for key, row in self._wanted.items() if row is None and key in stored]
         new, changed = [], defaultdict[tuple[str, ...], list[tuple[object, ...]]](list)
@@ -51,7 +51,7 @@ class Table:
                 if old is None:
                     new.append(self._encoded(key, row, self._defaults))
                 else:
-                    # A change of one pod moves what is available to every queue, and little else in their rows.
+                    # Write only the changed columns: one pod changes `available` in every queue's row, and no more.
                     columns = tuple(compress(self._defaults, map(ne, self._values(row), self._values(old))))
                     changed[columns].append(self._encoded(key, row, columns))
 

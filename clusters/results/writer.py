@@ -39,7 +39,7 @@ class Writer:
         self._queues.forget()
 
     def edited(self, changed: Mapping[str, Collection[str]]) -> None:
-        """A sandbox's edits write the rows of queues, and of the jobs of the objects that they change (by kind)."""
+        """Notes which cached rows are outdated, since a sandbox's edits write rows too. `changed` has keys by kind."""
         if "Queue" in changed:
             self.queues_edited()
         else:
@@ -50,7 +50,7 @@ class Writer:
     def prepare(
         self, cluster: Cluster, snapshot: Snapshot, plan: Plan, events: Iterable[Event], changes: Iterable[Change] = ()
     ) -> None:
-        """The slow half, which needs no lock. The plan is of `snapshot` as it will be after the `changes`."""
+        """Works out the rows for `store`, outside the lock as that is slow. `plan` is of `snapshot` after `changes`."""
         if self._basis == (cluster.policy, cluster.observed):
             differences = self._snapshot.follow(snapshot)
             for change in changes:
@@ -86,7 +86,7 @@ class Writer:
     def _follow(self, differences: list[Difference]) -> tuple[list[Workload], set[str]]:
         """Gives the jobs, and the keys of the pods, whose rows may have to change."""
         edited, self._edited = self._edited, set()
-        # Two edits can leave an object as it was, and its rows different.
+        # Redo an edited object's rows even if it looks unchanged: an edit and its undoing may have altered them.
         touched = [(item, item) for kind, key in edited if (item := self._snapshot[kind].get(key))]
         outdated, fresh = self._roster.update(differences + touched)
         heads = {key for kind, key in edited if kind in (Job, PodGroup)}

@@ -37,7 +37,7 @@ RETRY_AFTER = 2  # Seconds until the next plan, after one that was dropped or cu
 
 
 class Outside(NamedTuple):
-    """A reason for waiting that lies outside the engine."""
+    """A reason for waiting that the engine cannot know, such as a failed bind."""
 
     code: str
     message: str
@@ -62,10 +62,10 @@ class Agent:
         self._reporter, self._queues = Reporter(self._outbox, cluster.identity), QueueReporter(self._outbox)
         self._overlay, self._tracker, self._timeline = Overlay(), JobTracker(), Timeline()
         self._planner = Planner(cluster.name, self._quarantine)
-        self._nominations: dict[str, str] | None = None  # Those of the last plan, which the mirror may not show yet.
+        self._nominations: dict[str, str] | None = None  # The last plan's, which the mirror may not show yet.
         self._unreported: set[str] = set()  # Jobs whose statuses may differ from what they should be.
         self._held_back: list[Eviction] = []  # By the rate limit, or because evictions are off.
-        self._last: tuple[object, Step] | None = None  # With all that it depended on, but for the time.
+        self._last: tuple[object, Step] | None = None  # The last step, and the inputs that it was made from.
 
     def step(self, cluster: Cluster, changed: Mapping[str, Collection[str]]) -> Step:
         """While nothing changes, this only renews the Lease."""
@@ -101,6 +101,7 @@ class Agent:
         return Interrupted(given, last.now, policy, last.view, self._planner.replay(last))
 
     def _cycle(self, cluster: Cluster, snapshot: Snapshot, acting: bool) -> Step:
+        """`acting` says that the Kubernetes Lease is held, so calls may be sent."""
         dispatcher, policy = self._dispatcher, cluster.policy
         dispatcher.settle(cluster, snapshot[Pod], int(time.time()))
         if acting:
@@ -152,9 +153,9 @@ class Agent:
         ]
 
     def _commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> bool:
-        """Says False if an admin has meanwhile changed what may be done.
+        """Stores the plan's intents. False, and none is stored, if the settings changed or the mirror went stale.
 
-        The snapshot is stored with the intents, since those are carried out even if the rest of the cycle is lost.
+        The journal is stored here too, since intents are carried out even if the rest of the cycle is lost.
         """
         planned_under = cluster.mode, cluster.paused, cluster.stored_policy
         with lease.fenced(cluster, self._fence):
@@ -173,7 +174,7 @@ class Agent:
                 self._reporter.announce(jobs[intent.job], *_announcement(intent))
 
     def _as_it_stands(self, cluster: Cluster, plan: Plan, jobs: Mapping[str, Workload], deciding: bool) -> Plan:
-        """The plan with what was not done taken out of its figures, and put into its reasons."""
+        """The plan as pages show it. What was not carried out is left out of its figures, and becomes a reason."""
         pending = {entry.job: entry for entry in plan.pending}
         if not deciding:
             pending |= {entry.job: entry for entry in _undone(cluster, plan, jobs, self._tracker.owners)}
@@ -188,10 +189,10 @@ class Agent:
     def _report(self, cluster: Cluster, shown: Snapshot, plan: Plan, jobs: Mapping[str, Workload]) -> None:
         reasons, admitted = {entry.job: entry.reason for entry in plan.pending}, set(plan.admitted)
         if cluster.autoscaled and not cluster.paused:
-            # Their pods must exist for an autoscaler to add the nodes that they lack.
+            # Admit groups that lack nodes too: an autoscaler reacts only to pods, and those are made on admission.
             lacking = (jobs[key] for key, why in reasons.items() if why.code in ("ExceedsCluster", "NoNodeMatches"))
             admitted.update(job.group.key for job in lacking if job.group)
-        # A gang that is half way through its binds is not broken, and a write would outdate the versions they quote.
+        # Skip gangs whose binds are being retried: a status write would change the resourceVersions that those quote.
         busy = {item.job for item in self._dispatcher.intents if item.action == "bind" and item.failing_since}
         due = [jobs[key] for key in sorted(self._unreported.union(reasons) - busy) if key in jobs]
         unfinished = self._reporter.report(due, reasons, admitted, self._nominations)

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class EngineInput(NamedTuple):
-    """As it is before the quarantine hides anything."""
+    """The arguments of one plan, before the quarantine has hidden anything."""
 
     view: Snapshot
     now: int
@@ -43,7 +43,7 @@ class Decision(NamedTuple):
 class Planner:
     def __init__(self, cluster: str, quarantine: Quarantine) -> None:
         self._cluster, self._quarantine, self._guard = cluster, quarantine, Guard()
-        # The second is for the other setting of evictions, since a change of policy makes an engine start cold.
+        # `foresee` plans with evictions on. It has its own engine, since a change of settings empties the cache.
         self._engine, self._bolder_engine = Scheduler(), Scheduler(explains=False)
         self._foreseen: list[Eviction] = []
         self._foreseen_at = 0.0
@@ -56,7 +56,7 @@ class Planner:
         return [alert for alert in (dropped, self._rate_alert) if alert]
 
     def imagine(self, view: Snapshot, now: int, policy: SchedulerSettings) -> Decision:
-        """For a cycle that carries nothing out."""
+        """Plans with no guard or rate limit, for a cycle that carries nothing out, as in observe mode."""
         self._rate_alert = ""
         plan, sound = self._plan(self._engine, view, now, policy)
         return Decision(plan, plan, plan.evictions, None, sound, self._quarantine.restrict(policy))
@@ -106,7 +106,7 @@ class Planner:
         if alert not in self.alerts:
             logger.error("Cluster %s: %s", self._cluster, alert)
         self._drop_alert, self._dropped_at = alert, time.monotonic()
-        # The fault may lie in what it remembers from earlier cycles.
+        # The fault may lie in the engine's cache, so start with an empty one.
         self._engine = Scheduler()
 
     def _plan(

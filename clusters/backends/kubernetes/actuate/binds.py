@@ -30,13 +30,17 @@ class Binder:
         binds = [(intent, target) for intent in intents for target in intent.unsent(pods)]
         binds = self._select_nodes_for_volumes(binds, snapshot)
         conflicts = self._bind([(intent, target, target.version) for intent, target in binds])
-        # The leases are checked between this read and the next bind. Whoever takes over later changes the version.
+        # Retry conflicts with a fresh version. That is safe from a successor: the leases are checked after the read,
+        # and a worker that takes over later changes the version before it gives the bind up.
         self._bind([(*bind, pod["metadata"]["resourceVersion"]) for bind, pod in self._still_unbound(conflicts)])
         for intent in intents:
             intent.note_attempt(pods, time.time())
 
     def give_up(self, binds: Sequence[Bind]) -> list[Bind]:
-        """Changes each pod first, so that no bind still on its way can land. Gives those that are now safe to drop."""
+        """Gives the binds that are now safe to drop.
+
+        It writes each pod's status, which changes its resourceVersion, so that a bind still in flight is refused.
+        """
         unbound, now = self._still_unbound(binds), datetime.now(UTC)
         calls = []
         for (intent, target), pod in unbound:
@@ -52,7 +56,7 @@ class Binder:
         ]
 
     def _select_nodes_for_volumes(self, binds: list[Bind], snapshot: Snapshot) -> list[Bind]:
-        """Gives the binds of the jobs whose claims all have their node."""
+        """Annotates each WaitForFirstConsumer claim with its node. Gives the binds of the jobs where all succeeded."""
         calls: dict[str, tuple[Intent, Call]] = {}
         for intent, target in binds:
             for claim in waiting_claims(snapshot, snapshot[Pod][target.pod]):
@@ -67,7 +71,7 @@ class Binder:
         return [(intent, target) for intent, target in binds if intent.job not in held]
 
     def _bind(self, binds: list[tuple[Intent, Target, str]]) -> list[Bind]:
-        """Gives those that met a conflict."""
+        """Sends the binds, each with the version to quote, and gives those that were answered with 409."""
         replies = self._outbox.send("bind a pod", [self._call(target, version) for _, target, version in binds])
         conflicts = []
         for (intent, target, _), reply in zip(binds, replies, strict=True):

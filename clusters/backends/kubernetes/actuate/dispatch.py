@@ -31,7 +31,7 @@ class Dispatcher:
         self.intents = intents.load(cluster)
         self._fence, self._outbox = cluster.fence, outbox
         self._binder = Binder(outbox, cluster.identity)
-        self._refused: dict[str, tuple[float, Intent]] = {}  # By pod: until when it is left alone, and after what.
+        self._refused: dict[str, tuple[float, Intent]] = {}  # By pod: when to try it again, and the failed intent.
 
     @property
     def wake_at(self) -> float | None:
@@ -49,13 +49,13 @@ class Dispatcher:
         return count
 
     def allowance(self, cluster: Cluster, now: int) -> int:
-        """How many more pods the rate limit lets a plan evict. It goes by the ledger, so a restart gains nothing."""
+        """How many more pods the rate limit lets a plan evict. It counts stored evictions, to outlast restarts."""
         rate = cluster.policy.eviction_rate
         made = sum(at > now - 60 for at in cluster.evictions.values_list("at", flat=True)[:rate])
         return rate - made - sum(bool(target.eviction) for intent in self.intents for target in intent.targets)
 
     def lay_over(self, view: Snapshot, now: int) -> None:
-        """Makes it what to plan on: the cluster as it will be, with the refused pods out of the engine's reach."""
+        """Applies the intents to `view`, and gates or protects the pods whose bind or eviction was just refused."""
         intents.lay_over(view, self.intents, now)
         self._refused = {key: case for key, case in self._refused.items() if case[0] > now and key in view[Pod]}
         for key in self._refused:
@@ -64,7 +64,7 @@ class Dispatcher:
             view.put(replace(pod, preemptable=False) if pod.node else replace(pod, shape=gated))
 
     def settle(self, cluster: Cluster, pods: Mapping[str, Pod], now: int) -> None:
-        """Forgets what the mirror now shows, and records the evictions among it."""
+        """Drops the targets that the mirror now shows as done, and records those that were evicted."""
         changed, events, evicted = [], list[Event](), list[tuple[int, Eviction]]()
         for intent in self.intents:
             left = intent.unconfirmed(pods)
@@ -98,7 +98,7 @@ class Dispatcher:
         doomed = {target: item for item in hopeless for target in item.unsent(pods)}
         unsafe = {target: item for item, target in without_room(self.intents, snapshot)}
         for item in {item.id: item for item in unsafe.values()}.values():
-            if len(unsent := item.unsent(pods)) == len(item.targets):  # None of it is bound, so none need be.
+            if len(unsent := item.unsent(pods)) == len(item.targets):  # Nothing is bound yet, so drop the whole gang.
                 unsafe |= dict.fromkeys(unsent, item)
         doomed |= unsafe
         given_up = self._binder.give_up([(item, target) for target, item in doomed.items()])
@@ -177,12 +177,12 @@ def _unwanted(cluster: Cluster, stored: list[Intent], snapshot: Snapshot) -> lis
 
 
 def _has_gone(target: Target, pod: Pod | None) -> bool:
-    """Unlike one that has ended by itself."""
+    """Whether the pod was deleted or is terminating. One that merely finished was not evicted."""
     return pod is None or pod.uid != target.uid or pod.terminating
 
 
 def _settle_bind(intent: Intent, unconfirmed: bool, pods: Mapping[str, Pod], now: int) -> bool:
-    """Whether it changed. One that has lost a pod is kept until its gang is whole or released."""
+    """Whether the intent changed. One that has lost a pod is marked broken, and kept for `release` to judge."""
     if intent.broken_at is not None:
         return False
     if any(_is_lost(target, pods.get(target.pod)) for target in intent.targets if target.uid not in intent.accepted):

@@ -18,11 +18,12 @@ _WORTH_ANOTHER_TRY = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND, HTTPStatus.UNAU
 
 
 def send(outbox: Outbox, intents: Sequence[Intent], pods: Mapping[str, Pod]) -> list[Intent]:
-    """Gives the intents that were refused before they began, and have been called off."""
+    """Sends the evictions. Gives the intents that have been called off, as their first eviction was refused."""
     unbegun, refused = [intent for intent in intents if not intent.begun and intent.unsent(pods)], []
     # A few at a time: an eviction that quotes an outdated version fails, and yet is charged to the pod's budget.
     for start in range(0, len(unbegun), IN_FLIGHT):
-        # The leases are checked between this read and the eviction. Whoever takes over later changes the version.
+        # The leases are checked between this read and the eviction, and a worker that takes over later changes the
+        # pod's version before it calls the eviction off. So a frozen worker's eviction cannot land late.
         firsts = _untouched(outbox, unbegun[start : start + IN_FLIGHT])
         refused += _evict(outbox, [(intent, intent.targets[0], version) for intent, version in firsts])
     _evict(outbox, [(intent, target, "") for intent in intents if intent.begun for target in intent.unsent(pods)])
@@ -34,20 +35,26 @@ def send(outbox: Outbox, intents: Sequence[Intent], pods: Mapping[str, Pod]) -> 
 
 
 def call_off(outbox: Outbox, intents: Sequence[Intent]) -> list[Intent]:
-    """Changes each first pod, so that no eviction still on its way can land. Gives those that are now safe to drop."""
+    """Gives the intents that are now safe to drop.
+
+    It writes each first pod's status, which changes its resourceVersion, so that an eviction in flight is refused.
+    """
     untouched, calls = _untouched(outbox, intents), []
     note = {"type": CALLED_OFF, "status": "True", "message": f"At {datetime.now(UTC):%F %X.%f} UTC."}
     for intent, version in untouched:
         first = intent.targets[0]
         calls.append(pod_status_call(first.pod, first.uid, version, {"conditions": [note]}))
     replies = outbox.send("write a pod's status", calls)
-    # Where the cluster forbids even this, waiting would not help.
+    # If the cluster forbids the status write too, retrying would not help, so the intent is dropped all the same.
     settled = (reply.ok or (reply.refused and reply.status not in _WORTH_ANOTHER_TRY) for reply in replies)
     return [intent for intent, _ in compress(untouched, settled)]
 
 
 def _untouched(outbox: Outbox, intents: Sequence[Intent]) -> list[tuple[Intent, str]]:
-    """With their first pod's version. It may have been evicted though the reply, or its worker, was lost."""
+    """The intents whose first pod is not yet evicted, with its version. The others are marked as begun.
+
+    It asks the API server, since an eviction may have landed though its reply, or its worker, was lost.
+    """
     replies = outbox.send("read a pod", [Call("GET", PODS.path(intent.targets[0].pod)) for intent in intents])
     found = []
     for intent, reply in zip(intents, replies, strict=True):

@@ -39,7 +39,7 @@ class Intent(msgspec.Struct, kw_only=True, omit_defaults=True):
     begun: bool = False  # An eviction that can no longer be called off.
     broken_at: int | None = None  # When a bind lost one of its pods.
 
-    # A new worker starts these afresh.
+    # These are kept only in memory.
     id: int | None = None
     accepted: set[str] = set()  # By uid.
     retry_at: float = 0
@@ -86,13 +86,13 @@ def of_plan(
 
 
 def to_stop(job: Workload, pods: Iterable[Pod], cause: str) -> Intent:
-    """An eviction that no plan chose, and that is never called off."""
+    """An eviction that is no part of a plan, as for a suspended job. It is never called off."""
     targets = [Target(pod.key, pod.uid, pod.node) for pod in pods]
     return Intent(action="evict", job=job.key, queue=job.queue, targets=targets, cause=cause, begun=True)
 
 
 def lay_over(view: Snapshot, intents: Iterable[Intent], now: int, *, accepted_only: bool = False) -> None:
-    """`view` is as the mirror has it."""
+    """Writes the intents' effects into `view`, a copy of the mirror, as if they had been carried out."""
     for intent, targets in [(intent, intent.unconfirmed(view[Pod])) for intent in intents]:
         for target in targets:
             if accepted_only and target.uid not in intent.accepted:
@@ -107,7 +107,7 @@ def lay_over(view: Snapshot, intents: Iterable[Intent], now: int, *, accepted_on
 
 
 def waiting_claims(snapshot: Snapshot, pod: Pod) -> Iterator[VolumeClaim]:
-    """The engine places a pod with an unbound claim only if that waits for its first consumer."""
+    """The pod's claims that need a selected node. The engine places no pod with any other kind of unbound claim."""
     for name in pod.shape.volume_claims:
         claim = snapshot[VolumeClaim].get(f"{pod.namespace}/{name}")
         if claim and not claim.volume and not claim.selected_node:

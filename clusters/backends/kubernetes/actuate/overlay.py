@@ -7,14 +7,14 @@ from scheduler_core.model.snapshot import Snapshot
 
 
 class Overlay:
-    """The mirror, with what it does not show yet written over it. To undo that is far quicker than to copy afresh."""
+    """A scratch copy of the mirror, for intents and nominations. It is reset by differences, as a copy is slow."""
 
     def __init__(self) -> None:
         self._snapshot = Snapshot()
         self._nominated: set[str] = set()  # The keys of the pods that may have a nominated node here.
 
     def reset(self, mirrored: Snapshot) -> Snapshot:
-        """Gives a copy to write on, which is good until the next call."""
+        """Makes the copy equal to the mirror again, and gives it. The next call undoes what is written to it."""
         for old, new in self._snapshot.follow(mirrored):
             if isinstance(new, Pod) and new.nominated_node:
                 self._nominated.add(new.key)
@@ -23,7 +23,7 @@ class Overlay:
         return self._snapshot
 
     def nominate(self, nominations: Mapping[str, str] | None) -> None:
-        """Makes these the only nominations. With None, the mirror's stand."""
+        """Makes these the only nominations in the copy. With None, it keeps those that the mirror has."""
         if nominations is not None:
             for key in sorted(self._nominated.union(nominations)):
                 pod, node = self._snapshot[Pod].get(key), nominations.get(key, "")

@@ -19,7 +19,7 @@ from clusters.backends.kubernetes.client.kubeconfig import BadCredentials
 IN_FLIGHT = 32
 TIMEOUT = 15
 PAGE = 2000
-PERMIT_LASTS = 1  # Seconds: far less than either lease has left once it is renewed.
+PERMIT_LASTS = 1  # Seconds between checks of the leases during a batch: far less than their terms.
 GATHER_FOR = 0.1
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
@@ -132,7 +132,7 @@ class Client:
                     flying.append((index, tries, pool, pool.ask(method, path, encoded, content_type, TIMEOUT)))
                     waiting.popleft()
         except _FAILURES as error:
-            # The others would meet the same, each after a timeout of its own.
+            # Fail the remaining calls at once, or each would wait out a timeout of its own.
             failure = self._explain(error)
             for index in (*(entry[0] for entry in flying), *(entry[0] for entry in waiting)):
                 replies[index] = failure

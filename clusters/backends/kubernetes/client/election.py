@@ -49,7 +49,7 @@ class Election:
         spec, version = lease.get("spec", {}), lease["metadata"]["resourceVersion"]
         holder: str = spec.get("holderIdentity", "")
         if holder != self._identity:
-            # By this machine's own clock, since the holder's may differ.
+            # Time the Lease from when we saw it change, and not by `renewTime`: the holder's clock may differ.
             if version != self._seen[0]:
                 self._seen = version, time.monotonic()
             if holder and time.monotonic() - self._seen[1] < spec.get("leaseDurationSeconds", TERM):

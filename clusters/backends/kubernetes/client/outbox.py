@@ -8,7 +8,7 @@ from http import HTTPStatus
 from clusters.backends.kubernetes.client.api import Call, Client, Reply
 
 FAILURE_SHOWN_FOR = 60
-# Both mean only that the mirror is a step behind.
+# These raise no alert: they only mean that the object changed after the mirror showed it.
 _OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Outbox:
         return [alert for at, alert in self._failures.values() if at > recent]
 
     def send(self, doing: str, calls: Sequence[Call]) -> list[Reply]:
-        """`doing` completes "Apportion could not ..."."""
+        """Sends the calls. A failure becomes the alert "Apportion could not `doing`"."""
         replies = self.client.send_all(calls, self._permit)
         if failed := next((reply for reply in replies if not reply.ok and reply.status not in _OVERTAKEN), None):
             alert = f"Apportion could not {doing}: {failed.message}"

@@ -21,7 +21,7 @@ Requests = tuple[tuple[str, int], ...]
 
 
 class QueueReporter:
-    """It keeps the statuses itself. In the mirror, each one that it wrote would cause another cycle."""
+    """Remembers the statuses that it wrote. They are not mirrored, since each write would then cause a cycle."""
 
     def __init__(self, outbox: Outbox) -> None:
         self.wake_at: float | None = None
@@ -68,10 +68,10 @@ class QueueReporter:
 
 
 class Holdings:
-    """As Volcano counts them: bound pods that are neither finished nor terminating."""
+    """Each queue's allocation as Volcano counts it: bound pods that are neither finished nor terminating."""
 
     def __init__(self) -> None:
-        self._jobs: dict[str, Workload] = {}  # A job that changes is replaced.
+        self._jobs: dict[str, Workload] = {}  # A changed job is a new object, so `is` finds the changes.
         self._pods = defaultdict[str, Counter[Requests]](Counter)  # By queue.
         self._own: dict[str, Amounts] = {}
 

@@ -17,9 +17,9 @@ from scheduler_core.workloads.workload import Workload
 
 # Autoscalers add nodes for a pod whose reason is Unschedulable, which helps only with these.
 NODES_ARE_SHORT = frozenset(("NoRoom", "NoNodeMatches", "ExceedsCluster"))
-WRITES_IN_A_CYCLE = 400  # The rest wait for the next, whose binds go first.
+WRITES_IN_A_CYCLE = 400  # More wait for the next cycle, so that statuses never hold up binds for long.
 REPEAT_AFTER = 10
-REWORD_AFTER = 30  # A message holds figures, which may change with every cycle.
+REWORD_AFTER = 30  # Seconds between rewrites of a message for the same reason, whose figures change often.
 MOST_EVENTS_WAITING = 1000
 
 
@@ -45,9 +45,9 @@ class Reporter:
         admitted: Collection[str],
         nominations: Mapping[str, str] | None,
     ) -> set[str]:
-        """Writes what differs from the mirror, the most urgent first. Gives the jobs whose groups differed.
+        """Writes the statuses that differ from the mirror, groups first. Gives the jobs whose groups differed.
 
-        With no `nominations`, those that there are stay.
+        If `nominations` is None, pods keep the nominated nodes that they have.
         """
         now, self.wake_at = time.time(), None
         self._written = {uid: last for uid, last in self._written.items() if now - last[0] < REWORD_AFTER}
@@ -96,7 +96,7 @@ class Reporter:
             return
         self._announced[job.key] = reason.code
         head = job.group or next(iter(job.pods), None)
-        # The message that is there already was announced before a restart.
+        # If the object has this message already, a worker sent its Event before a restart.
         if head and reason.code != "TooFewPods" and not (head.verdict and head.verdict.message == _message(reason)):
             self.announce(job, "Warning", "Unschedulable" if job.group else "FailedScheduling", reason.message)
 

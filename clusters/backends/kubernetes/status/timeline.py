@@ -1,4 +1,4 @@
-"""A real job's events, found by comparing what the mirror shows with the job's stored row. So none repeats."""
+"""Derives a real job's timeline by comparing the mirror with its stored row, so a restart repeats no event."""
 
 from collections.abc import Iterator, Mapping, Set
 

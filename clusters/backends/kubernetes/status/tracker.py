@@ -15,7 +15,7 @@ class JobTracker:
         self.owners: dict[str, Workload] = {}  # The job of each unbound pod.
 
     def follow(self, snapshot: Snapshot, policy: SchedulerSettings) -> Mapping[str, Workload]:
-        """The jobs, until the next call."""
+        """Gives the jobs of this snapshot. The next call changes the mapping."""
         if self._basis and self._basis[0] == policy:
             outdated, fresh = self._basis[1].update(self._seen.follow(snapshot))
         else:

@@ -23,7 +23,7 @@ from scheduler_core.model.objects import Object, Pod, Queue
 
 HEARTBEAT = 2.0
 ROWS_IN_A_TRANSACTION = 5000
-# The rest after a write doubles while changes keep coming, so that a burst is stored in few, large batches.
+# The pause after a write doubles while changes keep coming, so that a burst is stored in few, large batches.
 FIRST_REST, LONGEST_REST = 0.1, 0.5
 RIVAL_REMEMBERED_FOR = 15 * 60
 MOST_WARNINGS = 100
@@ -104,7 +104,7 @@ class Follower(threading.Thread):
                 self._warnings[kind, key] = tuple(warning.replace("\0", "\ufffd") for warning in warnings)
             else:
                 self._warnings.pop((kind, key), None)
-            # What was bound before a list may date from before the cluster was ours to schedule.
+            # Look for binds by another scheduler only in watch events: a list also shows those from before we began.
             if isinstance(item, Pod) and item.node and bound_by != self._cluster.identity and not news.whole:
                 was_unbound = isinstance(old, Pod) and old.uid == item.uid and not old.node
                 if was_unbound or item.uid in news.unbound:
@@ -141,7 +141,7 @@ class Follower(threading.Thread):
 
 
 def _matters(old: Object | None, new: Object | None) -> bool:
-    """A new version alone, as from a node's heartbeat, matters only where a bind will have to quote it."""
+    """Whether to store the change. A new resourceVersion alone matters only for an unbound pod: its bind quotes it."""
     if old is None or new is None or (isinstance(new, Pod) and not new.node):
         return old != new
     return old != replace(new, resource_version=old.resource_version)

@@ -23,7 +23,7 @@ Fields = dict[str, object]
 
 @contextmanager
 def announcing(cluster: Cluster, edits: Mapping[str, tuple[Queue | None, Queue | None]]) -> Iterator[None]:
-    """`edits` has each queue before and after. If they fail, whatever of them did happen is logged as it is seen."""
+    """Marks `edits`, each a queue before and after, as Apportion's own. A failure removes the marks again."""
     made = AnnouncedEdit.objects.bulk_create(
         AnnouncedEdit(cluster=cluster, queue=name, field=field, value=value)
         for name, (old, new) in edits.items()
@@ -44,13 +44,15 @@ class Seen(NamedTuple):
 
 
 class Witness:
+    """Collects the changes of Queues that a watch sees, and audits those that Apportion did not announce."""
+
     def __init__(self) -> None:
         self._writers: dict[str, frozenset[Writer]] = {}
         self._seen: list[Seen] = []
         self._deleted: set[str] = set()
 
     def see(self, name: str, old: Object | None, reading: Reading) -> None:
-        if reading.partial:  # What differs then is our caution, and not what anybody wrote.
+        if reading.partial:  # Its values are then partly our safe defaults, which nobody wrote.
             return
         if old and reading.item and old.uid != reading.item.uid:  # Deleted and made again between two looks.
             self.see(name, old, Reading(None))
@@ -78,7 +80,7 @@ class Witness:
             for row in cluster.announced.filter(queue=name).order_by("id"):
                 if row.field in theirs and theirs[row.field] == row.value:
                     del theirs[row.field]
-                    # With it go earlier ones, which the watch has skipped.
+                    # Also delete older announcements of this field, whose values the watch never showed.
                     cluster.announced.filter(queue=name, field=row.field, id__lte=row.pk).delete()
                     before = before and after and before | {row.field: row.value}
             if theirs:

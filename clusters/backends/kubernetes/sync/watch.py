@@ -17,7 +17,7 @@ from clusters.backends.kubernetes.sync.reading import Reading, key_of, read
 WATCH_LASTS = 10
 LONGEST_SILENCE = 15
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
-# A watch that is taken up again opens first, and only then brings what was missed, or says that it cannot.
+# Seconds for which a resumed watch is not trusted: it opens first, and only then sends what was missed, or a 410.
 CATCHES_UP_IN = 0.5
 
 logger = logging.getLogger(__name__)
@@ -32,8 +32,8 @@ class News(NamedTuple):
     """What has been seen since the last call."""
 
     readings: dict[str, Reading]
-    whole: bool  # These are all that exist.
-    current: bool  # With these, nothing is known to be missing.
+    whole: bool  # The readings are a full list, so any other object of the kind has been deleted.
+    current: bool  # The watch is open and has caught up.
     fault: Fault | None
     unbound: set[str]  # The uids of pods that were seen without a node, even if their reading has one by now.
 
@@ -62,7 +62,7 @@ class Watch:
                 continue
             except ApiError as error:
                 self._fail(error)
-                # The server is back if it can say that the version has expired, so the outage's pause is over.
+                # A 410 shows that the server is up again, so list at once rather than after the grown pause.
                 pause = FIRST_PAUSE if resumed and error.status == HTTPStatus.GONE else max(pause, error.retry_after)
             except Exception:
                 logger.exception("Reading %s failed.", self._resource)
