@@ -16,7 +16,7 @@ import django
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
 
-from benchmarks import live_steady  # noqa: E402
+from benchmarks import live_clients, live_steady  # noqa: E402
 from clusters.backends.kubernetes.client.api import Call, Client  # noqa: E402
 from tests.installation import Installation, apportion  # noqa: E402
 from tests.kubernetes import world  # noqa: E402
@@ -134,7 +134,6 @@ def race(nodes: int, pods: int, runs: int) -> None:
         for name, runner in runners.items():
             with _cluster(nodes) as kube:
                 kube.create(*(world.group(gang, "default", minMember=GANG) for gang in gangs), *members)
-                Client(str(kube.kubeconfig), "test").check()  # Or the raw rate would include the client's import.
                 began = time.monotonic()
                 with runner(kube):
                     _wait_until_bound(kube, every=0.1, sample=random.Random(run).sample(names, GANG // 2))
@@ -156,6 +155,18 @@ def steady(scale: float) -> None:
             installation.wait_until_up(patience=PATIENCE)
             for name, value, unit, _ in live_steady.measure(kube, installation, running):
                 click.echo(f"{name:<60}{value:>9,.2f} {unit}")
+
+
+@main.command()
+@click.option("--pods", default=1500, show_default=True)
+@click.option("--runs", default=7, show_default=True)
+def clients(pods: int, runs: int) -> None:
+    """Binds through Apportion's own connection pool and through aiohttp, in alternating runs."""
+    with _cluster(nodes=0) as kube:
+        for name, seconds, processor_seconds in live_clients.measure(kube, pods, runs):
+            click.echo(
+                f"{name:<10} {seconds:5.2f} s, {processor_seconds / pods * 1e6:4.0f} µs of processor time a bind"
+            )
 
 
 if __name__ == "__main__":
