@@ -53,7 +53,7 @@ def _play(seed: int, count: int, queue_count: int, policy: SchedulerSettings) ->
         Snapshot([*cluster, *(Queue(name=name) for name in queues)]),
         START,
         policy,
-        Scheduler(explains=False, for_sandbox=True),
+        Scheduler(explains=False, replans=True),
     )
     for job, arrival in zip(jobs.values(), sorted(rng.randrange(span) for _ in jobs), strict=True):
         job.arrival = START + arrival

@@ -7,6 +7,7 @@ from clusters import services, tasks
 from clusters.questions import asking
 from clusters.questions.answering import Answerer
 from scheduler_core import manifests
+from scheduler_core.scheduler import Scheduler
 from tests.installation import Installation
 from tests.sandboxes import NOON, TEAMS, Cycles
 from tests.tools import require_samples, say_skipped
@@ -17,6 +18,20 @@ def pytest_unconfigure(config):
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     if terminal and not hasattr(config, "workerinput") and (skipped := terminal.stats.get("skipped")):
         terminal.write_line(say_skipped(skipped), yellow=True)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def cache_is_validated_after_every_cycle():
+    plan_with = Scheduler.__call__
+
+    def plan_and_validate(scheduler, *given, **options):
+        plan = plan_with(scheduler, *given, **options)
+        scheduler.validate_state()
+        return plan
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Scheduler, "__call__", plan_and_validate)
+        yield
 
 
 @pytest.fixture

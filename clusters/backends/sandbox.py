@@ -115,7 +115,7 @@ class _Editor:
 
 
 def _noted_in(journal: Journal) -> Callable[[Snapshot, int, SchedulerSettings], Plan]:
-    engine = Scheduler(for_sandbox=True)
+    engine = Scheduler(replans=True)
 
     def cycle(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Plan:
         plan = engine(snapshot, now, policy)

@@ -24,8 +24,7 @@ class Writer:
         self._nodes = Table(cluster_id, NodeRow.objects.all(), "name")
         self._writes: list[Callable[[], None]] = []
         self._basis: tuple[SchedulerSettings, bool] | None = None
-        self._snapshot = Snapshot()
-        self._roster = WorkloadIndex(self._snapshot, SchedulerSettings())
+        self._index = WorkloadIndex(Snapshot(), SchedulerSettings())
         self._tenants: defaultdict[str, dict[str, rows.Tenant]] = defaultdict(dict)  # By node, then pod.
         self._waiting: dict[str, Waiting] = {}
         self._states: dict[str, tuple[str, str]] = {}  # Each job's queue and state.
@@ -52,16 +51,16 @@ class Writer:
     ) -> None:
         """Works out the rows for `store`, outside the lock as that is slow. `plan` is of `snapshot` after `changes`."""
         if self._basis == (cluster.policy, cluster.observed):
-            differences = self._snapshot.follow(snapshot)
+            differences = self._index.snapshot.follow(snapshot)
             for change in changes:
-                differences.append((self._snapshot[change.kind].get(change.key), change.item))
-                apply(self._snapshot, [change])
+                differences.append((self._index.snapshot[change.kind].get(change.key), change.item))
+                apply(self._index.snapshot, [change])
             jobs, pods = self._follow(differences)
         else:
-            self._snapshot = snapshot.copy()
-            apply(self._snapshot, changes)
+            apply(snapshot := snapshot.copy(), changes)
+            self._index = WorkloadIndex(snapshot, cluster.policy)
             jobs, pods = self._start_over(cluster)
-            differences = [(None, node) for node in self._snapshot[Node].values()]
+            differences = [(None, node) for node in self._index.snapshot[Node].values()]
         self._put_jobs(cluster, jobs, plan, events)
         self._put_pods_and_nodes(jobs, pods, differences)
         self._queues.clear()
@@ -78,31 +77,30 @@ class Writer:
                 table.forget()
             table.clear()
         self._basis, self._edited = (cluster.policy, cluster.observed), set()
-        self._roster = WorkloadIndex(self._snapshot, cluster.policy)
         self._tenants.clear()
         self._states.clear()
-        return list(self._roster.jobs.values()), set(self._snapshot[Pod])
+        return list(self._index.jobs.values()), set(self._index.snapshot[Pod])
 
     def _follow(self, differences: list[Difference]) -> tuple[list[Workload], set[str]]:
         """Gives the jobs, and the keys of the pods, whose rows may have to change."""
         edited, self._edited = self._edited, set()
         # Redo an edited object's rows even if it looks unchanged: an edit and its undoing may have altered them.
-        touched = [(item, item) for kind, key in edited if (item := self._snapshot[kind].get(key))]
-        outdated, fresh = self._roster.update(differences + touched)
+        touched = [(item, item) for kind, key in edited if (item := self._index.snapshot[kind].get(key))]
+        changes = self._index.regroup(differences + touched)
         heads = {key for kind, key in edited if kind in (Job, PodGroup)}
-        jobs = heads.union(job.key for job in outdated + fresh)
+        jobs = heads.union(job.key for job in changes.outdated + changes.fresh)
         pods = {item.key for old, new in differences + touched if isinstance(item := new or old, Pod)}
         if edited:
-            pods.update(rows.owners_of_pods(job for job in fresh if job.key in heads))
+            pods.update(rows.owners_of_pods(job for job in changes.fresh if job.key in heads))
             self._jobs.read_again(jobs)
             self._pods.read_again(pods)
         self._jobs.put(dict.fromkeys(jobs))
         for key in jobs:
             self._states.pop(key, None)
-        return [self._roster.jobs[key] for key in jobs if key in self._roster.jobs], pods
+        return [self._index.jobs[key] for key in jobs if key in self._index.jobs], pods
 
     def _put_jobs(self, cluster: Cluster, jobs: list[Workload], plan: Plan, events: Iterable[Event]) -> None:
-        table, known = self._jobs, self._roster.jobs
+        table, known = self._jobs, self._index.jobs
         waiting = {entry.job: entry for entry in plan.pending}
         starts: dict[str, int] = {}
         for event in events:
@@ -121,7 +119,7 @@ class Writer:
         self._waiting = waiting
 
     def _put_pods_and_nodes(self, jobs: list[Workload], keys: set[str], differences: list[Difference]) -> None:
-        pods, tenants, owners = self._snapshot[Pod], self._tenants, rows.owners_of_pods(jobs)
+        pods, tenants, owners = self._index.snapshot[Pod], self._tenants, rows.owners_of_pods(jobs)
         for key in owners.keys() - keys:
             row, job = self._pods.latest(key), owners[key]
             if not row or row["job"] != job.key or row["queue"] != job.queue:
@@ -141,7 +139,7 @@ class Writer:
                 tenants[pod.node][key] = tenant
                 names.add(pod.node)
         for name in names:
-            node = self._snapshot[Node].get(name)
+            node = self._index.snapshot[Node].get(name)
             self._nodes.put({name: rows.node_row(node, tenants[name].values()) if node else None})
             if not tenants[name]:
                 del tenants[name]

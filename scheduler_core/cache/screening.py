@@ -4,33 +4,33 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from scheduler_core.cache.gang import Candidate, Gang
+from scheduler_core.cache.gang import Gang, PendingMember
+from scheduler_core.cache.ledger import QueueLedger
 from scheduler_core.model import reasons
 from scheduler_core.model.amounts import display_order
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES
 from scheduler_core.model.plan import Reason
 from scheduler_core.model.pod_state import BOUND, TRIAL
-from scheduler_core.nodes.capacity import Room
+from scheduler_core.nodes.capacity import NodeCapacity
 from scheduler_core.nodes.placement import Runs, fits, refusals, runs_of
-from scheduler_core.queues.tree import Branch, Tree
+from scheduler_core.queues.tree import Branch
 
 _ENDED = ("Completing", "Terminating", *FINAL_PHASES)
 _VERDICTS_KEPT = 10_000
 
 
-class Screen:
-    def __init__(self, tree: Tree, room: Room, resources: Sequence[str]) -> None:
-        self._tree, self._room, self._resources = tree, room, resources
-        self._allocatable = [sum(row.tolist()) for row in room.allocatable]
+class Screening:
+    def __init__(self, queues: QueueLedger, capacity: NodeCapacity) -> None:
+        self._tree, self._resources, self._capacity = queues.tree, queues.resources, capacity
         self._misfit = lru_cache(_VERDICTS_KEPT)(self._try_on_empty_nodes)
 
     def examine(self, gang: Gang) -> None:
         """For a job that wants pods placed: sets what blocks it, which of its pods are placeable, and its demand."""
-        gang.blocked = self._queue_fault(gang) or self._hold(gang)
+        gang.blocked = self._queue_fault(gang) or self._job_fault(gang)
         if gang.blocked:
             return
-        misfits = {profile for profile in {m.profile for m in gang.candidates} if self._misfit(((profile, 1),))}
-        gang.placeable = [m for m in gang.candidates if m.profile not in misfits and not m.pod.shape.gates]
+        misfits = {profile for profile in {m.profile for m in gang.pending} if self._misfit(((profile, 1),))}
+        gang.placeable = [m for m in gang.pending if m.profile not in misfits and not m.pod.shape.gates]
         gang.blocked = self._unreachable_minimum(gang)
         if gang.blocked:
             gang.placeable = ()
@@ -39,7 +39,7 @@ class Screen:
             claim = dict(gang.ask(gang.placeable).claim)
             gang.demand = [claimed + claim.get(resource, 0) for resource, claimed in enumerate(gang.claims)]
 
-    def fault_of(self, members: Sequence[Candidate]) -> Reason | None:
+    def fault_of(self, members: Sequence[PendingMember]) -> Reason | None:
         """Why these pods could not start together even on empty nodes."""
         return _gated(members) or self._misfit(runs_of([member.profile for member in members]))
 
@@ -55,24 +55,24 @@ class Screen:
             return reasons.QueueNotFound(workload.queue)
         if not tree.is_leaf(branch):
             return reasons.QueueNotLeaf(branch.name, tuple(child.name for child in branch.children if not child.hidden))
-        return None if gang.started else _shut(branch)
+        return None if gang.started else _closed_or_paused(branch)
 
-    def _hold(self, gang: Gang) -> Reason | None:
+    def _job_fault(self, gang: Gang) -> Reason | None:
         group, memo = gang.workload.group, gang.workload.memo
         if gang.workload.suspended:
             return reasons.Suspended(memo.requeues if memo and memo.suspended else None)
         if memo and memo.retry_at is not None:
             return reasons.Backoff(memo.requeues, memo.retry_at)
-        ungated = [member for member in gang.candidates if not member.pod.shape.gates]
-        if len(ungated) < len(gang.candidates) and len(gang.minimum_among(ungated)) < gang.minimum.missing():
-            return _gated(gang.candidates)
-        rules = {rule for member in gang.candidates for rule in member.pod.shape.unsupported}
+        ungated = [member for member in gang.pending if not member.pod.shape.gates]
+        if len(ungated) < len(gang.pending) and len(gang.minimum_among(ungated)) < gang.minimum.missing():
+            return _gated(gang.pending)
+        rules = {rule for member in gang.pending for rule in member.pod.shape.unsupported}
         rules.update(group.unsupported if group else ())
         return reasons.Unsupported(tuple(sorted(rules))) if rules else None
 
     def _unreachable_minimum(self, gang: Gang) -> Reason | None:
         if gang.complete:
-            return None if gang.placeable else self.fault_of(gang.candidates[:1]) or self._excess(gang, [])
+            return None if gang.placeable else self.fault_of(gang.pending[:1]) or self._excess(gang, [])
         faults = []
         for step in gang.steps():
             faults.append(self._excess(gang, step.members) or self._misfit(step.runs))
@@ -80,13 +80,13 @@ class Screen:
                 return None
         if faults:
             return faults[0]
-        # It has too few pods, or too few that could go anywhere. Those that it has may still settle the matter.
+        # It has too few pods, or too few that could go anywhere. Those that it has may already be too large.
         usable = set(gang.placeable)
-        ungated = (member for member in gang.candidates if not member.pod.shape.gates)
+        ungated = (member for member in gang.pending if not member.pod.shape.gates)
         members = gang.minimum_among(sorted(ungated, key=lambda member: member not in usable))
         return self._excess(gang, members) or self.fault_of(members)
 
-    def _excess(self, gang: Gang, members: Sequence[Candidate]) -> Reason | None:
+    def _excess(self, gang: Gang, members: Sequence[PendingMember]) -> Reason | None:
         names = self._resources
         needs = [(resource, gang.claims[resource] + more) for resource, more in gang.ask(members).claim]
         for account in gang.account.path:
@@ -94,16 +94,14 @@ class Screen:
                 if needed > (capability := account.capability[resource]):
                     return reasons.ExceedsCapability(account.name, names[resource], needed, capability)
         for resource, needed in needs:
-            if needed > self._allocatable[resource]:
-                return reasons.ExceedsCluster(names[resource], needed, self._allocatable[resource])
+            if needed > self._capacity.total[resource]:
+                return reasons.ExceedsCluster(names[resource], needed, self._capacity.total[resource])
         return self._absent_resource(gang, members)
 
-    def _absent_resource(self, gang: Gang, members: Sequence[Candidate]) -> Reason | None:
+    def _absent_resource(self, gang: Gang, members: Sequence[PendingMember]) -> Reason | None:
         """Figures have no place for a resource that no node has, so it is looked for by name."""
-        shapes, least = (
-            Counter(member.pod.shape for member in members),
-            {} if gang.started else gang.workload.min_resources,
-        )
+        shapes = Counter(member.pod.shape for member in members)
+        least = {} if gang.started else gang.workload.min_resources
         absent = {name for shape in shapes for name, _ in shape.requests}.union(least).difference(self._resources)
         if not absent:
             return None
@@ -112,9 +110,9 @@ class Screen:
         return reasons.ExceedsCluster(name, max(requested, least.get(name, 0)), 0)
 
     def _try_on_empty_nodes(self, runs: Runs) -> Reason | None:
-        if not runs or fits(self._room, runs, TRIAL):
+        if not runs or fits(self._capacity, runs, TRIAL):
             return None
-        fitting, refused = refusals(self._room, runs, TRIAL)
+        fitting, refused = refusals(self._capacity, runs, TRIAL)
         return reasons.NoNodeMatches(fitting, sum(count for _, count in runs), refused)
 
 
@@ -128,15 +126,15 @@ def wants_pods_placed(gang: Gang) -> bool:
     # A resumed Job keeps its finished pods, and gets the others only once its new group is admitted.
     if workload.job and workload.group and not workload.group.admitted and workload.finished:
         return True
-    return bool(gang.candidates) or not (workload.pods or (workload.group and workload.group.phase == "Completed"))
+    return bool(gang.pending) or not (workload.pods or (workload.group and workload.group.phase == "Completed"))
 
 
-def _gated(members: Sequence[Candidate]) -> Reason | None:
+def _gated(members: Sequence[PendingMember]) -> Reason | None:
     gated = [member.pod.shape.gates for member in members if member.pod.shape.gates]
     return reasons.Gated(len(gated), tuple(sorted({gate for gates in gated for gate in gates}))) if gated else None
 
 
-def _shut(leaf: Branch) -> Reason | None:
+def _closed_or_paused(leaf: Branch) -> Reason | None:
     if closed := leaf.closed_by:
         return reasons.QueueClosed(closed.name, closed.spec.state)
     paused = leaf.paused_by

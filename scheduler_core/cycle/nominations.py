@@ -1,92 +1,75 @@
 """Carries nominations from one cycle to the next, and turns them into binds once their room is really free."""
 
 from scheduler_core.cache.gang import Gang, Step
-from scheduler_core.cycle.state import CycleState
+from scheduler_core.cycle.allocation import may_bind
+from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.capacity import NOW
 from scheduler_core.nodes.placement import find_nodes, fit_on
 from scheduler_core.queues.accounts import obstacles
 
 
-def adopt(state: CycleState) -> None:
+def adopt(session: Session) -> None:
     """Keeps the room of every nomination in the snapshot that still makes sense. The others lapse."""
-    gangs = [gang for gang in state.waiting if gang.was_nominated]
+    gangs = [gang for gang in session.waiting if gang.was_nominated and not _has_lapsed(session, gang)]
     for gang in sorted(gangs, key=lambda gang: gang.order):
-        if _has_lapsed(state, gang):
-            continue
-        members = [member for member in gang.placeable if member.pod.nominated_node in state.room.nodes.index]
+        members = [member for member in gang.placeable if member.pod.nominated_node in session.capacity.nodes.index]
         minimum = gang.minimum_among(members)
-        if len(minimum) < gang.minimum.missing() or (minimum and not _keep(state, Step(gang, minimum))):
-            continue
-        for member in members:
-            if member.stance is not NOMINATED:
-                _keep(state, Step(gang, [member]))
-
-
-def bind_ready(state: CycleState, *, anywhere: bool) -> None:
-    """With `anywhere`, a step does not wait for its own nodes when others are free."""
-    for gang in _nominated(state):
-        members = [member for member in gang.candidates if member.stance is NOMINATED]
-        minimum = gang.minimum_among(members, nominated=False)
-        if not minimum or _bind(state, Step(gang, minimum), anywhere):
+        if len(minimum) >= gang.minimum.missing() and (not minimum or _keep(session, Step(gang, minimum))):
             for member in members:
-                if member.stance is NOMINATED:
-                    _bind(state, Step(gang, [member]), anywhere)
+                if member.state is not NOMINATED:
+                    _keep(session, Step(gang, [member]))
 
 
-def drop_deadlocked(state: CycleState) -> None:
+def bind_ready(session: Session, *, anywhere: bool) -> None:
+    """With `anywhere`, a step does not wait for its own nodes when others are free."""
+    for gang in sorted(session.nominated, key=lambda gang: gang.order):
+        minimum = gang.minimum_among(gang.pending_in(NOMINATED), nominated=False)
+        if not minimum or _bind(session, Step(gang, minimum), anywhere):
+            for member in gang.pending_in(NOMINATED):
+                _bind(session, Step(gang, [member]), anywhere)
+
+
+def drop_deadlocked(session: Session) -> None:
     """With no pod left to wait for, nominees can only be waiting for each other, through their pod rules."""
-    if (gangs := _nominated(state)) and not state.room.leaving and not any(state.root.leaving):
-        for gang in gangs:
-            step = Step(gang, [member for member in gang.candidates if member.stance is NOMINATED])
-            state.withdraw(step)
-            for member in step.members:
-                member.pinned = False
+    if not session.capacity.leaving and not any(session.root.leaving):
+        for gang in session.nominated:
+            session.pinned.difference_update(gang.pending_in(NOMINATED))
+            session.statement.withdraw_nominations(gang)
 
 
-def _nominated(state: CycleState) -> list[Gang]:
-    return sorted((gang for gang in state.waiting if gang.counts[NOMINATED]), key=lambda gang: gang.order)
-
-
-def nominated_since(state: CycleState, gang: Gang) -> int | None:
+def nominated_since(session: Session, gang: Gang) -> int | None:
     if not gang.counts[NOMINATED]:
         return None
     since = gang.workload.memo.nominated_at if gang.workload.memo else None
-    kept = any(member.stance is NOMINATED and member.pod.nominated_node for member in gang.candidates)
-    return since if since is not None and kept and not _has_lapsed(state, gang) else state.now
+    kept = any(member.pod.nominated_node for member in gang.pending_in(NOMINATED))
+    return since if since is not None and kept and not _has_lapsed(session, gang) else session.now
 
 
-def _has_lapsed(state: CycleState, gang: Gang) -> bool:
+def _has_lapsed(session: Session, gang: Gang) -> bool:
     since = gang.workload.memo.nominated_at if gang.workload.memo else None
-    return since is not None and since + state.policy.nomination_timeout <= state.now
+    return since is not None and since + session.settings.nomination_timeout <= session.now
 
 
-def _keep(state: CycleState, step: Step) -> bool:
+def _keep(session: Session, step: Step) -> bool:
+    nodes = [session.capacity.nodes.index[member.pod.nominated_node] for member in step.members]
     # Its victims may never have gone, or a limit may have been lowered since.
-    if obstacles(step.gang.account, step.ask):
+    if obstacles(step.gang.account, step.ask) or not fit_on(session.capacity, step.profiles, nodes, NOMINATED):
         return False
-    nodes = [state.room.nodes.index[member.pod.nominated_node] for member in step.members]
-    if not fit_on(state.room, [member.profile for member in step.members], nodes, NOMINATED):
-        return False
-    state.place(step, nodes, NOMINATED)
-    for member in step.members:
-        member.pinned = True
+    session.statement.place(step, nodes, NOMINATED)
+    session.pinned.update(step.members)
     return True
 
 
-def _bind(state: CycleState, step: Step, anywhere: bool) -> bool:
-    own = [member.node for member in step.members]
-    if not (anywhere or all(state.room.has_room(member.request, member.node, NOW) for member in step.members)):
+def _bind(session: Session, step: Step, anywhere: bool) -> bool:
+    capacity, own = session.capacity, [member.node for member in step.members]
+    if not (anywhere or all(capacity.has_room(member.request, member.node, NOW) for member in step.members)):
         return False
-    with state.tentative() as transaction:
-        state.withdraw(step)
-        if not state.may_bind(step):
-            return False
-        if fit_on(state.room, [member.profile for member in step.members], own, BOUND):
-            state.place(step, own, BOUND)
-        elif anywhere and (nodes := find_nodes(state.room, step.runs, BOUND)) is not None:
-            state.place(step, nodes, BOUND)
-        else:
-            return False
-        transaction.commit()
-    return True
+    with session.statement.attempt() as attempt:
+        session.statement.unplace(step.gang, step.members)
+        if may_bind(session, step):
+            stays = fit_on(capacity, step.profiles, own, BOUND)
+            if nodes := own if stays else anywhere and find_nodes(capacity, step.runs, BOUND):
+                session.statement.place(step, nodes, BOUND)
+                attempt.commit()
+    return attempt.committed

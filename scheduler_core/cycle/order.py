@@ -4,23 +4,12 @@ import heapq
 from collections.abc import Iterator, Sequence
 
 from scheduler_core.cache.gang import Gang, Step
-from scheduler_core.cycle.state import CycleState
+from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import WAITING
 from scheduler_core.nodes.capacity import Profile
-from scheduler_core.queues.accounts import Account
+from scheduler_core.queues.accounts import SHARE_SCALE, Account
 
-# Two different fractions of amounts differ by more than 2**-200, so shares scaled by this compare exactly.
-SHARE_SCALE = 2**200
-_ENDLESS = 2**400
-
-
-def scaled_share(account: Account) -> int | None:
-    """The largest claims ÷ deserved over the resources; None where it claims what it does not deserve at all."""
-    most, out_of, shares = 0, 1, account.deserved
-    for resource, claimed in enumerate(account.claims):
-        if claimed * out_of > most * shares[resource]:
-            most, out_of = claimed, shares[resource]
-    return most * SHARE_SCALE // out_of if out_of else None
+_ENDLESS = SHARE_SCALE**2
 
 
 def steps_of(gangs: Sequence[Gang]) -> Iterator[Step]:
@@ -41,16 +30,17 @@ def steps_of(gangs: Sequence[Gang]) -> Iterator[Step]:
 
 
 def surplus_steps(gang: Gang) -> Iterator[Step]:
+    """Its waiting pods one by one. Once one is left unplaced, the rest of that shape are skipped."""
     passed_over: set[Profile] = set()
     shapes = len(gang.steps())
     for member in gang.placeable:
         if len(passed_over) >= shapes:
             return
-        if member.stance is WAITING and member.profile not in passed_over:
-            if gang.ousted or not gang.complete:
+        if member.state is WAITING and member.profile not in passed_over:
+            if gang.evicted_whole or not gang.complete:
                 return
             yield Step(gang, [member])
-            if member.stance is WAITING:
+            if member.state is WAITING:
                 passed_over.add(member.profile)
 
 
@@ -65,7 +55,7 @@ class _Lane:
         self.oldest = 0
 
     def rank(self) -> tuple[tuple[int, int, int, str], "_Lane"]:
-        share = scaled_share(self.account)
+        share = self.account.scaled_share()
         spec = self.account.branch.spec
         return (-spec.priority, _ENDLESS if share is None else share, self.oldest, spec.name), self
 
@@ -78,9 +68,9 @@ class _Lane:
             self.oldest = min(lane.oldest for _, lane in self.children)
 
 
-def walk(state: CycleState) -> Iterator[Step]:
+def walk(session: Session) -> Iterator[Step]:
     """Every waiting step, in an order that takes account of those which the caller places on the way."""
-    root = _lanes(state)
+    root = _lanes(session)
     while root.children:
         path = [root]
         while path[-1].children:
@@ -88,8 +78,9 @@ def walk(state: CycleState) -> Iterator[Step]:
         step = next(path[-1].steps, None)
         if step:
             yield step
-            if step.members[0].stance is WAITING:
+            if step.members[0].state is WAITING:
                 continue
+        # Up the path, each queue takes its new place among its siblings, or leaves them if it has no step left.
         spent, aged = step is None, True
         for level in range(len(path) - 1, 0, -1):
             lane, siblings = path[level], path[level - 1].children
@@ -105,9 +96,9 @@ def walk(state: CycleState) -> Iterator[Step]:
                 heapq.heapreplace(siblings, lane.rank())
 
 
-def _lanes(state: CycleState) -> _Lane:
-    lanes = {state.root: _Lane(state.root)}
-    for leaf, gangs in state.waiting_in.items():
+def _lanes(session: Session) -> _Lane:
+    lanes = {session.root: _Lane(session.root)}
+    for leaf, gangs in session.waiting_in.items():
         if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable]:
             for account in leaf.path:
                 if account in lanes:
@@ -118,4 +109,4 @@ def _lanes(state: CycleState) -> _Lane:
     for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:
         lanes[account].find_oldest()
         heapq.heappush(lanes[account.path[1]].children, lanes[account].rank())
-    return lanes[state.root]
+    return lanes[session.root]

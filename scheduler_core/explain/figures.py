@@ -1,6 +1,6 @@
 """Each queue's figures, for people and tools."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import compress, repeat
 from operator import sub
@@ -8,57 +8,53 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler_core.cache.cluster_cache import Census
-from scheduler_core.cycle.order import SHARE_SCALE, scaled_share
-from scheduler_core.model.amounts import Amounts, say, say_named
+from scheduler_core.cache.ledger import QueueLedger
+from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.plan import Decider, QueueFigures
-from scheduler_core.model.reasons import say_names
-from scheduler_core.queues.accounts import Account
-from scheduler_core.queues.shares import Share, divide
-from scheduler_core.queues.tree import Branch
+from scheduler_core.queues.accounts import SHARE_SCALE, Account
+from scheduler_core.queues.shares import divide
 
 _AMOUNTS_KEPT = 16_384
 
 
 class Figures:
-    """Lives as long as its census, and gives the same object again for a queue whose figures have not changed."""
+    """Lives as long as its ledger, and gives the same object again for a queue whose figures have not changed."""
 
-    def __init__(self, census: Census) -> None:
-        self._census = census
-        self._accounts = [account for account in census.accounts.values() if not account.branch.hidden]
+    def __init__(self, queues: QueueLedger) -> None:
+        self.queues = queues
+        self._accounts = [account for account in queues.accounts.values() if not account.branch.hidden]
         self._open = {
             account
             for account in self._accounts
-            if census.tree.is_leaf(account.branch) and not (account.branch.paused_by or account.branch.closed_by)
+            if queues.tree.is_leaf(account.branch) and not (account.branch.paused_by or account.branch.closed_by)
         }
         places = {account: place for place, account in enumerate(self._accounts)}
         self._parents = [places[account.path[1]] if account.path[1:] else 0 for account in self._accounts]
-        self._entitlements = lru_cache(len(census.resources))(self._entitled)
-        self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, census.resources))
+        self._entitlements = lru_cache(len(queues.resources))(self._entitled)
+        self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, queues.resources))
         self._last: dict[Account, tuple[object, QueueFigures]] = {}
         self._last_of_all: tuple[object, list[QueueFigures]] = None, []
         self._held = [(account, [-1], [-1]) for account in self._accounts]
-        self._has_floors = any(branch.spec.guarantee or branch.spec.floor for branch in census.tree.branches)
 
     def of_queues(self) -> list[QueueFigures]:
         """As the accounts stand now."""
-        census = self._census
+        queues = self.queues
         numbers = [(*a.demand, *a.deserved, *a.guarantee, *a.claims, *a.allocated) for a in self._accounts]
-        hidden = [census.accounts[branch].demand.copy() for branch in census.tree.hidden.values()]
+        hidden = [queues.accounts[branch].demand.copy() for branch in queues.tree.hidden.values()]
         limited = {account for account in self._accounts if account.running >= account.job_limit}
-        if self._last_of_all[0] != (basis := (numbers, hidden, limited, census.pool)):
+        if self._last_of_all[0] != (basis := (numbers, hidden, limited, queues.pool)):
             self._last_of_all = basis, list(self._work_out(numbers, hidden, limited))
         return self._last_of_all[1]
 
     def _work_out(
         self, numbers: Sequence[object], hidden: list[list[int]], limited: set[Account]
     ) -> Iterator[QueueFigures]:
-        census, accounts, shares = self._census, self._accounts, self._shares_in_play()
+        queues, accounts, shares = self.queues, self._accounts, self.queues.shares_in_play()
         starting = [account in self._open and limited.isdisjoint(account.path) for account in accounts]
         entitled = [
-            self._entitlements(r, pool, tuple(demand[r] for demand in hidden)) for r, pool in enumerate(census.pool)
+            self._entitlements(r, pool, tuple(demand[r] for demand in hidden)) for r, pool in enumerate(queues.pool)
         ]
-        available = [self._available(resource, starting) for resource in range(len(census.resources))]
+        available = [self._available(resource, starting) for resource in range(len(queues.resources))]
         deciders = [[amounts[account.branch].decided_by for account in accounts] for amounts in shares.values()]
         names = tuple(shares)
         bases = zip(numbers, _by_queue(entitled), _by_queue(deciders), repeat(names), strict=False)
@@ -80,43 +76,23 @@ class Figures:
                 yield account.name, self._named(*allocated), self._named(*deserved)
 
     def named(self, amounts: Iterable[int]) -> Amounts:
-        """The caller must not change it."""
+        """By the names of the resources. Equal amounts share one dict, so the caller must not change it."""
         return self._named(*amounts)
 
-    def shortfalls(self) -> list[str]:
-        if not self._has_floors:
-            return []
-        return [
-            f"The guarantees and floors below queue {branch.name} exceed the "
-            f"{say_named(name, shares[branch].deserved)} that it deserves, "
-            f"so they are scaled down: {_portions(name, short, shares)}."
-            for name, shares in self._shares_in_play().items()
-            for branch in self._census.tree.branches
-            if (short := [child for child in branch.children if shares[child].decided_by is Decider.SHORTFALL])
-        ]
-
-    def _shares_in_play(self) -> dict[str, dict[Branch, Share]]:
-        census = self._census
-        return {
-            name: census.shares[resource]
-            for resource, name in enumerate(census.resources)
-            if census.pool[resource] or census.root.demand[resource]
-        }
-
     def _entitled(self, resource: int, pool: int, hidden_demands: tuple[int, ...]) -> list[int]:
-        tree = self._census.tree
+        tree = self.queues.tree
         demand = dict.fromkeys(tree.branches, pool) | dict(zip(tree.hidden.values(), hidden_demands, strict=True))
-        shares = divide(tree, self._census.resources[resource], pool, demand)
+        shares = divide(tree, self.queues.resources[resource], pool, demand)
         return [shares[account.branch].deserved for account in self._accounts]
 
     def _of_queue(
         self, account: Account, entitlement: Sequence[int], available: Sequence[int], decided_by: dict[str, Decider]
     ) -> QueueFigures:
-        branch, share = account.branch, scaled_share(account)
+        branch, share = account.branch, account.scaled_share()
         return QueueFigures(
             spec=branch.spec,
             parent=branch.parent.name if branch.parent else None,
-            leaf=self._census.tree.is_leaf(branch),
+            leaf=self.queues.tree.is_leaf(branch),
             weight=branch.weight,
             state="Closed" if branch.closed_by and branch.spec.state == "Open" else branch.spec.state,
             paused=branch.paused_by is not None,
@@ -132,12 +108,13 @@ class Figures:
         )
 
     def _available(self, resource: int, starting: list[bool]) -> list[int]:
-        census, accounts, parents = self._census, self._accounts, self._parents
-        unclaimed = census.pool[resource] - census.root.claims[resource]
+        """How much more each queue could claim. `starting` says which are leaves that may start a job."""
+        queues, accounts, parents = self.queues, self._accounts, self._parents
+        unclaimed = queues.pool[resource] - queues.root.claims[resource]
         available = [0] * len(accounts)
         if unclaimed <= 0:
             return available
-        inward: list[int] = []  # By how much what is inside it may rise.
+        inward: list[int] = []  # For each queue, by how much `inside` may rise under the limits above it.
         for account, parent in zip(accounts, parents, strict=True):
             held = account.holds(resource)
             growth = account.limit[resource] - held
@@ -159,7 +136,3 @@ def _named(resources: Sequence[str], *amounts: int) -> Amounts:
 
 def _by_queue(by_resource: list[list[Any]]) -> Iterator[tuple[Any, ...]]:
     return zip(*by_resource, strict=True) if by_resource else repeat(())
-
-
-def _portions(resource: str, queues: list[Branch], shares: Mapping[Branch, Share]) -> str:
-    return say_names([f"{queue.name} gets {say(resource, shares[queue].deserved)}" for queue in queues])

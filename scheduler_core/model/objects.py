@@ -20,7 +20,7 @@ FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
 ABORTED_PHASES = ("Aborting", "Aborted")
 
 
-# No object is part of a cycle, so the garbage collector need not walk a cluster's hundreds of thousands.
+# No object is part of a reference cycle, so the garbage collector need not walk a cluster's hundreds of thousands.
 class Object(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", gc=False):
     name: str
     namespace: str = ""  # Empty for a kind that has none.
@@ -141,6 +141,9 @@ class Pod(Object, frozen=True, kw_only=True):
     @property
     def is_spark_driver(self) -> bool:
         return self.labels.get(SPARK_ROLE) == "driver"
+
+    def age_on_node(self, now: int) -> int:
+        return 0 if self.bound_at is None else max(now - self.bound_at, 0)
 
 
 FINISHED = frozenset((PodPhase.SUCCEEDED, PodPhase.FAILED))

@@ -1,6 +1,6 @@
 """The engine's output. Jobs and pods are named `namespace/name`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple, Protocol
 
@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.objects import JobMemo, Queue
+
+Cause = Literal["preempted", "reclaimed", "pods_not_ready"]
 
 
 class Decider(StrEnum):
@@ -62,7 +64,7 @@ class Eviction(NamedTuple):
     node: str
     job: str
     queue: str
-    reason: Literal["preempted", "reclaimed", "pods_not_ready"]
+    reason: Cause
     for_job: str | None
     run_time_lost: int
     requests: tuple[tuple[str, int], ...] = ()  # The pod's.
@@ -86,17 +88,17 @@ class Waiting(NamedTuple):
     position: int | None  # From 1, among its queue's waiting jobs; None while it is blocked.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     pool: Amounts
-    queues: list[QueueFigures]  # As they will be once the plan is done; depth first, siblings by name.
-    queues_before: list[QueueFigures]
     invalid_queues: list[InvalidQueue]
-    admitted: list[str]  # Keys of the PodGroups that become Inqueue.
-    bindings: list[Binding]
-    evictions: list[Eviction]
-    nominations: list[Binding]  # All that stand after this plan. Any other pod's nomination has lapsed.
-    pending: list[Waiting]
-    memos: list[JobMemo]  # All that stand after this plan; they replace the snapshot's.
-    wake_at: int | None  # When time alone could next change the plan.
-    warnings: list[str]
+    queues: list[QueueFigures] = field(default_factory=list)  # Once the plan is done; depth first, siblings by name.
+    queues_before: list[QueueFigures] = field(default_factory=list)
+    admitted: list[str] = field(default_factory=list)  # Keys of the PodGroups that become Inqueue.
+    bindings: list[Binding] = field(default_factory=list)
+    evictions: list[Eviction] = field(default_factory=list)
+    nominations: list[Binding] = field(default_factory=list)  # All that stand. Any other pod's has lapsed.
+    pending: list[Waiting] = field(default_factory=list)
+    memos: list[JobMemo] = field(default_factory=list)  # All that stand. They replace the snapshot's.
+    wake_at: int | None = None  # When time alone could next change the plan.
+    warnings: list[str] = field(default_factory=list)

@@ -1,9 +1,10 @@
 """Why a job waits. Reasons are data, and become a sentence only when they are shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from scheduler_core.model.amounts import say, say_named
 from scheduler_core.model.plan import Reason
@@ -17,21 +18,23 @@ class Refusal(NamedTuple):
     rule: str  # Completes "3 nodes ...", in a form that also suits one node: "with too little cpu".
 
 
-@dataclass(frozen=True)
-class _Waits:
-    code = ""
+class _Waits(Struct, frozen=True):
+    """A new reason is a subclass with a `message`. Its code is its name, unless it shares another's."""
+
     blocked = False
 
+    @property
+    def code(self) -> str:
+        return type(self).__name__
 
-@dataclass(frozen=True)
-class _Blocks:
-    code = ""
+
+class _Blocks(_Waits, frozen=True):
+    """No amount of free room would start the job."""
+
     blocked = True
 
 
-@dataclass(frozen=True)
-class PodGroupNotFound(_Blocks):
-    code = "PodGroupNotFound"
+class PodGroupNotFound(_Blocks, frozen=True):
     group: str
 
     @property
@@ -41,9 +44,7 @@ class PodGroupNotFound(_Blocks):
         return f"Its pods name the PodGroup {self.group}, which does not exist."
 
 
-@dataclass(frozen=True)
-class QueueNotFound(_Blocks):
-    code = "QueueNotFound"
+class QueueNotFound(_Blocks, frozen=True):
     queue: str
 
     @property
@@ -51,9 +52,7 @@ class QueueNotFound(_Blocks):
         return f"Queue {self.queue} does not exist."
 
 
-@dataclass(frozen=True)
-class QueueInvalid(_Blocks):
-    code = "QueueInvalid"
+class QueueInvalid(_Blocks, frozen=True):
     queue: str
     cause: str
 
@@ -62,9 +61,7 @@ class QueueInvalid(_Blocks):
         return f"Queue {self.queue} is invalid: {self.cause}."
 
 
-@dataclass(frozen=True)
-class QueueNotLeaf(_Blocks):
-    code = "QueueNotLeaf"
+class QueueNotLeaf(_Blocks, frozen=True):
     queue: str
     children: tuple[str, ...]
 
@@ -74,9 +71,7 @@ class QueueNotLeaf(_Blocks):
         return f"Queue {self.queue} is not a leaf, and jobs start only in leaves.{below}"
 
 
-@dataclass(frozen=True)
-class QueueClosed(_Blocks):
-    code = "QueueClosed"
+class QueueClosed(_Blocks, frozen=True):
     queue: str
     state: str
 
@@ -85,9 +80,7 @@ class QueueClosed(_Blocks):
         return f"Queue {self.queue} is {self.state}, so no new job starts in it or below it."
 
 
-@dataclass(frozen=True)
-class QueuePaused(_Blocks):
-    code = "QueuePaused"
+class QueuePaused(_Blocks, frozen=True):
     queue: str
 
     @property
@@ -95,9 +88,7 @@ class QueuePaused(_Blocks):
         return f"Queue {self.queue} is paused (weight 0), so no new job starts in it or below it."
 
 
-@dataclass(frozen=True)
-class Suspended(_Blocks):
-    code = "Suspended"
+class Suspended(_Blocks, frozen=True):
     requeues: int | None = None  # Set where the requeue limit suspended it.
 
     @property
@@ -110,9 +101,7 @@ class Suspended(_Blocks):
         )
 
 
-@dataclass(frozen=True)
-class Backoff(_Blocks):
-    code = "Backoff"
+class Backoff(_Blocks, frozen=True):
     requeues: int
     retry_at: int
 
@@ -122,9 +111,7 @@ class Backoff(_Blocks):
         return f"Its pods did not get ready in time (requeue {self.requeues}). The next try is at {when}."
 
 
-@dataclass(frozen=True)
-class Gated(_Blocks):
-    code = "Gated"
+class Gated(_Blocks, frozen=True):
     pods: int
     gates: tuple[str, ...]
 
@@ -133,9 +120,7 @@ class Gated(_Blocks):
         return f"Scheduling gates hold {_count(self.pods, 'pod')}: {say_names(self.gates)}."
 
 
-@dataclass(frozen=True)
-class Unsupported(_Blocks):
-    code = "Unsupported"
+class Unsupported(_Blocks, frozen=True):
     rules: tuple[str, ...]
 
     @property
@@ -143,9 +128,7 @@ class Unsupported(_Blocks):
         return f"It has a hard rule that Apportion cannot judge and will not ignore: {say_names(self.rules)}."
 
 
-@dataclass(frozen=True)
-class ExceedsCapability(_Blocks):
-    code = "ExceedsCapability"
+class ExceedsCapability(_Blocks, frozen=True):
     queue: str
     resource: str
     needed: int
@@ -159,9 +142,7 @@ class ExceedsCapability(_Blocks):
         )
 
 
-@dataclass(frozen=True)
-class ExceedsCluster(_Blocks):
-    code = "ExceedsCluster"
+class ExceedsCluster(_Blocks, frozen=True):
     resource: str
     needed: int
     allocatable: int
@@ -174,9 +155,7 @@ class ExceedsCluster(_Blocks):
         )
 
 
-@dataclass(frozen=True)
-class NoNodeMatches(_Blocks):
-    code = "NoNodeMatches"
+class NoNodeMatches(_Blocks, frozen=True):
     fitting: int
     needed: int
     refusals: tuple[Refusal, ...]
@@ -191,9 +170,7 @@ class NoNodeMatches(_Blocks):
         )
 
 
-@dataclass(frozen=True)
-class Queued(_Waits):
-    code = "Queued"
+class Queued(_Waits, frozen=True):
     queue: str
     ahead: int
 
@@ -202,9 +179,7 @@ class Queued(_Waits):
         return f"It is not admitted yet: {self.ahead:,} jobs of queue {self.queue} are ahead of it."
 
 
-@dataclass(frozen=True)
-class TooFewPods(_Waits):
-    code = "TooFewPods"
+class TooFewPods(_Waits, frozen=True):
     pods: int
     needed: int
     task: str = ""
@@ -222,8 +197,7 @@ class TooFewPods(_Waits):
         return f"{lead} {self.pods} of the {_count(self.needed, 'pod')} that it needs{of_task}."
 
 
-@dataclass(frozen=True)
-class Restarting(_Waits):
+class Restarting(_Waits, frozen=True):
     code = "TooFewPods"
 
     @property
@@ -231,9 +205,7 @@ class Restarting(_Waits):
         return "It is being evicted, and can start again once its controller has made its pods anew."
 
 
-@dataclass(frozen=True)
-class AwaitingEvictions(_Waits):
-    code = "AwaitingEvictions"
+class AwaitingEvictions(_Waits, frozen=True):
     pods: tuple[str, ...]
 
     @property
@@ -243,9 +215,7 @@ class AwaitingEvictions(_Waits):
         return f"Room is kept for it. It waits for {_count(len(self.pods), 'pod')} to end: {say_names(self.pods)}."
 
 
-@dataclass(frozen=True)
-class AtCapability(_Waits):
-    code = "AtCapability"
+class AtCapability(_Waits, frozen=True):
     queue: str
     resource: str
     needed: int
@@ -260,8 +230,7 @@ class AtCapability(_Waits):
         )
 
 
-@dataclass(frozen=True)
-class AtJobLimit(_Waits):
+class AtJobLimit(_Waits, frozen=True):
     code = "AtCapability"
     queue: str
     running: int
@@ -272,8 +241,7 @@ class AtJobLimit(_Waits):
         return f"Queue {self.queue} runs {_count(self.running, 'job')}, and its max-running-jobs is {self.limit}."
 
 
-@dataclass(frozen=True)
-class AtDriverLimit(_Waits):
+class AtDriverLimit(_Waits, frozen=True):
     code = "AtCapability"
     queue: str | None  # None for the pool.
     resource: str
@@ -289,9 +257,7 @@ class AtDriverLimit(_Waits):
         )
 
 
-@dataclass(frozen=True)
-class GuaranteedToOthers(_Waits):
-    code = "GuaranteedToOthers"
+class GuaranteedToOthers(_Waits, frozen=True):
     resource: str
     needed: int
     kept: int
@@ -305,9 +271,7 @@ class GuaranteedToOthers(_Waits):
         )
 
 
-@dataclass(frozen=True)
-class Reserved(_Waits):
-    code = "Reserved"
+class Reserved(_Waits, frozen=True):
     resource: str
     needed: int
     kept: int
@@ -321,8 +285,7 @@ class Reserved(_Waits):
         )
 
 
-@dataclass(frozen=True)
-class NodesReserved(_Waits):
+class NodesReserved(_Waits, frozen=True):
     code = "Reserved"
     jobs: tuple[str, ...]
 
@@ -331,8 +294,7 @@ class NodesReserved(_Waits):
         return f"The nodes that it would fit on are kept for {say_names(self.jobs)}."
 
 
-@dataclass(frozen=True)
-class BehindReservation(_Waits):
+class BehindReservation(_Waits, frozen=True):
     code = "Reserved"
     holder: str
     at: int | None
@@ -349,11 +311,9 @@ class BehindReservation(_Waits):
         )
 
 
-@dataclass(frozen=True)
-class Reserving:
+class Reserving(_Waits, frozen=True):
     """The reason of a job that holds a reservation."""
 
-    blocked = False
     reason: Reason
     nodes: int
     at: int | None
@@ -375,8 +335,7 @@ class Reserving:
         return message
 
 
-@dataclass(frozen=True)
-class PoolFull(_Waits):
+class PoolFull(_Waits, frozen=True):
     code = "NoRoom"
     resource: str
     needed: int
@@ -391,9 +350,7 @@ class PoolFull(_Waits):
         )
 
 
-@dataclass(frozen=True)
-class NoRoom(_Waits):
-    code = "NoRoom"
+class NoRoom(_Waits, frozen=True):
     fitting: int
     needed: int
     refusals: tuple[Refusal, ...]

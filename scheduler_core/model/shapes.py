@@ -111,6 +111,14 @@ class Spread(Value, frozen=True):
     honor_taints: bool = False
 
 
+class NodeGroups(Value, frozen=True):
+    """The node groups that a queue confines its jobs to, and those that it keeps them off."""
+
+    queue: str
+    required: tuple[str, ...]
+    forbidden: tuple[str, ...]
+
+
 class Shape(Value, frozen=True):
     requests: tuple[tuple[str, int], ...] = ()  # Sorted by resource, with no zeros.
     node_selector: Selector = ()

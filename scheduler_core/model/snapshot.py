@@ -12,6 +12,7 @@ from scheduler_core.model.objects import AnyObject, Object
 Kind = TypeVar("Kind", bound=Object)
 # An object before and after. None before it is made, and after it is deleted.
 Difference = tuple[Object | None, Object | None]
+Pairs = list[tuple[Kind | None, Kind | None]]  # Differences of one kind.
 Ref = tuple[type[Object], str]
 
 _LONGEST_LOG = 8192
@@ -22,7 +23,8 @@ class Snapshot:
 
     def __init__(self, objects: Iterable[Object] = ()) -> None:
         self._by_kind: defaultdict[type[Object], dict[str, Any]] = defaultdict(dict)
-        # The latest writes. Snapshots that hold the very same entry were equal when it was made.
+        # The latest writes. Two snapshots whose logs share an entry, by identity, were equal when it was written, so
+        # only the later entries need comparing.
         self._log: list[Ref] = []
         self._forgotten = 0  # How many entries came before those.
         for item in objects:
@@ -82,7 +84,7 @@ class Snapshot:
         return [(old, new) for old, new in pairs if old != new]
 
     def note_equal(self, other: "Snapshot") -> None:
-        """Only where it is so. It makes their next comparison quick."""
+        """Call it only if the two are equal. It shares the log, which makes their next comparison quick."""
         if not other._log:
             other._log.append((Object, str(id(other))))
         kept = self._entries_shared(other) if self._forgotten == other._forgotten else 0

@@ -1,11 +1,11 @@
 """The rules that depend on other pods: affinity, anti-affinity, topology spread and host ports.
 
-Each rule reads a tally of pods by topology domain. Only the tallies that some waiting pod reads are kept, so a cluster
-without such rules pays nothing.
+Each rule reads a PodCounter: how many matching pods each topology domain has. Only the counters that some waiting pod
+reads are kept, so a cluster without such rules pays nothing.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
@@ -16,12 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scheduler_core.model.objects import Namespace, Pod
-from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, TRIAL, Stance
+from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, TRIAL, PodState
+from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import HostPort, PodTerm, Requirement, Selector, Shape, Spread, selects
-from scheduler_core.model.snapshot import Snapshot
+from scheduler_core.model.snapshot import Pairs, Snapshot
 from scheduler_core.nodes.rules import EACH_NODE, Mask, NodeRules, Numbers, Rule, Topology
 
-# A tally's rows: pods there now or later, pods there later, pods there both now and later, and pods on trial.
+# A counter's rows: pods there now or later, pods there later, pods there both now and later, and pods on trial.
 _EVER, _LATER, _ALWAYS, _ON_TRIAL = range(4)
 _COUNTED_IN = {BOUND: (_EVER, _LATER, _ALWAYS), NOMINATED: (_EVER, _LATER), LEAVING: (_EVER,), TRIAL: (_ON_TRIAL,)}
 # A bind must suit the cluster whether or not the leaving pods have gone and the nominated ones have come.
@@ -31,7 +32,7 @@ _SUPPORTED_BY = {BOUND: (_ALWAYS, _LATER), NOMINATED: (_LATER,), TRIAL: ()}
 _SOFT_SPREAD_PENALTY = 50
 _FEW_PLACES = 100
 
-looks = attrgetter("shape", "namespace", "labels")  # All that these rules go by.
+rule_inputs = attrgetter("shape", "namespace", "labels")  # Pods that agree in these have the same rules.
 
 
 class Match(NamedTuple):
@@ -42,41 +43,41 @@ class Match(NamedTuple):
     namespace_selector: Selector | None = None
 
 
-class Tally:
+class PodCounter:
     def __init__(self, topology: Topology) -> None:
         self.topology, self._domains = topology, topology.domains.data
-        self.pods = 0  # In any stance.
-        # Each job may have tallies of its own that nothing reads, so their matrices are made only when needed.
-        self._unread: defaultdict[tuple[int, Stance], int] = defaultdict(int)
+        self.pods = 0  # In any state.
+        # Each job may have counters of its own that nothing reads, so their matrices are made only when needed.
+        self._unread: defaultdict[tuple[int, PodState], int] = defaultdict(int)
         self._cells: Any = None
 
-    def add(self, node: int, stance: Stance, pods: int) -> None:
+    def add(self, node: int, state: PodState, pods: int) -> None:
         self.pods += pods
         if self._cells is None:
-            self._unread[node, stance] += pods
+            self._unread[node, state] += pods
         else:
-            self._enter(node, stance, pods)
+            self._enter(node, state, pods)
 
     @cached_property
     def counts(self) -> NDArray[np.int32]:
         counts = np.zeros((4, self.topology.missing + 1), dtype=np.int32)
         self._cells = counts.data
         while self._unread:
-            (node, stance), pods = self._unread.popitem()
-            self._enter(node, stance, pods)
+            (node, state), pods = self._unread.popitem()
+            self._enter(node, state, pods)
         return counts
 
-    def _enter(self, node: int, stance: Stance, pods: int) -> None:
+    def _enter(self, node: int, state: PodState, pods: int) -> None:
         domain = self._domains[node]
         if domain != self.topology.missing:
-            for row in _COUNTED_IN[stance]:
+            for row in _COUNTED_IN[state]:
                 self._cells[row, domain] += pods
 
     def few_nodes(self, row: int) -> list[int] | None:
-        """Where `by_node` is above zero, if that is plain without a matrix."""
+        """The nodes where `by_node` is above zero, if those are few and the matrix has not been made. Else None."""
         if self._cells is not None or len(self._unread) > _FEW_PLACES or not self.topology.is_each_node:
             return None
-        return [node for (node, stance), pods in self._unread.items() if pods and row in _COUNTED_IN[stance]]
+        return [node for (node, state), pods in self._unread.items() if pods and row in _COUNTED_IN[state]]
 
     def by_node(self, row: int) -> NDArray[np.int32]:
         if self.topology.is_each_node:
@@ -86,16 +87,18 @@ class Tally:
 
 @dataclass(eq=False)
 class Skew:
+    """One topology spread constraint."""
+
     spread: Spread
-    tally: Tally  # By node, since only the pods on eligible nodes count.
+    counter: PodCounter  # By node, since only the pods on eligible nodes count.
     topology: Topology
     eligible: Mask
     counts_itself: bool
 
     def by_domain(self, row: int) -> Numbers:
         counts = np.zeros(self.topology.missing + 1, dtype=np.int64)
-        occupied = np.flatnonzero(self.tally.counts[row, :-1] * self.eligible)
-        np.add.at(counts, self.topology.domains[occupied], self.tally.counts[row, occupied].astype(np.int64))
+        occupied = np.flatnonzero(self.counter.counts[row, :-1] * self.eligible)
+        np.add.at(counts, self.topology.domains[occupied], self.counter.counts[row, occupied].astype(np.int64))
         return counts
 
     def allows(self, row: int) -> Mask:
@@ -106,59 +109,62 @@ class Skew:
 
 
 @dataclass(eq=False)
-class PeerRules:
-    repelled_by: list[tuple[Tally, str]] = field(default_factory=list)
-    drawn_to: list[Tally] = field(default_factory=list)
-    may_be_first: bool = False  # It matches its own affinity terms.
-    skews: list[Skew] = field(default_factory=list)
-    preferences: list[tuple[Tally, int]] = field(default_factory=list)
+class PodRules:
+    """The rules of one waiting pod."""
 
-    def few_nodes_ruled_out(self, stance: Stance) -> list[int] | None:
-        """All that its rules come to, where they only keep it off a few nodes: as with one pod of a job to a node."""
-        if self.drawn_to or self.skews or self.preferences:
+    conflicts: list[tuple[PodCounter, str]] = field(default_factory=list)  # Anti-affinity and host ports.
+    affinity: list[PodCounter] = field(default_factory=list)
+    may_be_first: bool = False  # It matches its own affinity terms, so it may start where no such pod runs yet.
+    skews: list[Skew] = field(default_factory=list)
+    preferences: list[tuple[PodCounter, int]] = field(default_factory=list)
+
+    def few_nodes_ruled_out(self, state: PodState) -> list[int] | None:
+        """A shortcut for rules that only keep it off a few nodes, such as one pod of a job to a node. Else None."""
+        if self.affinity or self.skews or self.preferences:
             return None
         found = []
-        for tally, _ in self.repelled_by:
-            if (nodes := tally.few_nodes(_REPELLED_BY[stance]) if tally.pods else []) is None:
+        for counter, _ in self.conflicts:
+            if (nodes := counter.few_nodes(_REPELLED_BY[state]) if counter.pods else []) is None:
                 return None
             found += nodes
         return found
 
-    def hard_rules(self, stance: Stance) -> Iterator[Rule]:
-        for tally, refusal in self.repelled_by:
-            if tally.pods:
-                yield Rule(refusal, tally.by_node(_REPELLED_BY[stance]) == 0)
-        for row in _SUPPORTED_BY[stance]:
-            if not self.may_be_first or any(tally.counts[row].any() for tally in self.drawn_to):
-                for tally in self.drawn_to:
-                    yield Rule(f"ruled out by its pod affinity ({tally.topology.key})", tally.by_node(row) > 0)
+    def hard_rules(self, state: PodState) -> Iterator[Rule]:
+        for counter, refusal in self.conflicts:
+            if counter.pods:
+                yield Rule(refusal, counter.by_node(_REPELLED_BY[state]) == 0)
+        for row in _SUPPORTED_BY[state]:
+            if not self.may_be_first or any(counter.counts[row].any() for counter in self.affinity):
+                for counter in self.affinity:
+                    yield Rule(f"ruled out by its pod affinity ({counter.topology.key})", counter.by_node(row) > 0)
             for skew in self.skews:
                 if skew.spread.hard:
                     yield Rule(f"ruled out by its topology spread ({skew.topology.key})", skew.allows(row))
 
     def penalties(self) -> Iterator[Numbers]:
-        for tally, weight in self.preferences:
-            yield -weight * tally.by_node(_LATER).astype(np.int64)
+        for counter, weight in self.preferences:
+            yield -weight * counter.by_node(_LATER).astype(np.int64)
         for skew in self.skews:
             if not skew.spread.hard:
                 counts = skew.by_domain(_LATER)
                 counts[-1] = counts.max() + 1
                 yield _SOFT_SPREAD_PENALTY * counts[skew.topology.domains]
 
-    def supports(self) -> list[Tally]:
-        """The tallies whose pods may be the reason that a node passes."""
-        return self.drawn_to + [skew.tally for skew in self.skews if skew.spread.hard]
+    def supports(self) -> list[PodCounter]:
+        """The counters whose pods may be the reason that a node passes."""
+        return self.affinity + [skew.counter for skew in self.skews if skew.spread.hard]
 
-    def relies_on(self, tallies: Sequence[Tally], there: int, here: int) -> bool:
-        """Whether it may need a pod with these tallies on one node, to pass on another."""
-        return any(tally in tallies and tally.topology.joins(here, there) for tally in self.drawn_to) or any(
-            skew.spread.hard and skew.tally in tallies and not skew.topology.joins(here, there) for skew in self.skews
+    def relies_on(self, counters: Sequence[PodCounter], there: int, here: int) -> bool:
+        """Whether it may need a pod with these counters on one node, to pass on another."""
+        return any(counter in counters and counter.topology.joins(here, there) for counter in self.affinity) or any(
+            skew.spread.hard and skew.counter in counters and not skew.topology.joins(here, there)
+            for skew in self.skews
         )
 
-    def limits(self) -> list[tuple[Tally, Topology]]:
-        """The tallies of which one more pod in the same domain may be too many."""
-        repelling = [(tally, tally.topology) for tally, _ in self.repelled_by]
-        return repelling + [(skew.tally, skew.topology) for skew in self.skews if skew.spread.hard]
+    def limits(self) -> list[tuple[PodCounter, Topology]]:
+        """The counters of which one more pod in the same domain may be too many."""
+        repelling = [(counter, counter.topology) for counter, _ in self.conflicts]
+        return repelling + [(skew.counter, skew.topology) for skew in self.skews if skew.spread.hard]
 
 
 class _Index:
@@ -191,30 +197,40 @@ class _Index:
         return selects(match.namespace_selector, {**labels, "kubernetes.io/metadata.name": name})
 
 
-class Peers:
-    """Ask for every waiting pod's rules first, and only then for any pod's tallies."""
+class PodRuleIndex:
+    """It has counters for the pods that wait when it is made, so a new waiting pod with rules takes a new index."""
 
-    def __init__(self, snapshot: Snapshot, nodes: NodeRules, pods: Iterable[Pod]) -> None:
-        """`pods` holds all that have anti-affinity."""
+    def __init__(self, snapshot: Snapshot, settings: SchedulerSettings, nodes: NodeRules, pods: list[Pod]) -> None:
+        """`pods` must include all that wait, and all that have anti-affinity."""
+        self._ours = settings.scheduler_names
         self._nodes = nodes
         self._watched, self._repelling = _Index(snapshot), _Index(snapshot)
-        self._matching: defaultdict[tuple[Match, ...], dict[str, Tally]] = defaultdict(dict)
+        self._matching: defaultdict[tuple[Match, ...], dict[str, PodCounter]] = defaultdict(dict)
         self._repelling_keys: defaultdict[Match, set[str]] = defaultdict(set)
-        self._holders: dict[tuple[Match, str], Tally] = {}
-        self._ports: dict[HostPort, Tally] = {}
-        self._known: dict[object, PeerRules] = {}
+        self._holders: dict[tuple[Match, str], PodCounter] = {}
+        self._ports: dict[HostPort, PodCounter] = {}
+        self._known: dict[object, PodRules] = {}
         self._spread_over = cache(self._eligible_for)
         self._repellers: Counter[tuple[Match, str]] = Counter()  # Pods by their terms of anti-affinity.
-        for _, run in groupby((pod for pod in pods if pod.shape.anti_affinity and not pod.finished), looks):
+        for _, run in groupby((pod for pod in pods if pod.shape.anti_affinity and not pod.finished), rule_inputs):
             alike = list(run)
             for term in _repelling_terms(alike[0]):
                 self._repellers[term] += len(alike)
         for match, key in self._repellers:
             self._repelling.add((match,))
             self._repelling_keys[match].add(key)
+        self.in_use = True
+        waiting = (next(alike) for _, alike in groupby(filter(self._waits, pods), rule_inputs))
+        self.in_use = any([self.rules_of(pod) for pod in waiting])  # noqa: C419 - each call also makes its counters.
 
-    def follow(self, gone: Iterable[Pod], come: Iterable[Pod]) -> bool:
-        """Takes in unfinished pods with anti-affinity. If a term is new or no longer held, it gives up."""
+    def follow(self, changes: Pairs[Pod]) -> bool:
+        """Says False if these changes of pods need other counters, and so a new index."""
+        pods = [pod for pair in changes for pod in pair if pod]
+        if any(self._applies_to(pod) and self._waits(pod) for pod in pods if not pod.node):
+            return False
+        if not any(pod.shape.anti_affinity for pod in pods):
+            return True
+        gone, come = ([pod for pod in side if pod and not pod.finished] for side in zip(*changes, strict=True))
         lost, gained = (Counter(term for pod in pods for term in _repelling_terms(pod)) for pods in (gone, come))
         if not all(term in self._repellers for term in gained):
             return False
@@ -222,14 +238,19 @@ class Peers:
         self._repellers.subtract(lost)
         return all(self._repellers[term] for term in lost)
 
-    def concern(self, pod: Pod) -> bool:
-        """Whether it has rules while it waits."""
+    def _waits(self, pod: Pod) -> bool:
+        return not pod.node and pod.live and pod.scheduler_name in self._ours
+
+    def _applies_to(self, pod: Pod) -> bool:
+        """Whether it has rules of its own, or another pod's anti-affinity matches it."""
         shape = pod.shape
         own = shape.affinity or shape.anti_affinity or shape.preferred_pods or shape.spread or shape.host_ports
         return bool(own or (self._repelling_keys and self._repelling.matching(pod)))
 
-    def rules_of(self, pod: Pod) -> PeerRules:
-        """For a pod that the rules concern."""
+    def rules_of(self, pod: Pod) -> PodRules | None:
+        """For a pod that waits. Pods with the same rules get the very same object."""
+        if not (self.in_use and self._applies_to(pod)):
+            return None
         shape = pod.shape
         repelled = [(match, key) for (match,) in self._repelling.matching(pod) for key in self._repelling_keys[match]]
         terms = [*shape.affinity, *shape.anti_affinity, *(item.term for item in shape.preferred_pods)]
@@ -240,43 +261,43 @@ class Peers:
             self._known[identity] = self._build(pod, sorted(repelled, key=lambda item: item[1]))
         return self._known[identity]
 
-    def tallies_of(self, pod: Pod) -> tuple[Tally, ...]:
+    def counters_of(self, pod: Pod) -> tuple[PodCounter, ...]:
         matching = self._watched.matching(pod)
         if not (matching or pod.shape.anti_affinity or pod.shape.host_ports):
             return ()
-        found = [tally for matches in matching for tally in self._matching[matches].values()]
+        found = [counter for matches in matching for counter in self._matching[matches].values()]
         found += filter(None, map(self._holders.get, _repelling_terms(pod)))
         for port in pod.shape.host_ports:
-            found += [tally for wanted, tally in self._ports.items() if wanted.conflicts(port)]
+            found += [counter for wanted, counter in self._ports.items() if wanted.conflicts(port)]
         return tuple(sorted(set(found), key=id) if len(found) > 1 else found)
 
-    def _build(self, pod: Pod, repelled: list[tuple[Match, str]]) -> PeerRules:
-        shape, rules = pod.shape, PeerRules()
+    def _build(self, pod: Pod, repelled: list[tuple[Match, str]]) -> PodRules:
+        shape, rules = pod.shape, PodRules()
         for port in shape.host_ports:
-            tally = self._ports.setdefault(port, Tally(self._nodes.topology(EACH_NODE)))
-            rules.repelled_by.append((tally, f"with host port {port.port} in use"))
+            counter = self._ports.setdefault(port, PodCounter(self._nodes.topology(EACH_NODE)))
+            rules.conflicts.append((counter, f"with host port {port.port} in use"))
         for term in shape.anti_affinity:
-            tally = self._watch((_resolve(term, pod),), term.topology_key)
-            rules.repelled_by.append((tally, f"ruled out by its pod anti-affinity ({term.topology_key})"))
+            counter = self._watch((_resolve(term, pod),), term.topology_key)
+            rules.conflicts.append((counter, f"ruled out by its pod anti-affinity ({term.topology_key})"))
         for match, key in repelled:
-            tally = self._holders.setdefault((match, key), Tally(self._nodes.topology(key)))
-            rules.repelled_by.append((tally, f"ruled out by another pod's anti-affinity ({key})"))
+            counter = self._holders.setdefault((match, key), PodCounter(self._nodes.topology(key)))
+            rules.conflicts.append((counter, f"ruled out by another pod's anti-affinity ({key})"))
         # As in kube-scheduler, one and the same pod must match all the affinity terms.
         together = tuple(_resolve(term, pod) for term in shape.affinity)
-        rules.drawn_to = [self._watch(together, term.topology_key) for term in shape.affinity]
+        rules.affinity = [self._watch(together, term.topology_key) for term in shape.affinity]
         rules.may_be_first = self._watched.match_all(together, pod)
         for spread in shape.spread:
             matches = (_resolve(spread, pod),)
-            tally, topology = self._watch(matches, EACH_NODE), self._nodes.topology(spread.topology_key)
+            counter, topology = self._watch(matches, EACH_NODE), self._nodes.topology(spread.topology_key)
             eligible = self._spread_over(shape, spread)
-            rules.skews.append(Skew(spread, tally, topology, eligible, self._watched.match_all(matches, pod)))
+            rules.skews.append(Skew(spread, counter, topology, eligible, self._watched.match_all(matches, pod)))
         for item in shape.preferred_pods:
             rules.preferences.append((self._watch((_resolve(item.term, pod),), item.term.topology_key), item.weight))
         return rules
 
-    def _watch(self, matches: tuple[Match, ...], key: str) -> Tally:
+    def _watch(self, matches: tuple[Match, ...], key: str) -> PodCounter:
         self._watched.add(matches)
-        return self._matching[matches].setdefault(key, Tally(self._nodes.topology(key)))
+        return self._matching[matches].setdefault(key, PodCounter(self._nodes.topology(key)))
 
     def _eligible_for(self, shape: Shape, spread: Spread) -> Mask:
         mask = self._nodes.spread_over(shape, honor_affinity=spread.honor_affinity, honor_taints=spread.honor_taints)

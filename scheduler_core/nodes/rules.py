@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler_core.model.objects import Node, Queue, StorageClass, Volume, VolumeClaim, is_lost
+from scheduler_core.model.objects import Node, StorageClass, Volume, VolumeClaim, is_lost
 from scheduler_core.model.settings import SchedulerSettings
-from scheduler_core.model.shapes import NodeTerm, Requirement, Selector, Shape, Taint, Toleration
+from scheduler_core.model.shapes import NodeGroups, NodeTerm, Requirement, Selector, Shape, Taint, Toleration
 from scheduler_core.model.snapshot import Snapshot
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
 
+VOLUME_KINDS = (Volume, VolumeClaim, StorageClass)
 NODE_GROUP_LABEL = "volcano.sh/nodegroup-name"
 # Not a valid label key, so it can stand for "each node by itself" among topology keys.
 EACH_NODE = ""
@@ -28,7 +29,7 @@ _SOFT_TAINT_PENALTY = 100
 
 
 class Rule(NamedTuple):
-    refusal: str
+    refusal: str  # Completes "3 nodes ...", in a form that also suits one node.
     passes: Mask
 
 
@@ -56,7 +57,7 @@ class Topology(NamedTuple):
 
 
 class NodeRules:
-    def __init__(self, snapshot: Snapshot, policy: SchedulerSettings) -> None:
+    def __init__(self, snapshot: Snapshot, settings: SchedulerSettings) -> None:
         self._snapshot = snapshot
         self.nodes: list[Node] = [snapshot[Node][name] for name in sorted(snapshot[Node])]
         self.index = {intern(node.name): position for position, node in enumerate(self.nodes)}
@@ -67,25 +68,25 @@ class NodeRules:
         for position, node in enumerate(self.nodes):
             for taint in node.taints:
                 tainted[taint].append(position)
-        self._tainted = {taint: self._mask_of(positions) for taint, positions in tainted.items()}
+        self._tainted = {taint: self.mask_of(positions) for taint, positions in tainted.items()}
         self._ready = np.array([node.ready for node in self.nodes], dtype=bool)
         self.lost = [*map(is_lost, self.nodes), is_lost(None)]  # The last is for a node that does not exist.
         self._cordoned = np.array([node.cordoned for node in self.nodes], dtype=bool)
-        self._selected = self.matching(tuple(Requirement(k, "In", (v,)) for k, v in policy.node_selector.items()))
+        self._selected = self.matching(tuple(Requirement(k, "In", (v,)) for k, v in settings.node_selector.items()))
         self.pooled = self._ready & ~self._cordoned & self._selected
         for taint, mask in self._tainted.items():
             if taint.key in _CONTROL_PLANE and taint.effect != "PreferNoSchedule":
                 self.pooled &= ~mask
 
-    def hard_rules(self, shape: Shape, namespace: str, queue: Queue | None) -> list[Rule]:
-        """In the order in which a node is blamed. `queue` is the nearest one that names node groups."""
+    def hard_rules(self, shape: Shape, namespace: str, groups: NodeGroups | None) -> list[Rule]:
+        """A new rule about a node by itself goes here. A waiting job's message blames the first that a node fails."""
         rules = [Rule("not ready", self._ready), Rule("outside the cluster's node selector", self._selected)]
         if not _tolerated(_CORDON, shape.tolerations):
             rules.append(Rule("cordoned", ~self._cordoned))
         rules += self._selection_rules(shape)
         rules += self._taint_rules(shape)
-        if queue:
-            rules.append(Rule(f"outside the node groups of queue {queue.name}", self._in_node_groups(queue)))
+        if groups:
+            rules.append(Rule(f"outside the node groups of queue {groups.queue}", self._in_node_groups(groups)))
         rules += [self._volume_rule(namespace, claim) for claim in shape.volume_claims]
         keys = [term.topology_key for term in shape.affinity] + [s.topology_key for s in shape.spread if s.hard]
         return rules + [Rule(f"without the label {key}", self.topology(key).labelled) for key in keys]
@@ -123,12 +124,12 @@ class NodeRules:
             if taint.effect != "PreferNoSchedule" and not _tolerated(taint, shape.tolerations):
                 yield Rule(f"with the untolerated taint {taint.key}", ~mask)
 
-    def _in_node_groups(self, queue: Queue) -> Mask:
-        required = (Requirement(NODE_GROUP_LABEL, "In", queue.node_groups),) if queue.node_groups else ()
-        return self.matching((*required, Requirement(NODE_GROUP_LABEL, "NotIn", queue.forbidden_node_groups)))
+    def _in_node_groups(self, groups: NodeGroups) -> Mask:
+        required = (Requirement(NODE_GROUP_LABEL, "In", groups.required),) if groups.required else ()
+        return self.matching((*required, Requirement(NODE_GROUP_LABEL, "NotIn", groups.forbidden)))
 
     def _volume_rule(self, namespace: str, name: str) -> Rule:
-        nowhere, refusal = self._mask_of([]), f"out of reach of volume claim {name}"
+        nowhere, refusal = self.mask_of([]), f"out of reach of volume claim {name}"
         claim = self._snapshot[VolumeClaim].get(f"{namespace}/{name}")
         if claim is None:
             return Rule(f"unusable while volume claim {name} does not exist", nowhere)
@@ -175,7 +176,7 @@ class NodeRules:
             result &= mask
         return result
 
-    def _mask_of(self, positions: list[int]) -> Mask:
+    def mask_of(self, positions: list[int]) -> Mask:
         mask = np.zeros(len(self.nodes), dtype=bool)
         mask[positions] = True
         return mask

@@ -3,18 +3,23 @@
 Figures are lists with one place for each resource, and cover a queue's whole subtree.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import compress, count
-from typing import NamedTuple
+from typing import NamedTuple, NewType
 
 from msgspec import Struct
 
-from scheduler_core.nodes.capacity import Request
 from scheduler_core.queues.shares import Share
-from scheduler_core.queues.tree import Branch, Tree
+from scheduler_core.queues.tree import Branch
 
 UNLIMITED = 2**256
+# Two different fractions of amounts differ by more than 2**-200, so shares scaled by this compare exactly.
+SHARE_SCALE = 2**200
+
+# What pods cost their queue, as (position of the resource, amount) with no zeros.
+QuotaCharge = NewType("QuotaCharge", tuple[tuple[int, int], ...])
+NO_CHARGE = QuotaCharge(())
 
 # What jobs add to a leaf, in one flat list so that entries are quick to sum and subtract: their demand, claims,
 # allocated, leaving and drivers by resource, and then how many of them have started and how many drivers they run.
@@ -30,7 +35,7 @@ class Account:
         if parent:
             parent.children.append(self)
         self.capability = [branch.spec.capability.get(resource, UNLIMITED) for resource in resources]
-        self.limit = self.capability.copy()  # On the root, the pool as well.
+        self.limit = self.capability.copy()  # On the root, the pool as well. Reservations lower it.
         self.job_limit = UNLIMITED if branch.spec.max_running_jobs is None else branch.spec.max_running_jobs
         zeros = [0] * len(resources)
         self.demand, self.deserved, self.guarantee = zeros.copy(), zeros.copy(), zeros.copy()
@@ -46,8 +51,19 @@ class Account:
         guarantee, inside = self.guarantee[resource], self.inside[resource]
         return guarantee if guarantee > inside else inside
 
-    def is_above_deserved(self, resource: int) -> bool:
-        return self.inside[resource] > self.deserved[resource]
+    def scaled_share(self) -> int | None:
+        """The largest claims ÷ deserved over the resources; None where it claims what it does not deserve at all."""
+        most, out_of, shares = 0, 1, self.deserved
+        for resource, claimed in enumerate(self.claims):
+            if claimed * out_of > most * shares[resource]:
+                most, out_of = claimed, shares[resource]
+        return most * SHARE_SCALE // out_of if out_of else None
+
+    def set_share(self, resource: int, share: Share) -> None:
+        self.deserved[resource] = share.deserved
+        if share.guarantee != self.guarantee[resource]:
+            held, self.guarantee[resource] = self.holds(resource), share.guarantee
+            _carry(self.path[1:], resource, self.holds(resource) - held)
 
     def claim(self, resource: int, amount: int) -> None:
         for claims in self._upwards[_CLAIMS]:
@@ -71,11 +87,11 @@ class Account:
 class Ask(Struct, frozen=True, gc=False):
     """What a step would add to its leaf."""
 
-    request: Request
-    claim: Request  # Less than the request where minResources covers it, and more where it starts to count.
-    driver: Request  # What its Spark drivers request, if their group has no minResources.
-    starts: bool
-    touches: Request  # The claim, with a 0 for each other resource that it requests.
+    charge: QuotaCharge
+    claim: QuotaCharge  # Less than the charge where minResources covers it, and more where that starts to count.
+    driver: QuotaCharge  # That of its Spark drivers, if their group has no minResources.
+    starts: bool  # Whether it takes one of max-running-jobs.
+    touches: tuple[tuple[int, int], ...]  # The claim, with a 0 for each other resource of the charge.
 
 
 class Limit(Enum):
@@ -91,20 +107,8 @@ class Obstacle(NamedTuple):
     amount: int = 0
 
 
-def open_accounts(tree: Tree, resources: Sequence[str]) -> dict[Branch, Account]:
-    accounts: dict[Branch, Account] = {}
-    for branch in tree.branches:
-        accounts[branch] = Account(branch, accounts[branch.parent] if branch.parent else None, resources)
-    return accounts
-
-
-def set_shares(accounts: Mapping[Branch, Account], resource: int, shares: Mapping[Branch, Share]) -> None:
-    for branch, share in shares.items():
-        account = accounts[branch]
-        account.deserved[resource], guarantee = share.deserved, share.guarantee
-        if guarantee != account.guarantee[resource]:
-            held, account.guarantee[resource] = account.holds(resource), guarantee
-            _carry(account.path[1:], resource, account.holds(resource) - held)
+def charge_of(amounts: Sequence[int]) -> QuotaCharge:
+    return QuotaCharge(tuple([(resource, amount) for resource, amount in enumerate(amounts) if amount]))
 
 
 def _carry(path: Sequence[Account], resource: int, amount: int) -> None:
@@ -117,6 +121,7 @@ def _carry(path: Sequence[Account], resource: int, amount: int) -> None:
 
 
 def obstacles(leaf: Account, ask: Ask) -> list[Obstacle]:
+    """The limits that it would break, from the leaf up. A new kind of limit goes here."""
     found = []
     for resource, amount in ask.claim:
         rise = amount
@@ -141,7 +146,7 @@ def obstacles(leaf: Account, ask: Ask) -> list[Obstacle]:
 def still_occupied(leaf: Account, ask: Ask) -> Account | None:
     """A queue whose capability has room for a bind only once its leaving pods have gone."""
     claim = dict(ask.claim)
-    for resource, amount in ask.request:
+    for resource, amount in ask.charge:
         for account in leaf.path:
             if account.leaving[resource]:
                 claimed = account.claims[resource] + claim[resource] if resource in claim else 0

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue
 from scheduler_core.model.plan import InvalidQueue
+from scheduler_core.model.shapes import NodeGroups
 
 MAX_DEPTH = 32
 
@@ -23,6 +24,8 @@ def queue_specs(queues: Mapping[str, Queue]) -> dict[str, Queue]:
 
 @dataclass(slots=True, eq=False)
 class Branch:
+    """A queue in its place in the tree."""
+
     spec: Queue
     parent: "Branch | None" = field(default=None, repr=False)
     hidden: bool = False  # Stands for the pods that already run in its parent, an inner queue.
@@ -33,23 +36,30 @@ class Branch:
     # Each is the nearest such queue on that path.
     paused_by: "Branch | None" = field(init=False, repr=False)
     closed_by: "Branch | None" = field(init=False, repr=False)
-    names_node_groups: Queue | None = field(init=False, repr=False)
+    node_groups: NodeGroups | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         spec, parent = self.spec, self.parent
         self.name, self.weight = spec.name, 0 if spec.paused else spec.weight
-        self.path, self.paused_by, self.closed_by, self.names_node_groups = (self,), None, None, None
+        self.path, self.paused_by, self.closed_by, self.node_groups = (self,), None, None, None
         if parent:
             parent.children.append(self)
             self.path += parent.path
             self.paused_by, self.closed_by = parent.paused_by, parent.closed_by
-            self.names_node_groups = parent.names_node_groups
+            self.node_groups = parent.node_groups
         if not self.weight:
             self.paused_by = self
         if spec.state != "Open":
             self.closed_by = self
         if spec.node_groups or spec.forbidden_node_groups:
-            self.names_node_groups = spec
+            self.node_groups = NodeGroups(spec.name, spec.node_groups, spec.forbidden_node_groups)
+
+    def setting(self, name: str, *owners: object) -> int | None:
+        """An inherited setting: from the first of a job's `owners` that has it, else from the nearest queue."""
+        for source in (*owners, *(branch.spec for branch in self.path)):
+            if (value := getattr(source, name)) is not None:
+                return int(value)
+        return None
 
 
 class Tree:
@@ -76,6 +86,7 @@ class Tree:
                 self.branches.append(self.hidden[branch.name])
 
         self.root = self.named[ROOT]
+        self.has_floors = any(spec.guarantee or spec.floor for spec in specs.values())
         self.invalid = {
             name: InvalidQueue(specs[name], _why_cut_off(name, specs)) for name in sorted(specs.keys() - self.named)
         }

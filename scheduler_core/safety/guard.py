@@ -1,4 +1,4 @@
-"""A last look at a plan before it is carried out. It adds up the pods afresh, and shares no books with the engine."""
+"""A last look at a plan before it is carried out. It adds up the pods afresh, and reads nothing of the cache."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,7 +26,7 @@ class Guard:
         plan: Plan,
         snapshot: Snapshot,
         jobs: Mapping[str, Workload],
-        policy: SchedulerSettings,
+        settings: SchedulerSettings,
     ) -> str | None:
         """The first way in which it would break room, a gang or a limit, in words. `jobs` are the snapshot's."""
         if not (plan.bindings or plan.evictions):
@@ -35,7 +35,7 @@ class Guard:
         names = {(pod.namespace, pod.group or pod.name) for key in keys if (pod := snapshot[Pod].get(key))}
         touched = [job for job in jobs.values() if job.pods and _is_among(job, names, keys)]
         faults = chain(
-            _deeds(plan, {pod.key: pod for job in touched for pod in job.pods}, policy),
+            _pods(plan, {pod.key: pod for job in touched for pod in job.pods}, settings),
             _room(plan, snapshot),
             _gangs(plan, touched, snapshot[Node]),
             _limits(plan, touched, self._claims_but(jobs, touched)),
@@ -53,13 +53,13 @@ class Guard:
 
 
 def _is_among(job: Workload, names: set[tuple[str, str]], keys: set[str]) -> bool:
-    """Its first pod rules most jobs out, which spares a look at every pod of the cluster."""
+    """Whether it has one of these pods. Its first pod rules most jobs out, which spares a look at all the others."""
     first = job.pods[0]
     likely = job.missing_group or (first.namespace, first.group or first.name) in names
     return bool(likely) and any(pod.key in keys for pod in job.pods)
 
 
-def _deeds(plan: Plan, ours: dict[str, Pod], policy: SchedulerSettings) -> Iterator[str]:
+def _pods(plan: Plan, ours: dict[str, Pod], settings: SchedulerSettings) -> Iterator[str]:
     placed, evicted = [key for key, _ in (*plan.bindings, *plan.nominations)], [item.pod for item in plan.evictions]
     for key, times in Counter(placed + evicted).items():
         if key not in ours or not ours[key].live:
@@ -68,7 +68,7 @@ def _deeds(plan: Plan, ours: dict[str, Pod], policy: SchedulerSettings) -> Itera
             yield f"it names {key} {times} times"
     yield from (f"{key} is bound already" for key in placed if ours[key].node)
     for key in evicted:
-        if not (policy.evictions and ours[key].node and ours[key].preemptable):
+        if not (settings.evictions and ours[key].node and ours[key].preemptable):
             yield f"{key} may not be evicted"
 
 

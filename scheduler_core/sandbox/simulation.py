@@ -31,7 +31,7 @@ def simulate(
     start = min(arrivals, default=0)
     to_come = sorted(arrivals, reverse=True)
     families = {family_of(item) for batch in arrivals.values() for item in batch} - {None}
-    scheduler = scheduler or Scheduler(explains=False, for_sandbox=True)
+    scheduler = scheduler or Scheduler(explains=False, replans=True)
     sandbox = Sandbox(Snapshot(), start, scheduler=scheduler)
     recorder, loops = Recorder(sandbox, scheduler), _Loops()
 

@@ -126,7 +126,7 @@ def compare(before: Forecast, after: Forecast, starting: Collection[str], submit
 
 class _Future:
     def __init__(self, settled: Sandbox, checkpoint: Checkpoint) -> None:
-        scheduler = Scheduler(explains=False, for_sandbox=True)
+        scheduler = Scheduler(explains=False, replans=True)
 
         def cycle(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Plan:
             checkpoint()

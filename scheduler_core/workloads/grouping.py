@@ -13,10 +13,10 @@ from scheduler_core.workloads.workload import Workload
 _home = attrgetter("scheduler_name", "namespace", "group")
 
 
-def workloads(snapshot: Snapshot, policy: SchedulerSettings) -> dict[str, Workload]:
+def workloads(snapshot: Snapshot, settings: SchedulerSettings) -> dict[str, Workload]:
     """Every job of ours, by key. Where names collide, the later kind's key gains `:podgroup` or `:pod`."""
     jobs, groups, pods = snapshot[Job].values(), snapshot[PodGroup].values(), snapshot[Pod].values()
-    return group_into_jobs(jobs, groups, pods, snapshot[JobMemo], Priorities(snapshot), policy)
+    return group_into_jobs(jobs, groups, pods, snapshot[JobMemo], Priorities(snapshot), settings)
 
 
 def group_into_jobs(
@@ -25,14 +25,14 @@ def group_into_jobs(
     pods: Iterable[Pod],
     memos: Mapping[str, JobMemo],
     priorities: Priorities,
-    policy: SchedulerSettings,
+    settings: SchedulerSettings,
 ) -> dict[str, Workload]:
     found = {(key := job.key): Workload(key, job.queue, job.created or 0, job=job) for job in jobs}
     by_group = _attach_groups(found, groups)
     loners: list[Pod] = []
     others_groups = set()
     for (scheduler, namespace, group), alike in groupby(pods, _home):
-        if scheduler not in policy.scheduler_names:
+        if scheduler not in settings.scheduler_names:
             others_groups.add((namespace, group))
         elif not group:
             loners += alike

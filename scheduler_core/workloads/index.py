@@ -6,7 +6,7 @@ from typing import Any
 
 from scheduler_core.model.objects import Job, JobMemo, Object, Pod, PodGroup, PriorityClass
 from scheduler_core.model.settings import SchedulerSettings
-from scheduler_core.model.snapshot import Difference, Snapshot
+from scheduler_core.model.snapshot import Difference, Kind, Pairs, Snapshot
 from scheduler_core.workloads.grouping import group_into_jobs, workloads
 from scheduler_core.workloads.priorities import Priorities
 from scheduler_core.workloads.workload import Workload
@@ -16,19 +16,41 @@ _KINDS = (Job, PodGroup, Pod, JobMemo)
 _KEY_SUFFIXES = ("", ":podgroup", ":pod")
 
 
-class WorkloadIndex:
-    def __init__(self, snapshot: Snapshot, policy: SchedulerSettings) -> None:
-        self._snapshot, self._policy, self._priorities = snapshot, policy, Priorities(snapshot)
-        self.jobs = workloads(snapshot, policy)
-        self._index: _Index | None = None  # One cycle alone never needs it.
+class ChangeSet:
+    """What has changed from one snapshot to the next: objects, and the jobs that they make up."""
 
-    def update(self, differences: Iterable[Difference]) -> tuple[list[Workload], list[Workload]]:
-        """Call it once its snapshot has changed. Gives the jobs that are outdated, and those that replace them."""
-        index = self._index = self._index or _Index(self._snapshot)
+    def __init__(self, differences: list[Difference], outdated: list[Workload], fresh: list[Workload]) -> None:
+        self.differences, self.outdated, self.fresh = differences, outdated, fresh
+        self.kinds = {type(old or new) for old, new in differences}
+
+    def of(self, kind: type[Kind]) -> Pairs[Kind]:
+        pairs: list[Any] = self.differences if kind in self.kinds else []
+        return [pair for pair in pairs if type(pair[0] or pair[1]) is kind]
+
+
+class WorkloadIndex:
+    def __init__(self, snapshot: Snapshot, settings: SchedulerSettings) -> None:
+        self.snapshot, self.settings = snapshot.copy(), settings
+        self.priorities, self.jobs = Priorities(snapshot), workloads(snapshot, settings)
+        self._by_name: _ObjectsByName | None = None  # Built at the first change, which a single cycle never meets.
+
+    def follow(self, snapshot: Snapshot) -> ChangeSet:
+        return self.regroup(self.snapshot.follow(snapshot))
+
+    def put(self, objects: Iterable[Object]) -> ChangeSet:
+        differences: list[Difference] = []
+        for item in objects:
+            differences.append((self.snapshot[type(item)].get(item.key), item))
+            self.snapshot.put(item)
+        return self.regroup(differences)
+
+    def regroup(self, differences: list[Difference]) -> ChangeSet:
+        """For changes that have already been made to `snapshot`."""
+        index = self._by_name = self._by_name or _ObjectsByName(self.snapshot)
         names: set[Name] = set()
         for old, new in differences:
             if (kind := type(old or new)) is PriorityClass:
-                self._priorities = Priorities(self._snapshot)
+                self.priorities = Priorities(self.snapshot)
                 names.update(index.names)
             elif kind in _KINDS:
                 if old:
@@ -38,18 +60,18 @@ class WorkloadIndex:
         related = index.gather(names)
         keys = [f"{namespace}/{name}{suffix}" for namespace, name in names for suffix in _KEY_SUFFIXES]
         outdated = [self.jobs.pop(key) for key in keys if key in self.jobs]
-        memos = self._snapshot[JobMemo]
-        fresh = group_into_jobs(related[Job], related[PodGroup], related[Pod], memos, self._priorities, self._policy)
+        memos = self.snapshot[JobMemo]
+        fresh = group_into_jobs(related[Job], related[PodGroup], related[Pod], memos, self.priorities, self.settings)
         self.jobs.update(fresh)
-        return outdated, list(fresh.values())
+        return ChangeSet(differences, outdated, list(fresh.values()))
 
 
-class _Index:
+class _ObjectsByName:
     """Objects by the name that ties them to a job, which for a pod is its group's."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._bearers: defaultdict[Name, dict[tuple[type[Object], str], Object]] = defaultdict(dict)
-        # The Jobs that a name's bearers belong to, and the other way round. A tie lasts while the name is borne.
+        self._objects: defaultdict[Name, dict[tuple[type[Object], str], Object]] = defaultdict(dict)
+        # The Volcano Jobs that own the objects of a name, and the reverse. A link lasts while the name has objects.
         self._owners: defaultdict[Name, set[Name]] = defaultdict(set)
         self._owned: defaultdict[Name, set[Name]] = defaultdict(set)
         for kind in _KINDS:
@@ -58,17 +80,17 @@ class _Index:
 
     @property
     def names(self) -> Iterable[Name]:
-        return self._bearers
+        return self._objects
 
     def add(self, item: Object) -> Name:
         name = _name_of(item)
-        self._bearers[name][type(item), item.name] = item
+        self._objects[name][type(item), item.name] = item
         self._tie(name, item)
         return name
 
     def remove(self, item: Object) -> Name:
         name = _name_of(item)
-        if self._bearers[name].pop((type(item), item.name), None) is not item:
+        if self._objects[name].pop((type(item), item.name), None) is not item:
             self._tie(name, item)  # It went before the index was made.
         return name
 
@@ -78,7 +100,7 @@ class _Index:
             self._owned[owner].add(name)
 
     def gather(self, names: set[Name]) -> dict[type[Object], list[Any]]:
-        """Adds to `names` all that are tied to them, and gives their bearers by kind."""
+        """Adds to `names` all that are tied to them, and gives the objects of them all by kind."""
         found: dict[type[Object], list[Any]] = {Job: [], PodGroup: [], Pod: [], JobMemo: []}
         unvisited = list(names)
         while unvisited:
@@ -87,15 +109,15 @@ class _Index:
                 if other not in names:
                     names.add(other)
                     unvisited.append(other)
-            if bearers := self._bearers.get(name):
-                for item in bearers.values():
+            if objects := self._objects.get(name):
+                for item in objects.values():
                     found[type(item)].append(item)
             else:
                 self._forget(name)
         return found
 
     def _forget(self, name: Name) -> None:
-        self._bearers.pop(name, None)
+        self._objects.pop(name, None)
         for owner in self._owners.pop(name, ()):
             self._owned[owner].remove(name)
             if not self._owned[owner]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from scheduler_core.model.amounts import Amounts, total
 from scheduler_core.model.objects import FINISHED, Job, JobMemo, Pod, PodGroup
+from scheduler_core.model.plan import Cause, Eviction
 
 _phase = attrgetter("phase")
 
@@ -35,6 +36,11 @@ class Workload(Struct):
         if any(pod.is_spark_driver for pod in self.pods):
             return "Spark"
         return "PodGroup" if self.group or self.missing_group else "Pod"
+
+    @property
+    def owners(self) -> list[PodGroup | Job]:
+        """The objects that may carry its settings, the one that decides first."""
+        return [owner for owner in (self.group, self.job) if owner]
 
     @property
     def min_member(self) -> int:
@@ -71,6 +77,11 @@ class Workload(Struct):
     @property
     def suspended(self) -> bool:
         return bool((self.group and self.group.suspended) or (self.memo and self.memo.suspended))
+
+    def eviction(self, pod: Pod, cause: Cause, for_job: str | None, now: int) -> Eviction:
+        return Eviction(
+            pod.key, pod.node, self.key, self.queue, cause, for_job, pod.age_on_node(now), pod.shape.requests
+        )
 
 
 def memo_of(workload: Workload) -> JobMemo:

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from scheduler_core.cache.cluster_cache import Census
+from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.model.objects import PodPhase
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import Shape, Taint
@@ -343,8 +343,8 @@ def test_resources_that_no_node_has_block_their_job_and_cost_the_others_nothing(
     result = run(node("n", 4), odd, pod("plain", 1))
     assert result.bound == {"plain": "n"}
     assert result.messages["odd"].startswith("It needs at least 1 example.com/odd-000, and all nodes together have 0")
-    assert Census(result.snapshot, SchedulerSettings(), NOON).resources == ["cpu"]
+    assert ClusterCache(result.snapshot, SchedulerSettings(), NOON).resources == ["cpu"]
 
 
 def test_a_running_pod_adds_only_a_few_resources_that_no_node_has():
-    assert len(Census(cluster(node("n", 4), odd_pod("odd", on="n")), SchedulerSettings(), NOON).resources) == 9
+    assert len(ClusterCache(cluster(node("n", 4), odd_pod("odd", on="n")), SchedulerSettings(), NOON).resources) == 9

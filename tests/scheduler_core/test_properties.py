@@ -7,8 +7,6 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from scheduler_core import scheduler as engine
-from scheduler_core.cache.cluster_cache import Census
 from scheduler_core.model.objects import Job, Object, Pod, PodGroup, PodPhase
 from scheduler_core.model.plan import Binding, Eviction, Waiting
 from scheduler_core.model.reasons import NoRoom
@@ -16,7 +14,7 @@ from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.scheduler import Scheduler, schedule
 from scheduler_core.workloads.grouping import workloads
-from tests.scheduler_core.builders import NOON, Outcome, cluster, gang, near, nodes, pod, queue, run
+from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod, queue, run
 from tests.scheduler_core.generated import large_cluster, random_cluster, with_volcano_jobs
 from tests.scheduler_core.promises import check
 from tests.scheduler_core.soak import KINDS, play
@@ -83,7 +81,7 @@ def test_the_order_of_objects_does_not_matter(kind, seeds):
 def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(kind, seeds):
     for seed in seeds[::3]:
         rng, snapshot, warm = random.Random(seed), KINDS[kind](seed), Scheduler()
-        spares = [item for item in KINDS[kind](seed + 1) if isinstance(item, Pod | PodGroup) or rng.random() < 0.1]
+        spares = [item for item in KINDS[kind](seed + 1) if isinstance(item, Pod | PodGroup) or rng.random() < 0.4]
         for now in range(NOON, NOON + 2000, 250):
             assert warm(snapshot, now) == schedule(snapshot, now), seed
             _disturb(rng, snapshot, spares)
@@ -108,32 +106,9 @@ def _parts(workload):
     return filter(None, [workload.job, workload.group, *workload.pods])
 
 
-@pytest.mark.parametrize(
-    ("change", "stays_warm"),
-    [
-        (pod("third", 1, on="n2", labels={"app": "a"}, anti_affinity=near(app="a")), True),
-        (pod("first", 1, on="n0", labels={"app": "a"}, anti_affinity=near(app="a"), phase=PodPhase.FAILED), True),
-        (pod("foreign", 1, scheduler_name="other", anti_affinity=near(app="a")), True),
-        (pod("third", 1, on="n2", anti_affinity=near(app="a", tier="new")), False),
-        (pod("only", 1, on="n0", anti_affinity=near(app="b"), phase=PodPhase.FAILED), False),
-    ],
-)
-def test_replicas_with_anti_affinity_come_and_go_without_a_new_count(change, stays_warm, monkeypatch):
-    replica = {"labels": {"app": "a"}, "anti_affinity": near(app="a")}
-    running = [pod("first", 1, on="n0", **replica), pod("second", 1, on="n1", **replica)]
-    running.append(pod("only", 1, on="n0", anti_affinity=near(app="b")))
-    snapshot, warm = cluster(nodes(3, 4), running, pod("x", 1, labels={"app": "a"})), Scheduler()
-    warm(snapshot, NOON)
-    snapshot.put(change)
-    right, counts = schedule(snapshot, NOON), []
-    monkeypatch.setattr(engine, "Census", lambda *given: counts.append(given) or Census(*given))
-    assert warm(snapshot, NOON) == right
-    assert (not counts) == stays_warm
-
-
 def _disturb(rng, snapshot, spares):
     snapshot.put(rng.choice(spares))
-    victim = rng.choice([*snapshot[Pod].values(), *snapshot[PodGroup].values()])
+    victim = rng.choice([item for item in snapshot if isinstance(item, Pod | PodGroup) or rng.random() < 0.3])
     snapshot.discard(type(victim), victim.key)
     if isinstance(victim, Pod) and rng.random() < 0.8:
         changes = [{"terminating": True, "gone_by": NOON}, {"scheduler_name": "other"}, {"group": ""}, {"name": "j1"}]

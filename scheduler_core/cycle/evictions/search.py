@@ -1,98 +1,97 @@
-"""Finds the fewest and least harmful victims after which a step fits. If there are none, nobody is touched."""
+"""Finds the fewest and cheapest victims after which a step fits. If there are none, nobody is touched.
+
+It first takes victims cheapest first, wherever they run. If that scatters the freed room, it clears node by node.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
-from scheduler_core.cycle.evictions.policy import Right
+from scheduler_core.cache.gang import NO_NODE, Gang, Member
+from scheduler_core.cycle.allocation import fits_later
+from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
-from scheduler_core.cycle.state import CycleState
-from scheduler_core.model.pod_state import BOUND, NOMINATED
+from scheduler_core.model.pod_state import NOMINATED
 from scheduler_core.nodes.capacity import LATER, UNSUITABLE
 from scheduler_core.queues.accounts import obstacles
 
-# Bounds that only a large cluster reaches. Victims in a row that free no slot, before the search turns to single nodes:
-_FRUITLESS_VICTIMS = 32
-# Nodes that look promising and yield nothing, before it gives up:
-_FRUITLESS_NODES = 64
+# Bounds that only a large cluster reaches.
+_FRUITLESS_VICTIMS = 32  # In a row that free no slot, before it turns to single nodes.
+_FRUITLESS_NODES = 64  # That look promising and yield nothing, before it gives up.
 _STARTING_NODES = 8
-# Targets looked at, from which on a search is costly:
-_COSTLY = 1000
+_COSTLY = 1000  # Targets looked at, from which on a failed search is not repeated for similar steps.
 
 
 class Search:
-    def __init__(self, state: CycleState, targets: Targets, step: Step, right: Right) -> None:
-        self._state, self._targets, self._step, self._right = state, targets, step, right
-        self._barred: set[tuple[Gang, Member | None]] = set()
+    def __init__(self, policy: EvictionPolicy, targets: Targets) -> None:
+        self._policy, self._targets, self._session, self._step = policy, targets, policy.session, policy.step
+        self._statement, self._capacity = policy.session.statement, policy.session.capacity
+        self._barred: set[tuple[Gang, Member | None]] = set()  # Those that the policy has objected to.
         self._taken: list[Victim] = []
         self._looked_at = 0
-        self.passed = 0  # How far into the right's targets it has come.
+        self.reached = 0  # How far into the policy's targets it has come.
 
     @property
     def was_costly(self) -> bool:
         return self._looked_at > _COSTLY
 
     def run(self) -> list[Victim] | None:
-        """On success the victims stay removed, and the step fits."""
-        state, step = self._state, self._step
-        in_the_way = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} or {state.root}
-        if not all(map(self._right.reaches_below, in_the_way)) or self._is_hopeless():
+        """On success the victims stay evicted, and the step fits."""
+        step = self._step
+        in_the_way = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} or {self._session.root}
+        if not all(map(self._policy.reaches_below, in_the_way)) or self._is_hopeless():
             return None
-        self._usable = np.logical_or.reduce([profile.need.allowed for profile, _ in step.runs]).data
-        self._has_peers = any(profile.peers for profile, _ in step.runs)
-        self._candidates = self._right.targets(self._targets)
-        if self._attempt(None):
-            return self._taken
+        self._usable = np.logical_or.reduce([profile.needs.allowed for profile, _ in step.runs]).data
+        self._has_pod_rules = any(profile.pod_rules for profile, _ in step.runs)
+        self._listed = self._policy.targets(self._targets)
+        if victims := self._attempt(None):
+            return victims
         for start in range(_STARTING_NODES):
-            if self._attempt(start):
-                return self._taken
-            if not self._barred or self.was_costly:
+            if (victims := self._attempt(start)) or not self._barred or self.was_costly:
                 break
-        return None
+        return victims
+
+    def _fits(self) -> bool:
+        return fits_later(self._session, self._step)
 
     def _is_hopeless(self) -> bool:
-        """Whether the nodes would be short even if all went that the right extends to."""
-        if (gangs := self._right.few_jobs()) is None:
+        """Whether the nodes would be short even if every job went that the policy extends to."""
+        if (gangs := self._policy.few_jobs()) is None:
             return False
-        members = (member for gang in gangs for member in gang.members if member.stance in (BOUND, NOMINATED))
-        freed = [(member.node, member.request) for member in members if member.node != NO_NODE]
-        return any(self._state.room.slots_with(profile.need, freed, 1) < count for profile, count in self._step.runs)
+        freed = [(member.node, member.request) for gang in gangs for member in gang.placed if member.node != NO_NODE]
+        return any(self._capacity.slots_with(profile.needs, freed, 1) < count for profile, count in self._step.runs)
 
-    def _attempt(self, first_node: int | None) -> bool:
+    def _attempt(self, first_node: int | None) -> list[Victim] | None:
         self._barred = set()
-        for _ in range(self._right.retries):
-            self._taken = []
-            with self._state.tentative() as transaction:
+        for _ in range(self._policy.retries):
+            with self._statement.attempt() as attempt:
                 if not (self._take_anywhere() if first_node is None else self._take_node_by_node(first_node)):
-                    return False
-                self._spare_the_unneeded()
-                objections = self._right.objections(self._taken)
-                if not objections:
-                    transaction.commit()
-                    return True
+                    return None
+                victims = self._spare_the_unneeded()
+                if not (objections := self._policy.objections(victims)):
+                    attempt.commit()
+                    return victims
             self._barred.update((victim.gang, victim.target.member) for victim in objections)
-        return False
+        return None
 
     def _in_order(self, is_wanted: Callable[[Target], bool] | None = None) -> Iterator[Target]:
-        extends_to, counted = self._right.extends_to, 0
-        for place, target in enumerate(self._candidates, 1):
+        extends_to, counted = self._policy.extends_to, 0
+        for place, target in enumerate(self._listed, 1):
             if (is_wanted is None or is_wanted(target)) and extends_to(target.gang):
-                self._pass(place - counted, place)
-                counted = place
+                self._advance(counted, counted := place)
                 yield target
-        self._pass(len(self._candidates) - counted, len(self._candidates))
+        self._advance(counted, len(self._listed))
 
-    def _pass(self, targets: int, place: int) -> None:
-        self._looked_at += targets
-        self.passed = max(self.passed, place)
+    def _advance(self, start: int, end: int) -> None:
+        self._looked_at += end - start
+        self.reached = max(self.reached, end)
 
     def _take_anywhere(self) -> bool:
         fruitless, slots = 0, self._slots()
         self._any_node_helps = self._lacks_more_than_room()
         for _ in self._take(self._in_order(self._could_help)):
-            if self._state.fits_later(self._step):
+            if self._fits():
                 return True
             self._any_node_helps = self._lacks_more_than_room()
             slots, before = self._slots(), slots
@@ -105,73 +104,70 @@ class Search:
         """Keeps a node's victims only as far as they make room there for one more of the step's pods."""
         fruitless = 0
         for node, targets in islice(self._promising_nodes(), first, None):
-            mark, left = len(self._taken), iter(targets)
+            before, left = len(self._taken), iter(targets)
             while self._gain_on(node, left):
-                if self._state.fits_later(self._step):
+                if self._fits():
                     return True
-            fruitless += len(self._taken) == mark
+            fruitless += len(self._taken) == before
             if fruitless > _FRUITLESS_NODES:
                 break
         return False
 
     def _promising_nodes(self) -> Iterator[tuple[int, list[Target]]]:
-        """Those where a pod would fit if all targets went, with the least harmful target first."""
+        """Those where a pod would fit if all targets went, in the order of their cheapest target."""
         seen = {NO_NODE}
         for target in self._in_order():
             for node in sorted({member.node for member in target.members} - seen):
                 seen.add(node)
                 if self._usable[node]:
-                    targets = [other for other in self._targets.on_node(node) if self._right.extends_to(other.gang)]
+                    targets = [other for other in self._targets.on_node(node) if self._policy.extends_to(other.gang)]
                     if self._could_clear(node, targets):
                         yield node, targets
 
     def _could_clear(self, node: int, targets: Iterable[Target]) -> bool:
-        free = self._state.room.free_on(node, LATER)
+        free = self._capacity.free_on(node, LATER)
         for member in {member for target in targets for member in target.members if member.node == node}:
             for resource, amount in member.request:
                 free[resource] += amount
-        requests = (profile.need.request for profile, _ in self._step.runs)
+        requests = (profile.needs.request for profile, _ in self._step.runs)
         return any(all(free[resource] >= amount for resource, amount in request) for request in requests)
 
     def _gain_on(self, node: int, targets: Iterator[Target]) -> bool:
-        mark, before = len(self._taken), self._slots_on(node)
-        with self._state.tentative() as transaction:
-            for _ in self._take(targets):
-                if self._slots_on(node) > before or self._state.fits_later(self._step):
-                    transaction.commit()
-                    return True
-        del self._taken[mark:]
-        return False
+        before = self._slots_on(node)
+        with self._statement.attempt() as attempt:
+            if any(self._slots_on(node) > before or self._fits() for _ in self._take(targets)):
+                attempt.commit()
+        return attempt.committed
 
     def _slots(self) -> int:
-        ranking = self._state.room.ranking
-        return sum(min(ranking(profile.need, NOMINATED).total, count) for profile, count in self._step.runs)
+        """How many of the step's pods there is room for, each kind taken by itself."""
+        ranking = self._capacity.ranking
+        return sum(min(ranking(profile.needs, NOMINATED).total, count) for profile, count in self._step.runs)
 
     def _slots_on(self, node: int) -> int:
-        room = self._state.room
         return sum(
-            min(int(room.ranking(profile.need, NOMINATED).slots[node]), count)
+            min(int(self._capacity.ranking(profile.needs, NOMINATED).slots[node]), count)
             for profile, count in self._step.runs
-            if room.costs(profile, NOMINATED)[node] != UNSUITABLE
+            if self._capacity.costs(profile, NOMINATED)[node] != UNSUITABLE
         )
 
-    def _take(self, targets: Iterable[Target]) -> Iterator[Victim]:
+    def _take(self, targets: Iterable[Target]) -> Iterator[None]:
+        """Evicts one target that the policy allows each time that it is advanced."""
         for target in targets:
             members = target.members
             if (
                 members
                 and (target.gang, target.member) not in self._barred
-                and self._right.covers(target, members)
-                and self._targets.may_take(target, members, self._taken)
+                and self._policy.allows(target, members, self._taken)
             ):
-                victim = Victim(target, members, self._right.cause, self._step)
-                self._state.move(victim.gang, victim.removal)
-                self._taken.append(victim)
+                self._taken.append(victim := Victim(target, members))
+                self._statement.on_undo(self._taken.pop)
+                self._statement.evict(victim.gang, members, whole=victim.whole)
                 self._looked_at += len(members)
-                yield victim
+                yield None
 
     def _could_help(self, target: Target) -> bool:
-        """A search may pass thousands that cannot, so this is kept short."""
+        """A search may pass thousands of targets that cannot, so this is kept quick."""
         usable = self._usable
         if member := target.member:
             is_useful = self._any_node_helps or (member.node != NO_NODE and usable[member.node])
@@ -183,29 +179,29 @@ class Search:
         )
 
     def _lacks_more_than_room(self) -> bool:
-        return self._has_peers or bool(obstacles(self._step.gang.account, self._step.ask))
+        """Then a victim can help even on a node that the step cannot use."""
+        return self._has_pod_rules or bool(obstacles(self._step.gang.account, self._step.ask))
 
     def _plainly_needs(self, victim: Victim) -> bool:
         """Whether one pod's return would leave the step short of room. It is far cheaper than trying."""
         (member, _, node), *others = victim.places
         if others or node == NO_NODE:
             return False
-        room = self._state.room
-        return any(
-            room.slots_with(profile.need, [(node, member.request)], -1) < count for profile, count in self._step.runs
-        )
+        back = [(node, member.request)]
+        return any(self._capacity.slots_with(profile.needs, back, -1) < count for profile, count in self._step.runs)
 
-    def _spare_the_unneeded(self) -> None:
+    def _spare_the_unneeded(self) -> list[Victim]:
         needed: list[Victim] = []
         gone = set()
         for victim in reversed(self._taken):
-            # The last one taken is what made it fit, and a pod cannot stay without its job's minimum.
+            # The last one taken is what made the step fit, and a surplus pod cannot stay without its job's minimum.
             if needed and victim.gang not in gone and not self._plainly_needs(victim):
-                self._state.move(victim.gang, victim.places)
-                if self._state.fits_later(self._step):
-                    continue
-                self._state.move(victim.gang, victim.removal)
+                with self._statement.attempt() as attempt:
+                    self._statement.unevict(victim.gang, victim.places)
+                    if self._fits():
+                        attempt.commit()
+                        continue
             needed.append(victim)
             if victim.whole:
                 gone.add(victim.gang)
-        self._taken = needed[::-1]
+        return needed[::-1]

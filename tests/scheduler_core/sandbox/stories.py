@@ -36,7 +36,7 @@ class CheckedScheduler(Scheduler):
 
 
 def play(*manifests, until=None):
-    return simulate(read(CLASSES, *manifests), until, scheduler=CheckedScheduler(explains=False, for_sandbox=True))
+    return simulate(read(CLASSES, *manifests), until, scheduler=CheckedScheduler(explains=False, replans=True))
 
 
 def at_time(seconds, *manifests):

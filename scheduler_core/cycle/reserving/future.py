@@ -1,41 +1,45 @@
 """The room and the accounts as they will be once some pods have ended.
 
-Looking ahead lets thousands of pods end in a cycle, so it changes these directly, and leaves their jobs alone.
+Looking ahead ends thousands of pods in a cycle, which would be slow through their gangs. So this changes free room and
+accounts directly, and gives the statement one step that undoes it all.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import groupby, takewhile
 from operator import add, attrgetter
 
+from scheduler_core.cache.expected_ends import NEVER, Exit
 from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
-from scheduler_core.cache.timetable import NEVER, Exit
-from scheduler_core.cycle.reservations.reservation import end_of
-from scheduler_core.cycle.state import CycleState
-from scheduler_core.model.pod_state import BOUND, NOMINATED, Stance
-from scheduler_core.nodes.pod_rules import Tally
+from scheduler_core.cycle.session import Session
+from scheduler_core.model.pod_state import BOUND, NOMINATED, PodState
+from scheduler_core.nodes.pod_rules import PodCounter
 from scheduler_core.queues.accounts import Account
 
 _PRESENT = (BOUND, NOMINATED)
-_request, _likeness = attrgetter("request"), attrgetter("request", "stance", "tallies")
+_request, _likeness = attrgetter("request"), attrgetter("request", "state", "counters")
 
 
 class Future:
-    def __init__(self, state: CycleState, step: Step) -> None:
-        self._state, self._step = state, step
+    """Make it within an attempt of the session's statement."""
+
+    def __init__(self, session: Session, step: Step) -> None:
+        self._session, self._step, self._ends = session, step, session.cache.expected_ends
+        self._ends.catch_up()
+        session.statement.on_undo(session.capacity.saved())
+        session.statement.on_undo(self._undo)
         self._gone: set[Member] = set()
         self._exits_on: dict[int, list[Exit]] = {}
         self._left: dict[Gang, tuple[list[int], int]] = {}  # What its pods still request, and how many there are.
-        self._tallied: list[tuple[Tally, int, Stance, int]] = []
+        self._counted: list[tuple[PodCounter, int, PodState, int]] = []
         self._claimed: defaultdict[tuple[Account, int], int] = defaultdict(int)
         self._started: defaultdict[Account, int] = defaultdict(int)
 
     def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:
         """Soonest first. A pod that has overrun has no known end, and of those the oldest job's are expected first."""
-        now, timed, found = self._state.now, self._state.timetable, []
+        now, timed, found = self._session.now, self._ends, []
         for gang, member in self._staying(pods):
-            end = end_of(gang, member, now) if gang in timed else None
+            end = gang.end_of(member, now) if gang in timed else None
             at = NEVER if end is None or end <= now else end
             found.append((at, gang.workload.created, gang.key, member.pod.name, gang, member))
         return sorted(found)
@@ -43,21 +47,21 @@ class Future:
     def exits_on(self, node: int) -> list[Exit]:
         """It may include pods that have been ended since it was first asked for."""
         if node not in self._exits_on:
-            self._exits_on[node] = self.exits(self._state.tenants(node))
+            self._exits_on[node] = self.exits(self._session.statement.pods_on(node))
         return self._exits_on[node]
 
     def known_exits_below(self, top: Account, until: int = NEVER) -> Iterator[Exit]:
-        """The start of `exits_below`, and far quicker to begin."""
-        timetable, now, gone, own = self._state.timetable, self._state.now, self._gone, self._step.gang
+        """Of the pods in a subtree whose end is known, soonest first."""
+        now, gone, own = self._session.now, self._gone, self._step.gang
         rows: Iterable[Exit]
-        if top is self._state.root:
-            rows = takewhile(lambda row: row[0] <= until, timetable.of_all(now))
+        if top is self._session.root:
+            rows = takewhile(lambda row: row[0] <= until, self._ends.of_all(now))
         else:
-            rows = timetable.of(self._gangs_below(top), now, until)
-        return (row for row in rows if row[-1].stance in _PRESENT and row[-1] not in gone and row[-2] is not own)
+            rows = self._ends.of(self._gangs_below(top), now, until)
+        return (row for row in rows if row[-1].state in _PRESENT and row[-1] not in gone and row[-2] is not own)
 
     def exits_below(self, top: Account) -> Iterator[Exit]:
-        """For a caller that ends each pod as it comes."""
+        """Of all pods in a subtree. The caller must end each as it comes, or it would come twice."""
         yield from self.known_exits_below(top)
         yield from self.exits((gang, member) for gang in self._gangs_below(top) for member in gang.members)
 
@@ -66,21 +70,21 @@ class Future:
         while stack:
             account = stack.pop()
             stack += account.children
-            found += self._state.census.by_leaf.get(account, ())
+            found += self._session.by_leaf.get(account, ())
         return found
 
     def vacate(self, member: Member) -> None:
         """Frees a pod's room, and not its quota."""
         self._gone.add(member)
         if member.node != NO_NODE:
-            self._count(member, member.node, member.stance, -1)
+            self._count(member, member.node, member.state, -1)
 
     def vacate_node(self, node: int) -> None:
-        members = sorted((member for _, member in self._staying(self._state.tenants(node))), key=_request)
+        members = sorted((member for _, member in self._staying(self._session.statement.pods_on(node))), key=_request)
         self._gone.update(members)
         for _, run in groupby(members, _likeness):
             alike = list(run)
-            self._count(alike[0], node, alike[0].stance, -len(alike))
+            self._count(alike[0], node, alike[0].state, -len(alike))
 
     def end(self, gang: Gang, member: Member) -> None:
         if member not in self._gone:
@@ -95,7 +99,7 @@ class Future:
             gang.counts[BOUND] + gang.counts[NOMINATED],
         )
         after = before.copy()
-        for resource, amount in member.request:
+        for resource, amount in member.charge:
             after[resource] -= amount
         self._left[gang] = after, pods - 1
         account = self._counted_in(gang.account)
@@ -115,9 +119,9 @@ class Future:
             self._claim(step.gang.account, resource, amount)
         self._start(step.gang, step.ask.starts)
 
-    def undo(self) -> None:
-        for tally, node, stance, pods in self._tallied:
-            tally.add(node, stance, -pods)
+    def _undo(self) -> None:
+        for counter, node, state, pods in self._counted:
+            counter.add(node, state, -pods)
         for (account, resource), amount in self._claimed.items():
             account.claim(resource, -amount)
         for account, jobs in self._started.items():
@@ -125,15 +129,15 @@ class Future:
 
     def _staying(self, pods: Iterable[tuple[Gang, Member]]) -> list[tuple[Gang, Member]]:
         gone, own = self._gone, self._step.gang
-        return [(gang, m) for gang, m in pods if m.stance in _PRESENT and m not in gone and gang is not own]
+        return [(gang, m) for gang, m in pods if m.state in _PRESENT and m not in gone and gang is not own]
 
-    def _count(self, member: Member, node: int, stance: Stance, pods: int) -> None:
-        self._state.room.add(member.request, member.tallies, node, stance, pods)
-        for tally in member.tallies:
-            self._tallied.append((tally, node, stance, pods))
+    def _count(self, member: Member, node: int, state: PodState, pods: int) -> None:
+        self._session.capacity.add(member.request, member.counters, node, state, pods)
+        for counter in member.counters:
+            self._counted.append((counter, node, state, pods))
 
     def _counted_in(self, leaf: Account) -> Account:
-        """Only the step's own queues are ever read, so others are passed over, unless a guarantee absorbs a change."""
+        """The lowest queue where a leaf's change matters: one on the step's path, or with a guarantee to absorb it."""
         own = self._step.gang.account.path
         for account in leaf.path:
             if account in own or any(account.guarantee):
@@ -148,13 +152,3 @@ class Future:
         for account in gang.account.path:
             account.running += jobs
             self._started[account] += jobs
-
-
-@contextmanager
-def looking_ahead(state: CycleState, step: Step) -> Iterator[Future]:
-    future = Future(state, step)
-    with state.room.restored_afterwards():
-        try:
-            yield future
-        finally:
-            future.undo()

@@ -5,33 +5,32 @@ from collections.abc import Iterable, Iterator
 from heapq import merge
 
 from scheduler_core.cache.gang import Gang, Member
-from scheduler_core.cycle.reservations.reservation import end_of
 from scheduler_core.queues.accounts import UNLIMITED
 
-# The time, and then the job's age and the names, which settle the order before it comes to the last two.
+# A pod's end: the time, then its job's age, its job's key and its name, which break every tie, then the pod itself.
 Exit = tuple[int, int, str, str, Gang, Member]
 NEVER = UNLIMITED
 _PLACED_ONE_BY_ONE = 200
 
 
-class Timetable:
-    """Of the pods whose end is known and still to come, whatever their stance. Each cycle must `catch_up` first."""
+class ExpectedEnds:
+    """The pods whose end is known and still to come, in any state. Changes count only after `catch_up`."""
 
     def __init__(self) -> None:
-        self._come: set[Gang] = set()
-        self._gone: list[Gang] = []
+        self._added: set[Gang] = set()
+        self._removed: list[Gang] = []
         self._of_gang: dict[Gang, list[Exit]] = {}
         self._in_order: list[Exit] = []
         self._unfixed: set[Gang] = set()  # Those with a pod that would start now, and so ends later each cycle.
 
     def add(self, gang: Gang) -> None:
         """For a job that has a run time."""
-        self._come.add(gang)
+        self._added.add(gang)
 
     def discard(self, gang: Gang) -> None:
-        self._come.discard(gang)
+        self._added.discard(gang)
         if gang in self._of_gang:
-            self._gone.append(gang)
+            self._removed.append(gang)
 
     def __contains__(self, gang: Gang) -> bool:
         return gang in self._of_gang
@@ -47,14 +46,14 @@ class Timetable:
         return sorted([row for own in rows for row in own if now < row[0] <= until])
 
     def catch_up(self) -> None:
-        gone, come, self._gone, self._come = self._gone, self._come, [], set()
+        gone, come, self._removed, self._added = self._removed, self._added, [], set()
         for gang in gone:
             self._unfixed.discard(gang)
             for row in self._of_gang.pop(gang):
                 del self._in_order[bisect_left(self._in_order, row[:4])]
         fresh: list[Exit] = []
         for gang in come:
-            if gang.candidates or any(member.pod.bound_at is None for member in gang.members):
+            if gang.pending or any(member.pod.bound_at is None for member in gang.members):
                 self._unfixed.add(gang)
             self._of_gang[gang] = [] if gang in self._unfixed else _exits(gang, 0)
             fresh += self._of_gang[gang]
@@ -66,5 +65,5 @@ class Timetable:
 
 
 def _exits(gang: Gang, now: int) -> list[Exit]:
-    ends = ((end_of(gang, member, now), member) for member in gang.members)
+    ends = ((gang.end_of(member, now), member) for member in gang.members)
     return [(end, gang.workload.created, gang.key, m.pod.name, gang, m) for end, m in ends if end is not None]

@@ -9,7 +9,7 @@ from scheduler_core.model.objects import Node
 from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
-from scheduler_core.nodes.capacity import Room, Withholding
+from scheduler_core.nodes.capacity import NodeCapacity, ReservedRoom
 from scheduler_core.nodes.rules import NodeRules
 
 NODES = 120
@@ -21,35 +21,35 @@ class Rooms:
         self.rng = random.Random(seed)
         nodes = (Node(name=f"n{n:03}", allocatable={"cpu": 8000, "memory": 2**34}, max_pods=9) for n in range(NODES))
         self.nodes = NodeRules(Snapshot(nodes), SchedulerSettings())
-        self.room = self.new()
-        self.needs = [self.room.need(request, [], np.zeros(NODES, np.int64)) for request in REQUESTS]
-        self.kept = [Withholding(np.array([n, n + 1]), np.array([[2000, 500], [0, 2**30], [1, 0]])) for n in (0, 1, 7)]
+        self.capacity = self.new()
+        self.needs = [self.capacity.needs(request, [], np.zeros(NODES, np.int64)) for request in REQUESTS]
+        self.kept = [ReservedRoom(np.array([n, n + 1]), np.array([[2000, 500], [0, 2**30], [1, 0]])) for n in (0, 1, 7)]
 
     def new(self):
-        return Room(self.nodes, ["cpu", "memory"], tightest=True)
+        return NodeCapacity(self.nodes, ["cpu", "memory"], tightest=True)
 
     def pods(self):
         nodes = self.rng.choices(range(NODES), k=self.rng.choice([1, 1, 5, 40, 200]))
         return self.rng.choice(REQUESTS), nodes, self.rng.choice([BOUND, BOUND, NOMINATED, LEAVING])
 
     def check(self):
-        need, stance, fresh = self.rng.choice(self.needs), self.rng.choice([BOUND, NOMINATED]), self.new()
-        fresh.free[:], fresh.leaving = self.room.free, 1  # So that it tells now from later.
-        kept, right = self.room.ranking(need, stance), fresh.ranking(need, stance)
+        needs, state, fresh = self.rng.choice(self.needs), self.rng.choice([BOUND, NOMINATED]), self.new()
+        fresh.free[:], fresh.leaving = self.capacity.free, 1  # So that it tells now from later.
+        kept, right = self.capacity.ranking(needs, state), fresh.ranking(needs, state)
         assert (kept.total, list(kept.slots), list(kept.cost)) == (right.total, list(right.slots), list(right.cost))
 
     def try_and_undo(self, depth):
-        mark, pods = self.room.mark, self.pods()
-        self.room.add_many(*pods)
+        mark, pods = self.capacity.mark, self.pods()
+        self.capacity.add_many(*pods)
         for _ in range(self.rng.randrange(4)):
             self.look_around(depth)
-        self.room.add_many(*pods, sign=-1)
-        self.room.forget_changes_since(mark)
+        self.capacity.add_many(*pods, sign=-1)
+        self.capacity.forget_changes_since(mark)
 
     def look_around(self, depth=0):
         self.check()
         if self.rng.random() < 0.2:
-            self.room.withhold(frozenset(self.rng.sample(self.kept, self.rng.randrange(3))))
+            self.capacity.withhold(frozenset(self.rng.sample(self.kept, self.rng.randrange(3))))
         if depth < 3 and self.rng.random() < 0.5:
             self.try_and_undo(depth + 1)
 
@@ -59,5 +59,5 @@ def test_rankings_follow_changes_that_stay_are_undone_or_are_withheld(seed):
     rooms = Rooms(seed)
     for _ in range(60):
         if rooms.rng.random() < 0.15:
-            rooms.room.add_many(*rooms.pods())
+            rooms.capacity.add_many(*rooms.pods())
         rooms.look_around()

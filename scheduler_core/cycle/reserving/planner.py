@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from scheduler_core.cache.gang import Gang, Step
-from scheduler_core.cycle.reservations.lookahead import hold_on, soonest_nodes
-from scheduler_core.cycle.reservations.reservation import Hold
-from scheduler_core.cycle.state import CycleState
+from scheduler_core.cycle.reservations import Reservation
+from scheduler_core.cycle.reserving.lookahead import reservation_on, soonest_nodes
+from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import Booking, JobMemo
 from scheduler_core.queues.accounts import Account
 from scheduler_core.workloads.workload import memo_of
@@ -19,21 +19,21 @@ _MOST_ATTEMPTS = 24
 FIRST_TERM = 30 * 60
 LONGEST_TERM = 24 * 3600
 RESTS_PER_TERM = 3
-# One whose time is known, and only slips, is backfilled meanwhile and so costs much less.
+# A reservation with a known time is backfilled meanwhile, so it costs much less and may stand for longer.
 TERMS_WITH_A_TIME = 8
 
 
-class Desk:
-    def __init__(self, state: CycleState) -> None:
-        self._state, self._book = state, state.book
+class ReservationPlanner:
+    def __init__(self, session: Session) -> None:
+        self._session, self._reservations, self._by_leaf = session, session.reservations, session.reservations.by_leaf
         self._considered: dict[Account, Gang] = {}  # The first job of each leaf that has had its turn to reserve.
         self._attempts = 0
 
     def renew(self) -> None:
-        """Takes up the reservations of the cycle before, in their order of seniority."""
+        """Takes up the reservations of the cycle before, the oldest first."""
         booked = [
             (gang.workload.memo.booking.since, gang.key, gang)
-            for gang in self._state.waiting
+            for gang in self._session.waiting
             if gang.workload.memo and gang.workload.memo.booking
         ]
         for _, _, gang in sorted(booked):
@@ -41,9 +41,9 @@ class Desk:
                 self.consider(steps[0])
 
     def consider(self, step: Step) -> None:
-        """Call it for a step that waits."""
-        state, gang, patience = self._state, step.gang, self._state.policy.reserve_after
-        if patience is None or gang.complete or gang.workload.created > state.now - patience:
+        """Reserves for a step that waits, if it is the first gang of its leaf and has waited long enough."""
+        session, gang, patience = self._session, step.gang, self._session.settings.reserve_after
+        if patience is None or gang.complete or gang.workload.created > session.now - patience:
             return
         # A file need not say when a job came, and then its wait is unknown.
         if (gang.workload.group or gang.workload.pods[0]).created is None:
@@ -52,78 +52,75 @@ class Desk:
         if earlier and not earlier.complete and earlier.order <= gang.order:
             return
         self._considered[gang.account] = gang
-        self._book.keep(())
-        self._book.holds.pop(gang.account, None)
+        self._session.statement.reserve(())
+        self._by_leaf.pop(gang.account, None)
         memo = self._current_memo(gang)
-        if (
-            memo.rests_until is None
-            and len(self._book.holds) < MOST_RESERVATIONS
-            and (hold := self._find(step, memo.booking))
-        ):
-            hold.passed_by.update(key for key in (memo.booking.passed_by if memo.booking else ()) if self._runs(key))
-            self._book.holds[gang.account] = hold
+        may_reserve = memo.rests_until is None and len(self._by_leaf) < MOST_RESERVATIONS
+        if may_reserve and (reservation := self._find(step, memo.booking)):
+            reservation.passed_by.update(filter(self._runs, memo.booking.passed_by if memo.booking else ()))
+            self._by_leaf[gang.account] = reservation
 
     def note_placement(self, step: Step) -> bool:
-        """Says whether that ends a reservation."""
-        if self._book.hold_of(step.gang):
-            self._book.keep(())
-            del self._book.holds[step.gang.account]
+        """Notes which reservations the step has backfilled, and says whether it has ended its own."""
+        if self._reservations.of(step.gang):
+            self._session.statement.reserve(())
+            del self._by_leaf[step.gang.account]
             return True
         nodes, leaf = {member.node for member in step.members}, step.gang.account
-        near = [hold for other, hold in self._book.holds.items() if other is leaf or not nodes.isdisjoint(hold.nodes)]
-        for hold in self._book.binding(step) if near else ():
-            if hold in near:
-                hold.passed_by.add(step.gang.key)
+        near = [item for owner, item in self._by_leaf.items() if owner is leaf or not nodes.isdisjoint(item.nodes)]
+        for reservation in set(near).intersection(self._reservations.binding(step)) if near else ():
+            reservation.passed_by.add(step.gang.key)
         return False
 
     def memo_after(self, gang: Gang) -> JobMemo:
         if gang.complete or not gang.placeable:
             return replace(memo_of(gang.workload), booking=None, lapses=0, rests_until=None)
-        memo, hold = self._current_memo(gang), self._book.hold_of(gang)
-        if hold is None:
+        memo, reservation = self._current_memo(gang), self._reservations.of(gang)
+        if reservation is None:
             return replace(memo, booking=None)
-        old, names = memo.booking or Booking(since=self._state.now), self._state.room.nodes.nodes
+        old, names = memo.booking or Booking(since=self._session.now), self._session.capacity.nodes.nodes
         booking = Booking(
             since=old.since,
-            promised=hold.at if old.promised is None else old.promised,
-            at=hold.at,
-            nodes=tuple(names[node].name for node in hold.nodes),
-            passed_by=tuple(sorted(hold.passed_by)),
+            promised=reservation.at if old.promised is None else old.promised,
+            at=reservation.at,
+            nodes=tuple(names[node].name for node in reservation.nodes),
+            passed_by=tuple(sorted(reservation.passed_by)),
         )
         return replace(memo, booking=booking)
 
     def wake_times(self) -> Iterator[int]:
-        """When a reservation that holds someone up lapses. One that starts lets no job start, so it can wait."""
-        for hold in self._book.holds.values():
-            if hold.has_refused:
-                yield lapses_at(self.memo_after(hold.gang))
+        """When each reservation that holds up another job lapses. The start of one frees nothing, so needs no cycle."""
+        for reservation in self._by_leaf.values():
+            if reservation.has_refused:
+                yield lapses_at(self.memo_after(reservation.gang))
 
     def _current_memo(self, gang: Gang) -> JobMemo:
-        memo, now = memo_of(gang.workload), self._state.now
+        memo, now = memo_of(gang.workload), self._session.now
         if memo.booking and lapses_at(memo) <= now:
             rests_until = lapses_at(memo) + RESTS_PER_TERM * _term(memo)
             memo = replace(memo, booking=None, lapses=memo.lapses + 1, rests_until=rests_until)
         return replace(memo, rests_until=None) if memo.rests_until is not None and memo.rests_until <= now else memo
 
-    def _find(self, step: Step, booking: Booking | None) -> Hold | None:
+    def _find(self, step: Step, booking: Booking | None) -> Reservation | None:
         """It stays with nodes that are draining for it, unless they have come to take longer than others would."""
-        state, kept = self._state, None
-        taken = {node for hold in self._book.holds.values() for node in hold.nodes}
+        session, kept = self._session, None
+        taken = {node for reservation in self._by_leaf.values() for node in reservation.nodes}
         if booking:
-            nodes = [state.room.nodes.index[name] for name in booking.nodes if name in state.room.nodes.index]
+            index = session.capacity.nodes.index
+            nodes = [index[name] for name in booking.nodes if name in index]
             if len(nodes) == len(step.members) and taken.isdisjoint(nodes):
-                kept = hold_on(state, step, nodes)
+                kept = reservation_on(session, step, nodes)
             if kept and (booking.at is None or (kept.at is not None and kept.at <= booking.at)):
                 return kept
         self._attempts += 1
-        soonest = soonest_nodes(state, step, taken) if self._attempts <= _MOST_ATTEMPTS else None
-        fresh = hold_on(state, step, soonest) if soonest else None
+        soonest = soonest_nodes(session, step, taken) if self._attempts <= _MOST_ATTEMPTS else None
+        fresh = reservation_on(session, step, soonest) if soonest else None
         if kept and (fresh is None or fresh.at is None or (kept.at is not None and kept.at <= fresh.at)):
             return kept
         return fresh
 
     def _runs(self, job: str) -> bool:
-        gang = self._state.census.gangs.get(job)
+        gang = self._session.cache.gangs.get(job)
         return gang is not None and gang.started
 
 

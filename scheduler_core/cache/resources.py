@@ -1,0 +1,23 @@
+"""Which resources the engine counts. Each costs a row for all nodes and a place in all queues."""
+
+from operator import attrgetter
+
+from scheduler_core.model.amounts import display_order
+from scheduler_core.model.objects import Node, Pod
+from scheduler_core.model.snapshot import Snapshot
+
+# A pod may name any number of resources that no node has, and must not slow down the plans of all other jobs.
+_MOST_UNOFFERED = 8
+
+
+def offered_resources(snapshot: Snapshot) -> set[str]:
+    return {name for node in snapshot[Node].values() for name, amount in node.allocatable.items() if amount}
+
+
+def counted_resources(snapshot: Snapshot) -> list[str]:
+    """Those that nodes offer, and a few that only running pods hold, as when a device plugin is down."""
+    offered, pods = offered_resources(snapshot), snapshot[Pod].values()
+    odd = {shape for shape in set(map(attrgetter("shape"), pods)) if not offered.issuperset(dict(shape.requests))}
+    held = {pod.shape for pod in pods if pod.shape in odd and pod.node and not pod.finished} if odd else ()
+    others = display_order({name for shape in held for name, _ in shape.requests} - offered)
+    return display_order(offered.union(others[:_MOST_UNOFFERED]))

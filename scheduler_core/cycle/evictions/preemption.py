@@ -1,0 +1,92 @@
+"""Preemption: a step takes room from lower priorities of its own leaf, or from jobs that overran its reservation."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cycle.evictions.policy import EvictionPolicy
+from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost
+from scheduler_core.cycle.session import Session
+from scheduler_core.model.pod_state import BOUND, WAITING
+from scheduler_core.queues.accounts import Account, levels_within_deserved
+
+# A pod's run time does not count pulling its image or starting up.
+OVERRUN_GRACE = 60
+
+
+class EntitledLeaves:
+    """The leaves that wait for room which they deserve."""
+
+    def __init__(self, session: Session) -> None:
+        self._waiting_in = session.waiting_in
+        self._leaves = dict.fromkeys(session.waiting_in)  # Each is dropped once it is found to have no such step.
+
+    def note_change(self, leaf: Account) -> None:
+        if leaf in self._waiting_in:
+            self._leaves[leaf] = None
+
+    def compete_with(self, leaf: Account) -> bool:
+        """Whether another has a step that stays within deserved up to the ancestor that it shares with this one."""
+        for other in [other for other in self._leaves if other is not leaf]:
+            steps = (step for gang in self._waiting_in[other] if gang.counts[WAITING] for step in gang.steps())
+            levels = max((levels_within_deserved(other, step.ask) for step in steps), default=0)
+            if not levels:
+                del self._leaves[other]
+            elif other.path[levels] in leaf.path:
+                return True
+        return False
+
+
+class PreemptionPolicy(EvictionPolicy):
+    def __init__(self, session: Session, step: Step, entitled: EntitledLeaves, *, cancels_only: bool) -> None:
+        super().__init__(session, step)
+        self._leaf, self._entitled, self._cancels_only = step.gang.account, entitled, cancels_only
+        self.scope = self._leaf, step.gang.priority, cancels_only
+
+    def targets(self, listed: Targets) -> list[Target]:
+        return listed.in_leaf(self._leaf)
+
+    def extends_to(self, gang: Gang) -> bool:
+        return gang.account is self._leaf and gang.priority < self.step.gang.priority
+
+    def few_jobs(self) -> Iterable[Gang]:
+        return filter(self.extends_to, self.session.by_leaf[self._leaf])
+
+    def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
+        return not (self._cancels_only and any(m.pod.node for m in members)) and super().allows(target, members, taken)
+
+    def objections(self, victims: Sequence[Victim]) -> list[Victim]:
+        """A leaf that borrows what another deserves may not preempt, or it could hand that room on for ever."""
+        is_fair = levels_within_deserved(self._leaf, self.step.ask) or not self._entitled.compete_with(self._leaf)
+        return [] if is_fair else list(victims)
+
+
+class OverrunPolicy(EvictionPolicy):
+    def __init__(self, session: Session, step: Step, late: Collection[Gang]) -> None:
+        super().__init__(session, step)
+        self._late, self.scope = late, step.gang
+
+    def targets(self, listed: Targets) -> list[Target]:
+        leaves = {gang.account for gang in self._late}
+        return sorted((target for leaf in leaves for target in listed.in_leaf(leaf)), key=by_cost)
+
+    def extends_to(self, gang: Gang) -> bool:
+        return gang in self._late
+
+    def reaches_below(self, account: Account) -> bool:
+        return any(account in gang.account.path for gang in self._late)
+
+    def few_jobs(self) -> Iterable[Gang]:
+        return self._late
+
+
+def overrunning(session: Session, holder: Gang) -> set[Gang]:
+    """The jobs that backfilled its reservation, and have not ended when they said that they would."""
+    reservation, late = session.reservations.of(holder), set()
+    for gang in (session.cache.gangs[key] for key in (reservation.passed_by if reservation else ())):
+        if (
+            end := gang.last_end([member for member in gang.members if member.state is BOUND], session.now)
+        ) is not None:
+            session.wake_times.add(end + OVERRUN_GRACE)
+            if end + OVERRUN_GRACE <= session.now:
+                late.add(gang)
+    return late

@@ -1,0 +1,120 @@
+"""Reclaim: a step within its queue's deserved share takes room back from other leaves that borrow."""
+
+from collections.abc import Sequence, Set
+from itertools import repeat, takewhile
+
+from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+from scheduler_core.cycle.evictions.policy import EvictionPolicy
+from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
+from scheduler_core.cycle.session import Session
+from scheduler_core.nodes.capacity import EMPTY, LATER
+from scheduler_core.queues.accounts import Account, Limit, levels_within_deserved, obstacles
+
+
+class Borrowers:
+    """Remembers which children of a queue could be reclaimed from. Hundreds of steps in a row may ask the same."""
+
+    def __init__(self) -> None:
+        self._known: dict[Account, dict[frozenset[int], list[Account]]] = {}
+
+    def note_change(self, leaf: Account) -> None:
+        for account in leaf.path:
+            self._known.pop(account, None)
+
+    def below(self, parent: Account, resources: frozenset[int]) -> list[Account]:
+        known = self._known.setdefault(parent, {})
+        if resources not in known:
+            known[resources] = [child for child in parent.children if _is_reclaimable(child, resources)]
+        return known[resources]
+
+
+class ReclaimPolicy(EvictionPolicy):
+    cause = "reclaimed"
+    retries = 4
+
+    def __init__(self, session: Session, step: Step, levels: int, borrowers: Borrowers) -> None:
+        """`levels` queues, from the step's leaf up, stay within deserved. Victims come from below the next one."""
+        super().__init__(session, step)
+        self._own, self._borrowers = step.gang.account.path[: levels + 1], borrowers
+        self._resources = frozenset([resource for resource, _ in step.ask.touches])
+        self._obstacles = obstacles(step.gang.account, step.ask)
+        self.scope = self._own[-1], frozenset(obstacle.account for obstacle in self._obstacles) - {session.root}
+        # For each leaf met: its queues below the ancestor that it shares with the step, if all are reclaimable.
+        self._paths: dict[Account, tuple[Account, ...]] = {}
+        self._lacking: dict[int, set[int]] = {}
+
+    def targets(self, listed: Targets) -> list[Target]:
+        return listed.borrowed_below(self._own[-1])
+
+    def extends_to(self, gang: Gang) -> bool:
+        leaf = gang.account
+        if leaf not in self._paths:
+            path = tuple(takewhile(lambda account: account not in self._own, leaf.path))
+            is_open = self._own[-1] in leaf.path and all(map(_is_reclaimable, path, repeat(self._resources)))
+            self._paths[leaf] = path if is_open else ()
+        return bool(self._paths[leaf])
+
+    def reaches_below(self, account: Account) -> bool:
+        own, top = self._own, account if self._own[-1] in account.path else self._own[-1]
+        stack = [top] if top in own or _is_reclaimable(top, self._resources) else []
+        while stack:
+            account = stack.pop()
+            if not account.children and account is not own[0]:
+                return True
+            stack += self._borrowers.below(account, self._resources)
+            if account in own[1:] and (child := own[own.index(account) - 1]) not in stack:
+                stack.append(child)
+        return False
+
+    def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
+        """A victim that holds what the step lacks must borrow that: borrowed CPUs cost no queue its share of GPUs."""
+        held = {resource for member in members for resource, _ in member.charge}
+        if target.member is None:
+            held.update(resource for resource, amount in enumerate(target.gang.min_resources) if amount)
+        held &= self._resources
+        contested = held & set().union(*map(self._lacking_on, {member.node for member in members})) or held
+        borrows = all(map(_borrows, self._paths[target.gang.account], repeat(contested)))
+        return borrows and super().allows(target, members, taken)
+
+    def objections(self, victims: Sequence[Victim]) -> list[Victim]:
+        """A victim that could come back entitled would take its room back, and so on for ever."""
+        gone = {victim.gang for victim in victims if victim.whole}
+        return [v for v in victims if (v.whole or v.gang not in gone) and self._returns_entitled(v, victims)]
+
+    def _lacking_on(self, node: int) -> set[int]:
+        """What a limit lacks, or the node for all the step's pods that it could hold, before any victim leaves it."""
+        if node not in self._lacking:
+            capacity = self.session.capacity
+            lacking = self._lacking[node] = {item.resource for item in self._obstacles if item.limit is not Limit.JOBS}
+            for profile, count in self.step.runs if node != NO_NODE else ():
+                if profile.needs.allowed[node]:
+                    free, whole, request = (
+                        capacity.free_on(node, LATER),
+                        capacity.free_on(node, EMPTY),
+                        profile.needs.request,
+                    )
+                    pods = min([count, *(whole[resource] // amount for resource, amount in request)])
+                    lacking.update(resource for resource, amount in request if free[resource] < pods * amount)
+        return self._lacking[node]
+
+    def _returns_entitled(self, victim: Victim, victims: Sequence[Victim]) -> bool:
+        gang, members = victim.gang, victim.members
+        if victim.whole:
+            order = self.session.cache.workloads.priorities.order_in_job
+            members = sorted(
+                (m for other in victims if other.gang is gang for m in other.members), key=lambda m: order(m.pod)
+            )
+            members = gang.minimum_among(members) or members[:1]
+        return levels_within_deserved(gang.account, gang.ask(members)) >= len(self._paths[gang.account])
+
+
+def _is_reclaimable(account: Account, resources: Set[int]) -> bool:
+    return account.branch.spec.reclaimable and _borrows(account, resources)
+
+
+def _borrows(account: Account, resources: Set[int]) -> bool:
+    inside, deserved = account.inside, account.deserved
+    for resource in resources:  # noqa: SIM110 - with `any` it takes three times as long.
+        if inside[resource] > deserved[resource]:
+            return True
+    return False

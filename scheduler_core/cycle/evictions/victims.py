@@ -1,0 +1,133 @@
+"""The running pods that a plan evicts. A victim is put back if the rest of the plan turns out not to need it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+from scheduler_core.cycle.allocation import allocate
+from scheduler_core.cycle.evictions.targets import Victim
+from scheduler_core.cycle.session import Session
+from scheduler_core.model.plan import Cause, Eviction
+from scheduler_core.model.pod_state import BOUND, NOMINATED
+from scheduler_core.nodes.capacity import LATER
+from scheduler_core.queues.accounts import Account, Limit, Obstacle, obstacles
+
+
+class Victims:
+    def __init__(self, session: Session) -> None:
+        self._session, self._statement = session, session.statement
+        self._taken_for: dict[Victim, tuple[Step, Cause]] = {}  # In the order taken.
+        self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
+        self._of_gang: Counter[Gang] = Counter()
+        self._reclaimed_by: defaultdict[Account, dict[int, list[Victim]]] = defaultdict(dict)  # Then by resource.
+
+    @property
+    def in_order(self) -> list[Victim]:
+        return list(self._taken_for)
+
+    def include(self, gang: Gang) -> bool:
+        return bool(self._of_gang.get(gang))
+
+    def on_nodes_of(self, others: Sequence[Victim]) -> list[Victim]:
+        nodes = (node for other in others for _, _, node in other.places)
+        return list(dict.fromkeys(victim for node in nodes for victim in self._on_node.get(node, ())))
+
+    def add(self, victims: Sequence[Victim], step: Step, cause: Cause) -> None:
+        """Call it before the step is placed. Victims that are only cancelled placements are left out."""
+        for victim in (victim for victim in victims if victim.running):
+            self._taken_for[victim] = step, cause
+            self._of_gang[victim.gang] += 1
+            self._session.protection.spend([member.pod for member in victim.running])
+            for _, _, node in victim.places:
+                self._on_node[node].append(victim)
+            for account in set(step.gang.account.path) - set(victim.gang.account.path) if cause == "reclaimed" else ():
+                for resource, _ in step.ask.touches:
+                    self._reclaimed_by[account].setdefault(resource, []).append(victim)
+
+    def evictions(self) -> list[Eviction]:
+        return [
+            victim.gang.workload.eviction(pod, cause, step.gang.key, self._session.now)
+            for victim, (step, cause) in self._taken_for.items()
+            for pod in sorted((member.pod for member in victim.running), key=lambda pod: pod.name)
+        ]
+
+    def put_back(self, victim: Victim, *, may_move_step: bool) -> bool:
+        """With `may_move_step`, the step that it was evicted for may go to other free room instead."""
+        if victim not in self._taken_for or (victim.gang.evicted_whole and not victim.whole):
+            return False
+        if not (self._unevict(victim) or (may_move_step and self._unevict_by_moving_step(victim))):
+            return False
+        del self._taken_for[victim]
+        self._of_gang[victim.gang] -= 1
+        self._session.protection.refund([member.pod for member in victim.running])
+        return True
+
+    def _unevict_by_moving_step(self, victim: Victim) -> bool:
+        step, _ = self._taken_for[victim]
+        is_relied_on = any(self._statement.attracted.get(item) for member in step.members for item in member.counters)
+        if is_relied_on or not any(self._session.capacity.ranking(p.needs, NOMINATED).total for p, _ in step.runs):
+            return False
+        with self._statement.attempt() as attempt:
+            self._statement.unplace(step.gang, step.members)
+            if self._unevict(victim) and allocate(self._session, step):
+                attempt.commit()
+        return attempt.committed
+
+    def _unevict(self, victim: Victim) -> bool:
+        """Lets its pods stay, if nothing that the plan places is in their way."""
+        gang, members = victim.gang, victim.running
+        self._statement.reserve(())
+        # Nearly always the answer, and far cheaper than the attempt below, in which each pod also meets the others.
+        if not all(map(self._has_its_place, members)):
+            return False
+        exceeded = obstacles(gang.account, gang.ask(members))
+        with self._statement.attempt() as attempt:
+            for member in members:
+                if not self._has_its_place(member):
+                    return False
+                self._statement.unevict(gang, [(member, BOUND, member.node)])
+            if not (any(map(self._is_raised_by_plan, exceeded)) or self._undermines_a_reclaim(gang)):
+                attempt.commit()
+        return attempt.committed
+
+    def _has_its_place(self, member: Member) -> bool:
+        if member.node == NO_NODE:
+            return True
+        return self._session.capacity.has_room(member.request, member.node, LATER) and not any(
+            topology.joins(other.node, member.node)
+            for counter in member.counters
+            for other in self._statement.repelled.get(counter, ())
+            if other.profile.pod_rules
+            for limiting, topology in other.profile.pod_rules.limits()
+            if limiting is counter
+        )
+
+    def _undermines_a_reclaim(self, gang: Gang) -> bool:
+        """A queue that reclaims from others must give up what it has borrowed itself."""
+        return any(
+            account.inside[resource] > account.deserved[resource]
+            for account in gang.account.path
+            for resource, victims in self._reclaimed_by.get(account, {}).items()
+            if any(victim in self._taken_for for victim in victims)
+        )
+
+    def _is_raised_by_plan(self, obstacle: Obstacle) -> bool:
+        """A limit may stay exceeded, as long as the plan's own placements add nothing to it."""
+        limit, top, resource, _ = obstacle
+        if limit is Limit.HOLDING and top.inside[resource] <= top.limit[resource]:
+            return False
+        for leaf in (leaf for leaf in self._statement.placed_in if top in leaf.path):
+            between = leaf.path[: leaf.path.index(top) + 1]
+            absorbed = limit is Limit.HOLDING and any(a.inside[resource] <= a.guarantee[resource] for a in between)
+            if not absorbed and any(_adds_to(gang, obstacle) for gang in self._session.waiting_in[leaf]):
+                return True
+        return False
+
+
+def _adds_to(gang: Gang, obstacle: Obstacle) -> bool:
+    is_placed, resource = any(member.node != NO_NODE for member in gang.pending), obstacle.resource
+    if not is_placed or obstacle.limit is not Limit.HOLDING:
+        return is_placed
+    running = [member for member in gang.members if member.pod.node and member.state is BOUND]
+    used = sum(dict(member.charge).get(resource, 0) for member in running)
+    return gang.claims[resource] > (max(used, gang.min_resources[resource]) if running else 0)

@@ -1,0 +1,30 @@
+"""What all parts of one cycle share. The word is Volcano's."""
+
+from scheduler_core.cache.cluster_cache import ClusterCache
+from scheduler_core.cache.gang import Gang, Member
+from scheduler_core.cycle.reservations import Reservations
+from scheduler_core.cycle.statement import Statement
+from scheduler_core.model.pod_state import NOMINATED
+from scheduler_core.queues.accounts import Account
+from scheduler_core.workloads.protection import Protection
+
+
+class Session:
+    """Read the cache freely, and change it only through `statement`."""
+
+    def __init__(self, cache: ClusterCache, protection: Protection) -> None:
+        self.cache, self.protection, self.now, self.settings = cache, protection, cache.now, cache.settings
+        self.resources, self.capacity = cache.resources, cache.occupancy.capacity
+        self.root, self.pool, self.by_leaf = cache.queues.root, cache.queues.pool, cache.queues.by_leaf
+        self.statement, self.reservations = Statement(cache), Reservations(cache.now)
+        self.waiting = sorted(cache.waiting, key=lambda gang: gang.key)
+        self.waiting_in: dict[Account, list[Gang]] = {}  # Those that are not blocked, by leaf.
+        for gang in self.waiting:
+            if not gang.blocked:
+                self.waiting_in.setdefault(gang.account, []).append(gang)
+        self.pinned: set[Member] = set()  # Placed pods that others were evicted for. They are never cancelled.
+        self.wake_times: set[int] = set()  # When time alone could change the plan.
+
+    @property
+    def nominated(self) -> list[Gang]:
+        return [gang for gang in self.waiting if gang.counts[NOMINATED]]

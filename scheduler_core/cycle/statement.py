@@ -1,0 +1,144 @@
+"""The one way in which a plan changes the cache, and the one way to undo that. Volcano and KAI use the same word."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+
+from scheduler_core.cache.cluster_cache import ClusterCache
+from scheduler_core.cache.gang import NO_NODE, Gang, Member, PendingMember, Step
+from scheduler_core.cycle.reservations import Reservation
+from scheduler_core.model.pod_state import LEAVING, NOMINATED, WAITING, PodState
+from scheduler_core.nodes.pod_rules import PodCounter
+from scheduler_core.queues.accounts import Account
+
+Place = tuple[Member, PodState, int]  # A pod, with a state and a node for it.
+_likeness = attrgetter("request", "charge", "state", "counters", "pod.task", "lost")
+_rules_and_state = attrgetter("profile.pod_rules", "state")
+
+
+@dataclass(slots=True)
+class Attempt:
+    committed: bool = False
+
+    def commit(self) -> None:
+        self.committed = True
+
+
+class Statement:
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache, self._capacity = cache, cache.occupancy.capacity
+        self._pooled = cache.occupancy.nodes.pooled.data
+        self._undo: list[Callable[[], object]] = []
+        self._first_mark = self._capacity.mark
+        self._newcomers: defaultdict[int, dict[Member, Gang]] = defaultdict(dict)
+        self.reserved: frozenset[Reservation] = frozenset()
+        self.placed_in: set[Account] = set()  # The leaves in which it has placed a step, if only for an attempt.
+        # Placed pods whose rules read a counter: those that need its pods near, and those that need them away.
+        self.attracted: defaultdict[PodCounter, dict[PendingMember, Gang]] = defaultdict(dict)
+        self.repelled: defaultdict[PodCounter, dict[PendingMember, Gang]] = defaultdict(dict)
+
+    @contextmanager
+    def attempt(self) -> Iterator[Attempt]:
+        """Every exit short of `commit()` undoes what was done within. An inner commit falls with an outer attempt."""
+        attempt, before = Attempt(), (len(self._undo), self.reserved, self._capacity.mark)
+        try:
+            yield attempt
+        finally:
+            if not attempt.committed:
+                self._roll_back(*before)
+
+    def discard(self) -> None:
+        """Leaves the cache as it was found."""
+        self._roll_back(0, frozenset(), self._first_mark)
+
+    def on_undo(self, undo: Callable[[], object]) -> None:
+        """For a change that the caller makes itself."""
+        self._undo.append(undo)
+
+    def place(self, step: Step, nodes: Sequence[int], state: PodState) -> None:
+        """Binds or nominates."""
+        self.placed_in.add(step.gang.account)
+        for member, node in zip(step.members, nodes, strict=True):
+            self._newcomers[node][member] = step.gang
+        self._move(step.gang, [(member, state, node) for member, node in zip(step.members, nodes, strict=True)])
+
+    def unplace(self, gang: Gang, members: Iterable[Member]) -> None:
+        self._move(gang, [(member, WAITING, NO_NODE) for member in members])
+
+    def withdraw_nominations(self, gang: Gang) -> None:
+        self.unplace(gang, gang.pending_in(NOMINATED))
+
+    def evict(self, gang: Gang, members: Sequence[Member], *, whole: bool) -> None:
+        """A pod that this plan has only just placed goes back to waiting."""
+        places = [(m, LEAVING, m.node) if m.pod.node else (m, WAITING, NO_NODE) for m in members]
+        self._move(gang, places, evicted_whole=whole and any(member.pod.node for member in members))
+
+    def unevict(self, gang: Gang, places: Sequence[Place]) -> None:
+        self._move(gang, places)
+
+    def reserve(self, reservations: Iterable[Reservation]) -> None:
+        """From now on, nodes and limits look as if these, and no others, had taken what they keep."""
+        if (wanted := frozenset(reservations)) != self.reserved:
+            for reservation in wanted ^ self.reserved:
+                reservation.lower_limits(1 if reservation in wanted else -1)
+            self._capacity.withhold(frozenset(reservation.room for reservation in wanted))
+            self.reserved = wanted
+
+    def pods_on(self, node: int) -> list[tuple[Gang, Member]]:
+        """Our pods on a node, in any state."""
+        members = self._cache.occupancy.pods_on(node, self._cache.gangs.values()) | self._newcomers.get(node, {})
+        return [(gang, member) for member, gang in members.items() if member.node == node]
+
+    def _roll_back(self, length: int, reserved: frozenset[Reservation], mark: int) -> None:
+        while len(self._undo) > length:
+            self._undo.pop()()
+        self.reserve(reserved)
+        self._capacity.forget_changes_since(mark)
+
+    def _move(self, gang: Gang, places: Sequence[Place], *, evicted_whole: bool = False) -> None:
+        before = [(member, member.state, member.node) for member, _, _ in places]
+        self._undo.append(partial(self._apply, gang, before, gang.evicted_whole))
+        self._apply(gang, places, evicted_whole)
+
+    def _apply(self, gang: Gang, places: Sequence[Place], evicted_whole: bool) -> None:
+        members = [member for member, _, _ in places]
+        self._count(gang, members, -1)
+        for member, state, node in places:
+            member.state, member.node = state, node
+        self._count(gang, members, 1)
+        gang.evicted_whole = evicted_whole
+        gang.sum_up()
+        gang.account.post(gang.post())
+        if self._cache.occupancy.pod_rules.in_use:
+            self._note_rules(gang, [member for member in members if isinstance(member, PendingMember)])
+
+    def _count(self, gang: Gang, members: list[Member], sign: int) -> None:
+        for alike in [members] if len(members) == 1 else [list(run) for _, run in groupby(members, _likeness)]:
+            gang.count(first := alike[0], sign * len(alike))
+            if first.state is WAITING:
+                continue
+            nodes = [member.node for member in alike if member.node != NO_NODE]
+            self._capacity.add_many(first.request, nodes, first.state, sign)
+            for counter in first.counters:
+                for node in nodes:
+                    counter.add(node, first.state, sign)
+            # A node outside the pool adds only what our pods hold on it, so the pool shrinks as they are evicted.
+            if first.state is LEAVING and (outside := len(alike) - sum(map(self._pooled.__getitem__, nodes))):
+                for resource, amount in first.charge:
+                    self._cache.queues.root.limit[resource] -= sign * outside * amount
+
+    def _note_rules(self, gang: Gang, members: list[PendingMember]) -> None:
+        for (rules, state), run in groupby(members, _rules_and_state):
+            if rules:
+                alike = dict.fromkeys(run, gang)
+                attracted = [self.attracted[counter] for counter in rules.supports()]
+                for readers in attracted + [self.repelled[counter] for counter, _ in rules.limits()]:
+                    if state is WAITING:
+                        for member in alike:
+                            readers.pop(member, None)
+                    else:
+                        readers.update(alike)

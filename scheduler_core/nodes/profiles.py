@@ -1,0 +1,47 @@
+"""Turns a pod into what placement works with. Equal pods get the very same objects, so they share all work."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from scheduler_core.model.amounts import display_order, resource_label
+from scheduler_core.model.objects import Pod
+from scheduler_core.model.shapes import NodeGroups, Shape
+from scheduler_core.nodes.capacity import NodeCapacity, NodeNeeds, NodeRequest, Profile
+from scheduler_core.nodes.pod_rules import PodRuleIndex
+from scheduler_core.nodes.rules import Rule
+
+
+class Profiles:
+    def __init__(self, capacity: NodeCapacity, pod_rules: PodRuleIndex, resources: Sequence[str]) -> None:
+        self._capacity, self._pod_rules, self._resources = capacity, pod_rules, resources
+        self.request, self._profile = cache(self._request_of), cache(Profile)
+        self._needs_of_shape, self._needs = cache(self._find_needs), cache(self._make_needs)
+        self.volume_changes = 0  # Raising it outdates the needs of pods that have volumes.
+
+    @property
+    def remembered(self) -> int:
+        return self.request.cache_info().currsize + self._needs.cache_info().currsize
+
+    def of(self, pod: Pod, node_groups: NodeGroups | None) -> Profile:
+        """For a pod that waits."""
+        volumes = (pod.namespace, self.volume_changes) if pod.shape.volume_claims else ("", 0)
+        needs = self._needs_of_shape(pod.shape, node_groups, *volumes)
+        return self._profile(needs, self._pod_rules.rules_of(pod), self._pod_rules.counters_of(pod))
+
+    def _find_needs(self, shape: Shape, node_groups: NodeGroups | None, namespace: str, version: int) -> NodeNeeds:
+        # Rules about other pods often name their own job. Without them, the pods of many jobs share their needs.
+        plain = replace(shape, anti_affinity=(), preferred_pods=(), host_ports=())
+        return self._needs(plain, node_groups, namespace, version)
+
+    def _make_needs(self, shape: Shape, node_groups: NodeGroups | None, namespace: str, _version: int) -> NodeNeeds:
+        nodes = self._capacity.nodes
+        rules = nodes.hard_rules(shape, namespace, node_groups)
+        if absent := [name for name, _ in shape.requests if name not in self._resources]:
+            rules.append(Rule(f"with no {resource_label(display_order(absent)[0])}", nodes.mask_of([])))
+        return self._capacity.needs(self.request(shape), rules, nodes.penalties(shape))
+
+    def _request_of(self, shape: Shape) -> NodeRequest:
+        amounts = dict(shape.requests)
+        return NodeRequest(tuple((row, amounts[name]) for row, name in enumerate(self._resources) if name in amounts))
