@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench chaos tools lock
+.PHONY: run test lint bench chaos soak tools lock
 
 run: .venv/.runtime  ## Serve the demo. Pass options as ARGS="--port 9000".
 	$(BIN)/apportion up $(ARGS)
@@ -20,6 +20,9 @@ bench: .venv/.dev  ## Measure the goals for speed. Choose parts as ARGS="engine 
 
 chaos: .venv/.dev tools  ## Schedule through faults. FAULTS=200 and SEED=1 are the defaults.
 	FAULTS=$(or $(FAULTS),200) $(BIN)/pytest -s tests/kubernetes/chaos $(ARGS)
+
+soak: .venv/.dev  ## Check the engine's promises on 100,000 random clusters, or as ARGS="--clusters 5000".
+	$(BIN)/python -m tests.scheduler_core.soak $(ARGS)
 
 tools: .tools/.installed  ## Install the servers that some tests run against. Needs micromamba.
 

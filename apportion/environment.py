@@ -48,6 +48,12 @@ def seconds(text: str) -> int:
     return duration
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError("give a whole number, at least 1.")
+    return int(text)
+
+
 def origin(text: str) -> str:
     """As a browser would send it: in lower case, and without a port that goes without saying."""
     url = urlsplit(text.lower())

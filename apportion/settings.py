@@ -49,6 +49,7 @@ PROXY_ADMIN_USERS = read("APPORTION_PROXY_ADMIN_USERS", names)
 PROXY_ADMIN_GROUPS = read("APPORTION_PROXY_ADMIN_GROUPS", names)
 
 CYCLE_LIMIT = read("APPORTION_CYCLE_LIMIT", environment.seconds, "30s")
+VALIDATE_EVERY = read("APPORTION_VALIDATE_EVERY", environment.count, "5000")
 
 INSTALLED_APPS = [
     "apportion",

@@ -18,10 +18,10 @@ from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.workloads.protection import Protection
 
-_DEFAULTS = SchedulerSettings()
+DEFAULT_SETTINGS = SchedulerSettings()
 
 
-def schedule(snapshot: Snapshot, now: int, settings: SchedulerSettings = _DEFAULTS) -> Plan:
+def schedule(snapshot: Snapshot, now: int, settings: SchedulerSettings = DEFAULT_SETTINGS) -> Plan:
     """Decides what to admit, bind and evict. The same objects give the same plan, in whatever order they come."""
     return Scheduler()(snapshot, now, settings)
 
@@ -40,7 +40,7 @@ class Scheduler:
         self._figures: Figures | None = None
 
     def __call__(
-        self, snapshot: Snapshot, now: int, settings: SchedulerSettings = _DEFAULTS, allowance: int | None = None
+        self, snapshot: Snapshot, now: int, settings: SchedulerSettings = DEFAULT_SETTINGS, allowance: int | None = None
     ) -> Plan:
         """`allowance` is how many pods a rate limit still lets it evict."""
         cache = self._update_cache(snapshot, now, settings)

@@ -101,4 +101,6 @@ class Installation:
 
     def stop(self):
         self.process.terminate()
-        return self.process.wait(PATIENCE)
+        status = self.process.wait(PATIENCE)
+        assert "StaleCache" not in self.log
+        return status

@@ -8,6 +8,7 @@ for _name in list(os.environ):
     if _name in ("DATABASE_URL", "REDIS_URL") or _name.startswith("APPORTION_"):
         del os.environ[_name]
 os.environ["APPORTION_DATA_DIR"] = _data_dir.name
+os.environ["APPORTION_VALIDATE_EVERY"] = "1"  # For the workers that tests start.
 
 from apportion import environment  # noqa: E402
 from apportion.settings import *  # noqa: E402, F403

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from clusters import mirror
 from clusters.backends.base import Driver, Editor, Interrupted, OvertakenByEdit, Step, Workspace
+from clusters.engine import LiveScheduler
 from clusters.journal import Journal
 from clusters.metering.recorder import Moment
 from clusters.mirror import Change
@@ -115,7 +116,7 @@ class _Editor:
 
 
 def _noted_in(journal: Journal) -> Callable[[Snapshot, int, SchedulerSettings], Plan]:
-    engine = Scheduler(replans=True)
+    engine = LiveScheduler(replans=True)
 
     def cycle(snapshot: Snapshot, now: int, policy: SchedulerSettings) -> Plan:
         plan = engine(snapshot, now, policy)
@@ -192,7 +193,7 @@ class _Driver:
     def _replay(self, cluster: Cluster, until: int) -> Callable[[Snapshot], Step]:
         def replay(part: Snapshot) -> Step:
             policy = self._quarantine.restrict(cluster.policy)
-            sandbox = Sandbox(part, cluster.now, policy, Scheduler(for_sandbox=True))
+            sandbox = Sandbox(part, cluster.now, policy, Scheduler(replans=True))
             return _advance(sandbox, until, is_demo=cluster.demo, budget=math.inf)
 
         return replay

@@ -1,13 +1,50 @@
-"""A slow, plain model of the rules, for checking plans. It shares no code with the engine's shares or placement."""
+"""A slow, plain model of the rules, for checking plans. It shares no code with the engine."""
 
 from collections import Counter
 from fractions import Fraction
+from functools import cache
 from itertools import pairwise
 from math import floor, inf
+from types import SimpleNamespace
 
-from scheduler_core.model.objects import Namespace, Pod
+from scheduler_core.model.objects import Job, JobMemo, Namespace, Pod, PodGroup, PriorityClass
 
+BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 NODE_GROUP = "volcano.sh/nodegroup-name"
+
+
+def jobs_in(snapshot, policy):
+    """Each job by its key. Names must not collide, other than a Job's with its own group's."""
+    owners, members, classes = {job.key: (job, None) for job in snapshot[Job].values()}, {}, snapshot[PriorityClass]
+    for group in snapshot[PodGroup].values():
+        key = f"{group.namespace}/{group.owner_job or group.name}"
+        owners[key] = snapshot[Job].get(key) if group.owner_job else None, group
+    for pod in snapshot[Pod].values():
+        key = f"{pod.namespace}/{pod.owner_job or pod.group or pod.name}"
+        members.setdefault(key, []).append(pod)
+    default = min((item.value for item in classes.values() if item.global_default), default=0)
+
+    def value(name, otherwise):
+        return classes[name].value if name in classes else BUILT_IN_CLASSES.get(name, otherwise)
+
+    found = {}
+    for key in owners.keys() | members.keys():
+        (job, group), everyone = owners.get(key, (None, None)), members.get(key, [])
+        pods, owner = [pod for pod in everyone if pod.scheduler_name in policy.scheduler_names], group or job
+        if pods or (owner and not everyone):
+            of_pods = [value(pod.priority_class, default) if pod.priority is None else pod.priority for pod in pods]
+            found[key] = SimpleNamespace(
+                key=key,
+                job=job,
+                group=group,
+                pods=pods,
+                queue=(owner or min(pods, key=lambda pod: (pod.created or 0, pod.name))).queue or "default",
+                min_member=max(group.min_member if group else job.min_available if job else 1, 1),
+                priority=value(owner and owner.priority_class, max(of_pods, default=default)),
+                started=any(pod.node and pod.live for pod in pods),
+                memo=snapshot[JobMemo].get(key),
+            )
+    return found
 
 
 def deserved_shares(queues, resource, pool, demand):
@@ -17,6 +54,7 @@ def deserved_shares(queues, resource, pool, demand):
     def weight(name):
         return 0 if queues[name][1].paused else queues[name][1].weight
 
+    @cache
     def bounds(name):
         spec, below = queues[name][1], [bounds(child) for child in children[name]]
         cap = spec.capability.get(resource, inf)
@@ -38,6 +76,8 @@ def deserved_shares(queues, resource, pool, demand):
 
 def split(amount, children):
     guarantees, floors, ceilings = (sum(child[column] for child in children) for column in (1, 2, 3))
+    if ceilings <= amount:
+        return [c for _, _, _, c in children]
     if guarantees > amount:
         return [Fraction(amount * g, guarantees) for _, g, _, _ in children]
     if floors > amount:

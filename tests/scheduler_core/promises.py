@@ -8,8 +8,7 @@ from itertools import combinations, islice
 from math import inf
 
 from scheduler_core.model.objects import DisruptionBudget, Node, Pod, PodPhase, Queue
-from scheduler_core.workloads.grouping import workloads
-from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, requests
+from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, jobs_in, requests
 
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 # The engine's packing of mixed pods is a bounded search, so only steps up to this size must be found if they fit.
@@ -37,7 +36,7 @@ class Model:
         self.rules = NodeModel(snapshot, policy, self.nodes)
         self.figures = {item.name: item for item in plan.queues}
         self.queues = {item.name: (item.parent, item.spec) for item in plan.queues}
-        self.jobs = workloads(snapshot, policy)
+        self.jobs = jobs_in(snapshot, policy)
         self.job_of = {pod.key: job for job in self.jobs.values() for pod in job.pods}
         self.waits = {item.job: item.reason for item in plan.pending}
         self.leaf_of = {}
@@ -260,12 +259,12 @@ class Review(Model):
             for key in self.placed.keys() - there:
                 pod, node = self.pods[key], self.nodes[places[key]]
                 met = self.rules.has_company(pod, node, placed) and self.rules.is_spread(pod, node, placed)
-                if met and goes_on(there | {key}):
+                if (met or key in self.kept) and goes_on(there | {key}):
                     return True
             failed.add(there)
             return any(goes_on(there - {key}) for key in victims & there)
 
-        return goes_on(frozenset({**self.before, **self.kept}))
+        return goes_on(frozenset(self.before))
 
     def gangs(self):
         evicted = {item.pod for item in self.plan.evictions}
@@ -349,7 +348,9 @@ class Review(Model):
             return
         loser, leaf = self.leaf_of[victim.key], self.leaf_of[winner.key]
         assert loser != leaf
-        most = self.holdings({**self.before, **self.placed})
+        # A job below its minimum may have been completed by this plan, and so come to borrow.
+        partial = not self.is_gang(victim, self.members(victim, self.before))
+        most = self.holdings(self.plus({**self.before, **self.placed}, [p for p in victim.pods if partial and p.live]))
         wanted = set(requests(won) + self.claim(winner, self.after))
         contested = wanted & set(self.claim(victim, self.before))
         for name in self.path_apart(loser, leaf):

@@ -26,6 +26,7 @@ def play(snapshot, seed, leaps=2):
     for _ in range(leaps):
         last, now = outcomes[-1], outcomes[-1].now + rng.choice([60, 400, 1000, 2500])
         outcomes += Outcome(later(rng, last.applied(), now), now, last.warm).until_settled()
+        outcomes[-1].warm.validate_state()
     return outcomes
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from clusters.engine import LiveScheduler
 from clusters.quarantine import Quarantine
 from scheduler_core.model.plan import Eviction, Plan
 from scheduler_core.model.settings import SchedulerSettings
@@ -44,7 +45,7 @@ class Planner:
     def __init__(self, cluster: str, quarantine: Quarantine) -> None:
         self._cluster, self._quarantine, self._guard = cluster, quarantine, Guard()
         # `foresee` plans with evictions on. It has its own engine, since a change of settings empties the cache.
-        self._engine, self._bolder_engine = Scheduler(), Scheduler(explains=False)
+        self._engine, self._bolder_engine = LiveScheduler(), LiveScheduler(explains=False)
         self._foreseen: list[Eviction] = []
         self._foreseen_at = 0.0
         self.last_input: EngineInput | None = None
@@ -107,7 +108,7 @@ class Planner:
             logger.error("Cluster %s: %s", self._cluster, alert)
         self._drop_alert, self._dropped_at = alert, time.monotonic()
         # The fault may lie in the engine's cache, so start with an empty one.
-        self._engine = Scheduler()
+        self._engine = LiveScheduler()
 
     def _plan(
         self, engine: Scheduler, view: Snapshot, now: int, policy: SchedulerSettings, allowance: int | None = None

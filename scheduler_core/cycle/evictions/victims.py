@@ -86,7 +86,9 @@ class Victims:
                 if not self._has_its_place(member):
                     return False
                 self._statement.unevict(gang, [(member, BOUND, member.node)])
-            if not (any(map(self._is_raised_by_plan, exceeded)) or self._undermines_a_reclaim(gang)):
+            # Its surplus pods may have gone on the strength of pods that the plan has since cancelled.
+            is_split = self._of_gang[gang] > 1 and gang.minimum.missing(nominated=False)
+            if not (is_split or any(map(self._is_raised_by_plan, exceeded)) or self._undermines_a_reclaim(gang)):
                 attempt.commit()
         return attempt.committed
 
