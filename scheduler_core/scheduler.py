@@ -7,6 +7,7 @@ from scheduler_core.cycle.evictions.evictor import Evictor
 from scheduler_core.cycle.passes import Passes
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
+from scheduler_core.cycle.statement import Statement
 from scheduler_core.cycle.timeouts import Timeouts
 from scheduler_core.explain.diagnosis import waiting_jobs
 from scheduler_core.explain.figures import Figures
@@ -36,7 +37,8 @@ class Scheduler:
         explained. One that admits a Volcano Job places nothing, since that Job's pods are about to compete too.
         """
         self._explains, self._replans = explains, replans
-        self._session: Session | None = None
+        self._cache: ClusterCache | None = None
+        self._statement: Statement | None = None  # Of the last plan.
         self._figures: Figures | None = None
 
     def __call__(
@@ -48,18 +50,19 @@ class Scheduler:
         timeouts = Timeouts(cache, protection)
         timeouts.enforce()
         cache.divide()
-        session = Session(cache, protection)
-        plan = self._plan(session, timeouts)
-        self._session = session  # Only now, so that after an error the next call starts afresh.
+        figures = self._figures_of(cache)
+        plan = Plan(figures.named(cache.queues.pool), list(cache.queues.tree.invalid.values()))
+        if self._explains or not cache.is_at_rest:
+            self._decide(plan, Session(cache, protection), timeouts, figures)
+        self._cache = cache  # Only now, so that after an error the next call starts afresh.
         return plan
 
-    def _plan(self, session: Session, timeouts: Timeouts) -> Plan:
-        figures = self._figures_of(session.cache)
-        plan = Plan(figures.named(session.pool), list(session.cache.queues.tree.invalid.values()))
+    def _decide(self, plan: Plan, session: Session, timeouts: Timeouts, figures: Figures) -> None:
+        self._statement = session.statement
         held_back = admission.held_back(session)
-        if self._replans and not held_back and any(group.owner_job for group in admission.admitted(session, ())):
-            plan.admitted = sorted(group.key for group in admission.admitted(session, ()))
-            return plan
+        if self._replans and not held_back and admission.admits_a_volcano_job(session):
+            plan.admitted = admission.admitted(session, held_back)
+            return
 
         nominations.adopt(session)
         if self._explains and not self._replans:
@@ -71,7 +74,7 @@ class Scheduler:
         Passes(session, evictor, planner).run()
         nominations.bind_ready(session, anywhere=False)
 
-        plan.admitted = sorted(group.key for group in admission.admitted(session, held_back))
+        plan.admitted = admission.admitted(session, held_back)
         plan.bindings, plan.nominations = outcome.placements(session, BOUND), outcome.placements(session, NOMINATED)
         plan.evictions = timeouts.evictions + evictor.victims.evictions()
         plan.memos = outcome.memos(session, planner)
@@ -79,30 +82,32 @@ class Scheduler:
         if self._explains and not (self._replans and (plan.bindings or plan.evictions)):
             plan.queues = figures.of_queues()
             plan.pending, plan.warnings = waiting_jobs(session, held_back, plan.queues), warnings_of(session.cache)
-        return plan
 
     def validate_state(self) -> None:
         """Raises StaleCache if what it remembers differs from a fresh count. The next call then starts afresh."""
-        if session := self._session:
-            self._session = None
-            session.statement.discard()
-            validate_state(session.cache)
-            self._session = session
+        if cache := self._take_cache():
+            validate_state(cache)
+            self._cache = cache
 
     def holdings_and_warnings(self) -> tuple[list[tuple[str, Amounts, Amounts]], list[str]]:
         """As the last plan leaves them, explained or not. The holdings are `Figures.changed_holdings`."""
-        if self._session is None:
+        if self._cache is None:
             return [], []
-        return list(self._figures_of(self._session.cache).changed_holdings()), warnings_of(self._session.cache)
+        return list(self._figures_of(self._cache).changed_holdings()), warnings_of(self._cache)
 
     def _update_cache(self, snapshot: Snapshot, now: int, settings: SchedulerSettings) -> ClusterCache:
-        last, self._session = self._session, None
-        if last is None or last.settings != settings:
+        cache = self._take_cache()
+        if cache is None or cache.settings != settings:
             return ClusterCache(snapshot, settings, now)
-        # The last plan is undone only now, so that a single cycle does not pay for it.
-        last.statement.discard()
-        last.cache.follow(snapshot, now)
-        return last.cache
+        cache.follow(snapshot, now)
+        return cache
+
+    def _take_cache(self) -> ClusterCache | None:
+        """The last plan is undone only here, so that a single cycle does not pay for it."""
+        (cache, statement), self._cache, self._statement = (self._cache, self._statement), None, None
+        if cache and statement:
+            statement.discard()
+        return cache
 
     def _figures_of(self, cache: ClusterCache) -> Figures:
         if self._figures is None or self._figures.queues is not cache.queues:

@@ -18,7 +18,7 @@ from scheduler_core.cache.ledger import QueueLedger
 from scheduler_core.cache.occupancy import NodeOccupancy
 from scheduler_core.cache.resources import counted_resources, offered_resources
 from scheduler_core.cache.screening import Screening, wants_pods_placed
-from scheduler_core.model.objects import Namespace, Node, Object, Pod, PodPhase, Queue, is_lost
+from scheduler_core.model.objects import JobMemo, Namespace, Node, Object, Pod, PodPhase, Queue, is_lost
 from scheduler_core.model.pod_state import BOUND, LEAVING
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Pairs, Snapshot
@@ -38,6 +38,11 @@ class ClusterCache:
         self.workloads = WorkloadIndex(snapshot, settings)
         self.snapshot = self.workloads.snapshot
         self._start()
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether a cycle would have nothing to decide."""
+        return not (self.waiting or self.unadmitted or self.with_timeout or self.terminating or self.snapshot[JobMemo])
 
     def follow(self, snapshot: Snapshot, now: int) -> None:
         self.now = now

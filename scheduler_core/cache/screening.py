@@ -1,13 +1,12 @@
 """Finds the jobs that no amount of free room would start, and what every job demands."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
 from scheduler_core.cache.gang import Gang, PendingMember
 from scheduler_core.cache.ledger import QueueLedger
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import display_order
+from scheduler_core.model.amounts import display_rank, total
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES
 from scheduler_core.model.plan import Reason
 from scheduler_core.model.pod_state import BOUND, TRIAL
@@ -100,14 +99,10 @@ class Screening:
 
     def _absent_resource(self, gang: Gang, members: Sequence[PendingMember]) -> Reason | None:
         """Figures have no place for a resource that no node has, so it is looked for by name."""
-        shapes = Counter(member.pod.shape for member in members)
-        least = {} if gang.started else gang.workload.min_resources
-        absent = {name for shape in shapes for name, _ in shape.requests}.union(least).difference(self._resources)
-        if not absent:
-            return None
-        name = display_order(absent)[0]
-        requested = sum(dict(shape.requests).get(name, 0) * pods for shape, pods in shapes.items())
-        return reasons.ExceedsCluster(name, max(requested, least.get(name, 0)), 0)
+        odd = [member.pod.shape.requests for member in members if len(member.request) < len(member.pod.shape.requests)]
+        requested, least = total(odd), {} if gang.started else gang.workload.min_resources
+        name = min((requested.keys() | least.keys()).difference(self._resources), key=display_rank, default="")
+        return reasons.ExceedsCluster(name, max(requested.get(name, 0), least.get(name, 0)), 0) if name else None
 
     def _try_on_empty_nodes(self, runs: Runs) -> Reason | None:
         if not runs or fits(self._capacity, runs, TRIAL):

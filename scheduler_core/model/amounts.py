@@ -36,7 +36,11 @@ def display_order(resources: Iterable[str]) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _in_order(resources: frozenset[str]) -> list[str]:
-    return sorted(resources, key=lambda name: (name != CPU, name != MEMORY, not is_gpu(name), name))
+    return sorted(resources, key=display_rank)
+
+
+def display_rank(name: str) -> tuple[bool, bool, bool, str]:
+    return name != CPU, name != MEMORY, not is_gpu(name), name
 
 
 def in_units(resource: str, amount: int) -> int | float:

@@ -79,7 +79,8 @@ class NodeCapacity:
         rows = [[node.allocatable.get(resource, 0) for node in nodes.nodes] for resource in resources]
         rows.append([_NO_POD_LIMIT if node.max_pods is None else node.max_pods for node in nodes.nodes])
         self.allocatable = np.array(rows, dtype=np.int64).reshape(len(rows), len(nodes.nodes))
-        self.total, self._offered = _exact_sums(self.allocatable), self.allocatable[:-1] * nodes.pooled
+        self._unoffered = self.allocatable[:-1] * ~nodes.pooled
+        self.total, self._offered = _exact_sums(self.allocatable), _exact_sums(self.allocatable[:-1] * nodes.pooled)
         self.free = np.stack([self.allocatable] * 3)
         # Views of the same memory, whose single cells are much quicker to reach than through NumPy.
         self._cells = [[row.data for row in layer] for layer in self.free]
@@ -188,7 +189,10 @@ class NodeCapacity:
 
     def offered_or_held(self) -> list[int]:
         """Summed over all nodes: what each offers to the pool, or what stays on it if that is more."""
-        return _exact_sums(np.maximum(self._offered, self.allocatable[:-1] - self.free[LATER, :-1]))
+        free = self.free[LATER, :-1]
+        if not (free < self._unoffered).any():
+            return self._offered
+        return _exact_sums(self.allocatable[:-1] - np.minimum(free, self._unoffered))
 
     def forget_old_changes(self) -> None:
         """Call it between cycles, or the log and the rankings would grow without end."""

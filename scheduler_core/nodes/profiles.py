@@ -5,7 +5,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from scheduler_core.model.amounts import display_order, resource_label
+from scheduler_core.model.amounts import display_rank, resource_label
 from scheduler_core.model.objects import Pod
 from scheduler_core.model.shapes import NodeGroups, Shape
 from scheduler_core.nodes.capacity import NodeCapacity, NodeNeeds, NodeRequest, Profile
@@ -39,7 +39,7 @@ class Profiles:
         nodes = self._capacity.nodes
         rules = nodes.hard_rules(shape, namespace, node_groups)
         if absent := [name for name, _ in shape.requests if name not in self._resources]:
-            rules.append(Rule(f"with no {resource_label(display_order(absent)[0])}", nodes.mask_of([])))
+            rules.append(Rule(f"with no {resource_label(min(absent, key=display_rank))}", nodes.mask_of([])))
         return self._capacity.needs(self.request(shape), rules, nodes.penalties(shape))
 
     def _request_of(self, shape: Shape) -> NodeRequest:
