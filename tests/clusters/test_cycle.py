@@ -128,10 +128,10 @@ def test_a_fast_clock_falls_behind_instead_of_making_a_long_cycle(make_cluster, 
 def test_a_job_that_breaks_the_engine_is_set_aside_and_can_be_deleted(cluster, cycle, admin, monkeypatch):
     plan = engine.Scheduler.__call__
 
-    def allergic(scheduler, snapshot, now, policy):
+    def allergic(scheduler, snapshot, *given):
         if "team/poison" in snapshot[Job]:
             raise ZeroDivisionError
-        return plan(scheduler, snapshot, now, policy)
+        return plan(scheduler, snapshot, *given)
 
     monkeypatch.setattr(engine.Scheduler, "__call__", allergic)
     for name in ("poison", "sound"):

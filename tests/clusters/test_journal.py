@@ -18,8 +18,8 @@ def given(monkeypatch):
     """What the engine was given in each cycle, and its plan."""
     calls, call = [], Scheduler.__call__
 
-    def watched(engine, snapshot, now, policy):
-        calls.append((by_name(snapshot), now, policy, call(engine, snapshot, now, policy)))
+    def watched(engine, snapshot, now, policy, *more):
+        calls.append((by_name(snapshot), now, policy, call(engine, snapshot, now, policy, *more)))
         return calls[-1][-1]
 
     monkeypatch.setattr(Scheduler, "__call__", watched)

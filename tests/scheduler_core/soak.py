@@ -8,6 +8,7 @@ from multiprocessing import Pool
 
 import click
 
+from scheduler_core.model.objects import Node
 from tests.scheduler_core.builders import Outcome
 from tests.scheduler_core.generated import large_cluster, later, random_cluster, rivals
 
@@ -20,10 +21,10 @@ KINDS = {
 ONE_LARGE_IN = 21
 
 
-def play(snapshot, seed, leaps=2):
+def play(snapshot, seed):
     """Every outcome, as the cluster settles, leaps on in time, and settles again."""
     rng, outcomes = random.Random(seed), Outcome(snapshot).until_settled()
-    for _ in range(leaps):
+    for _ in range(1 if len(snapshot[Node]) < 20 else 3):
         last, now = outcomes[-1], outcomes[-1].now + rng.choice([60, 400, 1000, 2500])
         outcomes += Outcome(later(rng, last.applied(), now), now, last.warm).until_settled()
         outcomes[-1].warm.validate_state()

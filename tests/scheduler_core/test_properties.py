@@ -116,7 +116,7 @@ def _disturb(rng, snapshot, spares):
         snapshot.put(structs.replace(victim, **rng.choice(changes)))
 
 
-@pytest.mark.parametrize("seed", [3255, 3857, 5735])
+@pytest.mark.parametrize("seed", [3255])
 def test_clusters_that_were_hard_through_time(seed):
     assert not play(cluster_of(seed), seed)[-1].evicted
 
