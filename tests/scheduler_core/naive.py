@@ -14,14 +14,20 @@ NODE_GROUP = "volcano.sh/nodegroup-name"
 
 
 def jobs_in(snapshot, policy):
-    """Each job by its key. Names must not collide, other than a Job's with its own group's."""
+    """Each job by its key. Where names collide, a Job keeps the plain key, and then a PodGroup."""
     owners, members, classes = {job.key: (job, None) for job in snapshot[Job].values()}, {}, snapshot[PriorityClass]
+
+    def key_of(item, group):
+        key = f"{item.namespace}/{item.owner_job or group or item.name}"
+        if not item.owner_job and (key in snapshot[Job] or (not group and key in snapshot[PodGroup])):
+            return f"{key}:podgroup" if group else f"{key}:pod"
+        return key
+
     for group in snapshot[PodGroup].values():
-        key = f"{group.namespace}/{group.owner_job or group.name}"
-        owners[key] = snapshot[Job].get(key) if group.owner_job else None, group
+        key = key_of(group, group.name)
+        owners[key] = snapshot[Job].get(key), group
     for pod in snapshot[Pod].values():
-        key = f"{pod.namespace}/{pod.owner_job or pod.group or pod.name}"
-        members.setdefault(key, []).append(pod)
+        members.setdefault(key_of(pod, pod.group), []).append(pod)
     default = min((item.value for item in classes.values() if item.global_default), default=0)
 
     def value(name, otherwise):
