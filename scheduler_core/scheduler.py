@@ -33,8 +33,7 @@ class Scheduler:
     def __init__(self, *, explains: bool = True, replans: bool = False) -> None:
         """Without `explains`, plans have no figures, reasons or warnings.
 
-        `replans` is for a sandbox, which plans again straight after any plan that does something. Such a plan is not
-        explained. One that admits a Volcano Job places nothing, since that Job's pods are about to compete too.
+        `replans` is for a sandbox, which plans again straight after a plan that moves pods, and so explains only that.
         """
         self._explains, self._replans = explains, replans
         self._cache: ClusterCache | None = None
@@ -60,10 +59,6 @@ class Scheduler:
     def _decide(self, plan: Plan, session: Session, timeouts: Timeouts, figures: Figures) -> None:
         self._statement = session.statement
         held_back = admission.held_back(session)
-        if self._replans and not held_back and admission.admits_a_volcano_job(session):
-            plan.admitted = admission.admitted(session, held_back)
-            return
-
         nominations.adopt(session)
         if self._explains and not self._replans:
             plan.queues_before = figures.of_queues()

@@ -1,10 +1,9 @@
 """Admits PodGroups, so that their controllers make their pods, without flooding the cluster with pods that wait."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from scheduler_core.cache.gang import Gang
 from scheduler_core.cycle.session import Session
-from scheduler_core.model.objects import PodGroup
 
 MOST_AHEAD = 100
 
@@ -24,16 +23,7 @@ def held_back(session: Session) -> dict[Gang, int]:
 
 
 def admitted(session: Session, held: Collection[Gang]) -> list[str]:
-    return sorted(group.key for group in _admissible(session, held))
-
-
-def admits_a_volcano_job(session: Session) -> bool:
-    return any(group.owner_job for group in _admissible(session, ()))
-
-
-def _admissible(session: Session, held: Collection[Gang]) -> Iterator[PodGroup]:
     """The limit is there to spare the cluster pods, so a group whose pods exist, and have been placed, passes it."""
-    for gang in session.cache.unadmitted:
-        may_wait = gang in session.cache.waiting and not gang.blocked and gang not in held
-        if gang.workload.group and (gang.started or may_wait):
-            yield gang.workload.group
+    waiting, unadmitted = session.cache.waiting, session.cache.unadmitted
+    gangs = (gang for gang in unadmitted if gang.started or (gang in waiting and not gang.blocked and gang not in held))
+    return sorted(gang.workload.group.key for gang in gangs if gang.workload.group)

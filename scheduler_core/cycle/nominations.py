@@ -34,8 +34,8 @@ def drop_deadlocked(session: Session) -> None:
     """With no pod left to wait for, nominees can only be waiting for each other, through their pod rules."""
     if not session.capacity.leaving and not any(session.root.leaving):
         for gang in session.nominated:
-            session.pinned.difference_update(gang.pending_in(NOMINATED))
-            session.statement.withdraw_nominations(gang)
+            session.pinned.difference_update(members := gang.pending_in(NOMINATED))
+            session.statement.unplace(gang, members)
 
 
 def nominated_since(session: Session, gang: Gang) -> int | None:

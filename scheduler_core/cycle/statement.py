@@ -11,7 +11,7 @@ from operator import attrgetter
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.gang import NO_NODE, Gang, Member, PendingMember, Step
 from scheduler_core.cycle.reservations import Reservation
-from scheduler_core.model.pod_state import LEAVING, NOMINATED, WAITING, PodState
+from scheduler_core.model.pod_state import LEAVING, WAITING, PodState
 from scheduler_core.nodes.pod_rules import PodCounter
 from scheduler_core.queues.accounts import Account
 
@@ -68,9 +68,6 @@ class Statement:
 
     def unplace(self, gang: Gang, members: Iterable[Member]) -> None:
         self._move(gang, [(member, WAITING, NO_NODE) for member in members])
-
-    def withdraw_nominations(self, gang: Gang) -> None:
-        self.unplace(gang, gang.pending_in(NOMINATED))
 
     def evict(self, gang: Gang, members: Sequence[Member], *, whole: bool) -> None:
         """A pod that this plan has only just placed goes back to waiting."""

@@ -45,7 +45,7 @@ def _with_reservation(
 class _Diagnosis:
     def __init__(self, session: Session, held_back: Mapping[Gang, int]) -> None:
         self._session, self._held_back = session, held_back
-        self._nominated = session.nominated
+        self._nominated = {gang: {m.node for m in gang.pending_in(NOMINATED)} for gang in session.nominated}
         self._refusals = cache(self._count_refusals)
         self._leaving_below = cache(self._pods_leaving_below)
         self._keepers = cache(self._jobs_that_reserve)
@@ -112,8 +112,8 @@ class _Diagnosis:
             # The one whose nodes it would take, else one whose quota.
             first = min(in_the_way, key=lambda reservation: set(nodes).isdisjoint(reservation.nodes))
             return reasons.BehindReservation(first.gang.key, first.at, step.gang.last_end(step.members, 0) is not None)
-        holders = sorted({key for node in set(nodes) for key in self._nominees_on[node]})
-        return reasons.NodesReserved(tuple(holders or (gang.key for gang in self._nominated)))
+        holders = [gang for gang, theirs in self._nominated.items() if not theirs.isdisjoint(nodes)]
+        return reasons.NodesReserved(tuple(gang.key for gang in holders or self._nominated))
 
     def _full_queue(self, obstacle: Obstacle) -> Reason | None:
         limit, account, resource, amount = obstacle
@@ -145,7 +145,7 @@ class _Diagnosis:
         if self._nominated and None in found.values():
             with self._session.statement.attempt():
                 for gang in self._nominated:
-                    self._session.statement.withdraw_nominations(gang)
+                    self._session.statement.unplace(gang, gang.pending_in(NOMINATED))
                 found = {runs: nodes or find_nodes(capacity, runs, BOUND) for runs, nodes in found.items()}
         return found
 
@@ -174,14 +174,6 @@ class _Diagnosis:
 
     def _pods_leaving_below(self, top: Account) -> tuple[str, ...]:
         return tuple(sorted(member.pod.key for gang, member in self._leaving if top in gang.account.path))
-
-    @cached_property
-    def _nominees_on(self) -> defaultdict[int, set[str]]:
-        by_node = defaultdict(set)
-        for gang in self._nominated:
-            for member in gang.pending_in(NOMINATED):
-                by_node[member.node].add(gang.key)
-        return by_node
 
     @cached_property
     def _leaving(self) -> list[tuple[Gang, Member]]:

@@ -31,14 +31,10 @@ def total(amounts: Iterable[Iterable[tuple[str, int]]]) -> Amounts:
 
 
 def display_order(resources: Iterable[str]) -> list[str]:
-    return list(_in_order(frozenset(resources)))
+    return sorted(set(resources), key=display_rank)
 
 
 @lru_cache(maxsize=1024)
-def _in_order(resources: frozenset[str]) -> list[str]:
-    return sorted(resources, key=display_rank)
-
-
 def display_rank(name: str) -> tuple[bool, bool, bool, str]:
     return name != CPU, name != MEMORY, not is_gpu(name), name
 

@@ -80,7 +80,7 @@ class NodeCapacity:
         rows.append([_NO_POD_LIMIT if node.max_pods is None else node.max_pods for node in nodes.nodes])
         self.allocatable = np.array(rows, dtype=np.int64).reshape(len(rows), len(nodes.nodes))
         self._unoffered = self.allocatable[:-1] * ~nodes.pooled
-        self.total, self._offered = _exact_sums(self.allocatable), _exact_sums(self.allocatable[:-1] * nodes.pooled)
+        self.total, self._offered = _sums(self.allocatable), _sums(self.allocatable[:-1] * nodes.pooled)
         self.free = np.stack([self.allocatable] * 3)
         # Views of the same memory, whose single cells are much quicker to reach than through NumPy.
         self._cells = [[row.data for row in layer] for layer in self.free]
@@ -156,22 +156,13 @@ class NodeCapacity:
     def free_on(self, node: int, layer: int) -> list[int]:
         return [row[node] for row in self._cells[layer]]
 
-    def slots_with(self, needs: NodeNeeds, pods: Iterable[tuple[int, NodeRequest]], sign: int) -> int:
-        """How many such pods there would be room for later, were these gone from their nodes (1), or back (-1)."""
-        free: dict[int, list[int]] = {}
-        allowed = needs.allowed.data
-        for node, request in pods:
-            if allowed[node]:
-                amounts = free[node] = free.get(node) or self.free_on(node, LATER)
-                amounts[-1] += sign
-                for position, amount in request:
-                    amounts[position] += sign * amount
-        ranking = self.ranking(needs, NOMINATED)
-        slots, wanted = ranking.slots.data, (*needs.request, (-1, 1))
-        return ranking.total + sum(
-            max(min([amounts[position] // amount for position, amount in wanted]), 0) - slots[node]
-            for node, amounts in free.items()
-        )
+    def slots_with(self, needs: NodeNeeds, node: int, request: NodeRequest) -> int:
+        """How many such pods there would be room for later, if this node also had a pod with that request."""
+        free, ranking = self.free_on(node, LATER), self.ranking(needs, NOMINATED)
+        for position, amount in (*request, (-1, 1)):
+            free[position] -= amount
+        slots = max(min([free[position] // amount for position, amount in (*needs.request, (-1, 1))]), 0)
+        return ranking.total - max(ranking.slots.data[node] - slots, 0)
 
     def saved(self) -> Callable[[], None]:
         """Gives a function that restores the free room of all nodes, which beats undoing thousands of changes."""
@@ -192,7 +183,7 @@ class NodeCapacity:
         free = self.free[LATER, :-1]
         if not (free < self._unoffered).any():
             return self._offered
-        return _exact_sums(self.allocatable[:-1] - np.minimum(free, self._unoffered))
+        return _sums(self.allocatable[:-1] - np.minimum(free, self._unoffered))
 
     def forget_old_changes(self) -> None:
         """Call it between cycles, or the log and the rankings would grow without end."""
@@ -236,11 +227,6 @@ class NodeCapacity:
         """For one more pod: lower is better, and UNSUITABLE where it cannot go. The caller must not change it."""
         cost = self.ranking(profile.needs, state).cost
         if profile.pod_rules is None:
-            return cost
-        if (ruled_out := profile.pod_rules.few_nodes_ruled_out(state)) is not None:
-            if ruled_out:
-                cost = cost.copy()
-                cost[ruled_out] = UNSUITABLE
             return cost
         rules, penalties = list(profile.pod_rules.hard_rules(state)), list(profile.pod_rules.penalties())
         if not (rules or penalties):
@@ -321,7 +307,5 @@ def _scale(largest: int, tightest: bool) -> tuple[int, int]:
     return shift, (1 if tightest else -1) * ((_FIT_STEPS << _SCALE_BITS) // max(largest >> shift, 1))
 
 
-def _exact_sums(rows: Numbers) -> list[int]:
-    """The bytes of thousands of nodes can exceed 64 bits, so high and low halves are summed apart."""
-    halves = (rows >> 32).sum(axis=1).tolist(), (rows & 0xFFFFFFFF).sum(axis=1).tolist()
-    return [(high << 32) + low for high, low in zip(*halves, strict=True)]
+def _sums(rows: Numbers) -> list[int]:
+    return [sum(row) for row in rows.tolist()]  # In Python, as the bytes of thousands of nodes can exceed 64 bits.

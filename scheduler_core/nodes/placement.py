@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from enum import Enum, auto
 
 import numpy as np
@@ -36,6 +35,14 @@ class _Draft:
         self.capacity, self.state = capacity, state
         self.placed: list[tuple[Profile, int]] = []
 
+    def __enter__(self) -> "_Draft":
+        self._mark = self.capacity.mark
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.take_back()
+        self.capacity.forget_changes_since(self._mark)
+
     def put(self, profile: Profile, node: int) -> None:
         self.capacity.add(profile.needs.request, profile.counters, node, self.state, 1)
         self.placed.append((profile, node))
@@ -44,16 +51,6 @@ class _Draft:
         while len(self.placed) > keep:
             profile, node = self.placed.pop()
             self.capacity.add(profile.needs.request, profile.counters, node, self.state, -1)
-
-
-@contextmanager
-def _drafting(capacity: NodeCapacity, state: PodState) -> Iterator[_Draft]:
-    draft, mark = _Draft(capacity, state), capacity.mark
-    try:
-        yield draft
-    finally:
-        draft.take_back()
-        capacity.forget_changes_since(mark)
 
 
 def runs_of(pods: Sequence[Profile]) -> Runs:
@@ -67,7 +64,7 @@ def find_nodes(capacity: NodeCapacity, runs: Runs, state: PodState) -> list[int]
             return None
     if len(runs) == 1 and (nodes := _all_at_once(capacity, *runs[0], state)) is not None:
         return nodes if len(nodes) == runs[0][1] else None
-    with _drafting(capacity, state) as draft:
+    with _Draft(capacity, state) as draft:
         if not _search(draft, _most_constrained_first(capacity, runs, state)):
             return None
         return [node for profile, _ in runs for placed, node in draft.placed if placed is profile]
@@ -88,7 +85,7 @@ def fits(capacity: NodeCapacity, runs: Runs, state: PodState) -> bool:
 
 def fit_on(capacity: NodeCapacity, pods: Sequence[Profile], nodes: Sequence[int], state: PodState) -> bool:
     """Whether the pods pass every rule on exactly these nodes, in some order."""
-    with _drafting(capacity, state) as draft:
+    with _Draft(capacity, state) as draft:
         left = list(zip(pods, nodes, strict=True))
         while left:
             refused = []
@@ -105,7 +102,7 @@ def fit_on(capacity: NodeCapacity, pods: Sequence[Profile], nodes: Sequence[int]
 
 def refusals(capacity: NodeCapacity, runs: Runs, state: PodState) -> tuple[int, tuple[Refusal, ...]]:
     """For pods that do not fit: how many do, and the nodes by the first rule that refuses the next one."""
-    with _drafting(capacity, state) as draft:
+    with _Draft(capacity, state) as draft:
         stuck = [
             profile
             for profile, count in _most_constrained_first(capacity, runs, state)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,6 @@ _REPELLED_BY = {BOUND: _EVER, NOMINATED: _LATER, TRIAL: _ON_TRIAL}
 # On empty nodes, the pods that it needs beside it could be anywhere.
 _SUPPORTED_BY = {BOUND: (_ALWAYS, _LATER), NOMINATED: (_LATER,), TRIAL: ()}
 _SOFT_SPREAD_PENALTY = 50
-_FEW_PLACES = 100
 
 rule_inputs = attrgetter("shape", "namespace", "labels")  # Pods that agree in these have the same rules.
 
@@ -47,37 +46,17 @@ class PodCounter:
     def __init__(self, topology: Topology) -> None:
         self.topology, self._domains = topology, topology.domains.data
         self.pods = 0  # In any state.
-        # Each job may have counters of its own that nothing reads, so their matrices are made only when needed.
-        self._unread: defaultdict[tuple[int, PodState], int] = defaultdict(int)
-        self._cells: Any = None
-
-    def add(self, node: int, state: PodState, pods: int) -> None:
-        self.pods += pods
-        if self._cells is None:
-            self._unread[node, state] += pods
-        else:
-            self._enter(node, state, pods)
 
     @cached_property
     def counts(self) -> NDArray[np.int32]:
-        counts = np.zeros((4, self.topology.missing + 1), dtype=np.int32)
-        self._cells = counts.data
-        while self._unread:
-            (node, state), pods = self._unread.popitem()
-            self._enter(node, state, pods)
-        return counts
+        """Made on first use, since each waiting job may have counters of its own that never count a pod."""
+        return np.zeros((4, self.topology.missing + 1), dtype=np.int32)
 
-    def _enter(self, node: int, state: PodState, pods: int) -> None:
-        domain = self._domains[node]
-        if domain != self.topology.missing:
-            for row in _COUNTED_IN[state]:
-                self._cells[row, domain] += pods
-
-    def few_nodes(self, row: int) -> list[int] | None:
-        """The nodes where `by_node` is above zero, if those are few and the matrix has not been made. Else None."""
-        if self._cells is not None or len(self._unread) > _FEW_PLACES or not self.topology.is_each_node:
-            return None
-        return [node for (node, state), pods in self._unread.items() if pods and row in _COUNTED_IN[state]]
+    def add(self, node: int, state: PodState, pods: int) -> None:
+        self.pods += pods
+        cells, domain = self.counts.data, self._domains[node]
+        for row in _COUNTED_IN[state] if domain != self.topology.missing else ():
+            cells[row, domain] += pods
 
     def by_node(self, row: int) -> NDArray[np.int32]:
         if self.topology.is_each_node:
@@ -117,17 +96,6 @@ class PodRules:
     may_be_first: bool = False  # It matches its own affinity terms, so it may start where no such pod runs yet.
     skews: list[Skew] = field(default_factory=list)
     preferences: list[tuple[PodCounter, int]] = field(default_factory=list)
-
-    def few_nodes_ruled_out(self, state: PodState) -> list[int] | None:
-        """A shortcut for rules that only keep it off a few nodes, such as one pod of a job to a node. Else None."""
-        if self.affinity or self.skews or self.preferences:
-            return None
-        found = []
-        for counter, _ in self.conflicts:
-            if (nodes := counter.few_nodes(_REPELLED_BY[state]) if counter.pods else []) is None:
-                return None
-            found += nodes
-        return found
 
     def hard_rules(self, state: PodState) -> Iterator[Rule]:
         for counter, refusal in self.conflicts:

@@ -68,7 +68,7 @@ class Division:
             if (fresh := _bounds(leaf, self._resource, amount, ())) != bounds[leaf]:
                 bounds[leaf] = fresh
                 above.update(leaf.path[1:])
-        for branch in sorted(above, key=_depth, reverse=True):
+        for branch in sorted(above, key=lambda branch: len(branch.path), reverse=True):
             bounds[branch] = _bounds(branch, self._resource, 0, [bounds[child] for child in branch.children])
         return above
 
@@ -105,10 +105,6 @@ def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bound
     if not branch.weight and floor < ceiling:
         ceiling, source = floor, Decider.PAUSED
     return Bounds(branch.weight, guarantee, floor, ceiling, source)
-
-
-def _depth(branch: Branch) -> int:
-    return len(branch.path)
 
 
 def _split(amount: int, children: Sequence[Bounds]) -> list[tuple[int, Decider]]:

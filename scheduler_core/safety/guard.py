@@ -22,11 +22,7 @@ class Guard:
         self._added_up: dict[str, tuple[Workload, Amounts]] = {}
 
     def fault_in(
-        self,
-        plan: Plan,
-        snapshot: Snapshot,
-        jobs: Mapping[str, Workload],
-        settings: SchedulerSettings,
+        self, plan: Plan, snapshot: Snapshot, jobs: Mapping[str, Workload], settings: SchedulerSettings
     ) -> str | None:
         """The first way in which it would break room, a gang or a limit, in words. `jobs` are the snapshot's."""
         if not (plan.bindings or plan.evictions):

@@ -52,7 +52,7 @@ class Evictor:
 
     def put_back_unneeded(self) -> bool:
         """Says whether any victim was put back."""
-        return self._put_back(self.victims.in_order, may_move_step=True)
+        return self._put_back(list(self.victims.taken_for), may_move_step=True)
 
     def _policies(self, step: Step, displaced: bool) -> Iterator[EvictionPolicy]:
         """In the order in which they are tried. A step that this plan has displaced evicts no running pod."""

@@ -1,7 +1,7 @@
 """Who may be evicted for a step. The search asks only this class, and each ground for evicting is a subclass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
@@ -29,10 +29,6 @@ class EvictionPolicy(ABC):
     def reaches_below(self, account: Account) -> bool:
         """False if no victim could come from this subtree, which spares the search."""
         return True
-
-    def few_jobs(self) -> Iterable[Gang] | None:
-        """All that it extends to, if those are few enough to go through for each step."""
-        return None
 
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         """Asked just before each victim is taken. What is refused here is refused on any ground."""

@@ -1,6 +1,6 @@
 """Preemption: a step takes room from lower priorities of its own leaf, or from jobs that overran its reservation."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
@@ -48,9 +48,6 @@ class PreemptionPolicy(EvictionPolicy):
     def extends_to(self, gang: Gang) -> bool:
         return gang.account is self._leaf and gang.priority < self.step.gang.priority
 
-    def few_jobs(self) -> Iterable[Gang]:
-        return filter(self.extends_to, self.session.by_leaf[self._leaf])
-
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         return not (self._cancels_only and any(m.pod.node for m in members)) and super().allows(target, members, taken)
 
@@ -74,9 +71,6 @@ class OverrunPolicy(EvictionPolicy):
 
     def reaches_below(self, account: Account) -> bool:
         return any(account in gang.account.path for gang in self._late)
-
-    def few_jobs(self) -> Iterable[Gang]:
-        return self._late
 
 
 def overrunning(session: Session, holder: Gang) -> set[Gang]:

@@ -40,7 +40,7 @@ class Search:
         """On success the victims stay evicted, and the step fits."""
         step = self._step
         in_the_way = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} or {self._session.root}
-        if not all(map(self._policy.reaches_below, in_the_way)) or self._is_hopeless():
+        if not all(map(self._policy.reaches_below, in_the_way)):
             return None
         self._usable = np.logical_or.reduce([profile.needs.allowed for profile, _ in step.runs]).data
         self._has_pod_rules = any(profile.pod_rules for profile, _ in step.runs)
@@ -54,13 +54,6 @@ class Search:
 
     def _fits(self) -> bool:
         return fits_later(self._session, self._step)
-
-    def _is_hopeless(self) -> bool:
-        """Whether the nodes would be short even if every job went that the policy extends to."""
-        if (gangs := self._policy.few_jobs()) is None:
-            return False
-        freed = [(member.node, member.request) for gang in gangs for member in gang.placed if member.node != NO_NODE]
-        return any(self._capacity.slots_with(profile.needs, freed, 1) < count for profile, count in self._step.runs)
 
     def _attempt(self, first_node: int | None) -> list[Victim] | None:
         self._barred = set()
@@ -187,8 +180,8 @@ class Search:
         (member, _, node), *others = victim.places
         if others or node == NO_NODE:
             return False
-        back = [(node, member.request)]
-        return any(self._capacity.slots_with(profile.needs, back, -1) < count for profile, count in self._step.runs)
+        slots_with = self._capacity.slots_with
+        return any(slots_with(profile.needs, node, member.request) < count for profile, count in self._step.runs)
 
     def _spare_the_unneeded(self) -> list[Victim]:
         needed: list[Victim] = []

@@ -16,14 +16,10 @@ from scheduler_core.queues.accounts import Account, Limit, Obstacle, obstacles
 class Victims:
     def __init__(self, session: Session) -> None:
         self._session, self._statement = session, session.statement
-        self._taken_for: dict[Victim, tuple[Step, Cause]] = {}  # In the order taken.
+        self.taken_for: dict[Victim, tuple[Step, Cause]] = {}  # In the order taken.
         self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
         self._of_gang: Counter[Gang] = Counter()
         self._reclaimed_by: defaultdict[Account, dict[int, list[Victim]]] = defaultdict(dict)  # Then by resource.
-
-    @property
-    def in_order(self) -> list[Victim]:
-        return list(self._taken_for)
 
     def include(self, gang: Gang) -> bool:
         return bool(self._of_gang.get(gang))
@@ -35,7 +31,7 @@ class Victims:
     def add(self, victims: Sequence[Victim], step: Step, cause: Cause) -> None:
         """Call it before the step is placed. Victims that are only cancelled placements are left out."""
         for victim in (victim for victim in victims if victim.running):
-            self._taken_for[victim] = step, cause
+            self.taken_for[victim] = step, cause
             self._of_gang[victim.gang] += 1
             self._session.protection.spend([member.pod for member in victim.running])
             for _, _, node in victim.places:
@@ -47,23 +43,23 @@ class Victims:
     def evictions(self) -> list[Eviction]:
         return [
             victim.gang.workload.eviction(pod, cause, step.gang.key, self._session.now)
-            for victim, (step, cause) in self._taken_for.items()
+            for victim, (step, cause) in self.taken_for.items()
             for pod in sorted((member.pod for member in victim.running), key=lambda pod: pod.name)
         ]
 
     def put_back(self, victim: Victim, *, may_move_step: bool) -> bool:
         """With `may_move_step`, the step that it was evicted for may go to other free room instead."""
-        if victim not in self._taken_for or (victim.gang.evicted_whole and not victim.whole):
+        if victim not in self.taken_for or (victim.gang.evicted_whole and not victim.whole):
             return False
         if not (self._unevict(victim) or (may_move_step and self._unevict_by_moving_step(victim))):
             return False
-        del self._taken_for[victim]
+        del self.taken_for[victim]
         self._of_gang[victim.gang] -= 1
         self._session.protection.refund([member.pod for member in victim.running])
         return True
 
     def _unevict_by_moving_step(self, victim: Victim) -> bool:
-        step, _ = self._taken_for[victim]
+        step, _ = self.taken_for[victim]
         is_relied_on = any(self._statement.attracted.get(item) for member in step.members for item in member.counters)
         if is_relied_on or not any(self._session.capacity.ranking(p.needs, NOMINATED).total for p, _ in step.runs):
             return False
@@ -110,7 +106,7 @@ class Victims:
             account.inside[resource] > account.deserved[resource]
             for account in gang.account.path
             for resource, victims in self._reclaimed_by.get(account, {}).items()
-            if any(victim in self._taken_for for victim in victims)
+            if any(victim in self.taken_for for victim in victims)
         )
 
     def _is_raised_by_plan(self, obstacle: Obstacle) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler_core.model.objects import PodGroup
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.sandbox.simulation import simulate
@@ -28,10 +27,7 @@ class CheckedScheduler(Scheduler):
 
     def __call__(self, *given):
         full, quick = checked_schedule(*given), super().__call__(*given)
-        if any(given[0][PodGroup][key].owner_job for key in full.admitted):
-            assert quick.admitted == full.admitted
-        else:
-            assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[])
+        assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[])
         return quick
 
 
