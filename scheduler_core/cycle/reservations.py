@@ -57,20 +57,17 @@ class Reservations:
 
     def in_the_way(self, step: Step) -> list[Reservation]:
         """Those that bind the step, and that it cannot backfill."""
-        return self._delayed(step, self.binding(step)) if self.by_leaf else []
+        return [other for other in self.binding(step) if not self._ends_before(step, other)] if self.by_leaf else []
 
     def delayed_on(self, step: Step, nodes: Sequence[int], kept_clear: Collection[Reservation]) -> list[Reservation]:
         """If it could delay a reservation on these nodes: all that it could delay anywhere, binding or not."""
-        others, chosen = [other for other in self.by_leaf.values() if other.gang is not step.gang], set(nodes)
-        touched = [other for other in others if other not in kept_clear and not chosen.isdisjoint(other.nodes)]
-        return self._delayed(step, others) if self._delayed(step, touched) else []
+        others = [item for item in self.by_leaf.values() if item.gang is not step.gang]
+        delayed, chosen = [item for item in others if not self._ends_before(step, item)], set(nodes)
+        return delayed if any(item not in kept_clear and not chosen.isdisjoint(item.nodes) for item in delayed) else []
 
     def gaps_for(self, step: Step) -> list[int]:
         """The reserved nodes that the step would leave in time."""
         return [node for other in self.by_leaf.values() if self._ends_before(step, other) for node in other.nodes]
-
-    def _delayed(self, step: Step, reservations: list[Reservation]) -> list[Reservation]:
-        return [other for other in reservations if not self._ends_before(step, other)]
 
     def _ends_before(self, step: Step, reservation: Reservation) -> bool:
         if step not in self._ends:

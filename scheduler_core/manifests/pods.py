@@ -19,10 +19,10 @@ _TASK = "volcano.sh/task-spec"
 _EXIT_CODE = "apportion/exit-code"
 _READY_AFTER = "apportion/ready-after"
 _GROUP = "scheduling.k8s.io/group-name"
-_QUEUE = "scheduling.volcano.sh/queue-name"
+QUEUE = "scheduling.volcano.sh/queue-name"
 # All that a template reads: settings, which may be labels too, and annotations.
 _SETTINGS = frozenset((_TASK, PREEMPTABLE, COOLDOWN))
-_READ = _SETTINGS | {_GROUP, _QUEUE, _EXIT_CODE, _READY_AFTER, fields.RUN_TIME}
+_READ = _SETTINGS | {_GROUP, QUEUE, _EXIT_CODE, _READY_AFTER, fields.RUN_TIME}
 _encode = msgspec.json.Encoder().encode
 _PHASES = {phase.value: phase for phase in PodPhase}
 
@@ -112,7 +112,7 @@ def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], 
         shape=rules.shape(encoded, claims, f"{path}spec", notes),
         scheduler_name=spec.scheduler_name or "default-scheduler",
         group=annotations.reference(_GROUP),
-        queue=annotations.reference(_QUEUE),
+        queue=annotations.reference(QUEUE),
         task=_setting(metadata, _TASK) or "",
         priority=spec.priority,
         priority_class=spec.priority_class_name,

@@ -156,13 +156,16 @@ class NodeCapacity:
     def free_on(self, node: int, layer: int) -> list[int]:
         return [row[node] for row in self._cells[layer]]
 
-    def slots_with(self, needs: NodeNeeds, node: int, request: NodeRequest) -> int:
-        """How many such pods there would be room for later, if this node also had a pod with that request."""
-        free, ranking = self.free_on(node, LATER), self.ranking(needs, NOMINATED)
-        for position, amount in (*request, (-1, 1)):
-            free[position] -= amount
-        slots = max(min([free[position] // amount for position, amount in (*needs.request, (-1, 1))]), 0)
-        return ranking.total - max(ranking.slots.data[node] - slots, 0)
+    def slots_with(self, needs: NodeNeeds, pods: Iterable[tuple[int, NodeRequest]], sign: int) -> int:
+        """How many such pods there would be room for later, were these gone from their nodes (1), or back (-1)."""
+        free: dict[int, list[int]] = {}
+        for node, request in (pod for pod in pods if needs.allowed[pod[0]]):
+            amounts = free[node] = free.get(node) or self.free_on(node, LATER)
+            for position, amount in (*request, (-1, 1)):
+                amounts[position] += sign * amount
+        ranking, wanted = self.ranking(needs, NOMINATED), (*needs.request, (-1, 1))
+        after = (max(min([amounts[position] // amount for position, amount in wanted]), 0) for amounts in free.values())
+        return ranking.total + sum(after) - sum(map(ranking.slots.data.__getitem__, free))
 
     def saved(self) -> Callable[[], None]:
         """Gives a function that restores the free room of all nodes, which beats undoing thousands of changes."""

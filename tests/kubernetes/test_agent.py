@@ -125,6 +125,16 @@ def test_a_gang_with_enough_pods_that_lacks_a_task_is_released(worker, kube, ref
     assert (bound(kube), evicted(kube)) == ({}, {"gang-0", "gang-1"})
 
 
+def test_a_pod_still_counts_in_its_queue_once_its_group_is_deleted(worker, kube):
+    kube.create(node("n1", 4), queue("small", capability={"cpu": "1"}), group("first", "small"))
+    kube.create(*pods("first", 1, group="first"))
+    worker.cycle()
+    kube.delete("PodGroup", "first")
+    kube.create(pod("next", "small"))
+    worker.cycle()
+    assert (bound(kube).keys(), worker.cluster.jobs.get(name="next").reason) == ({"first-0"}, "AtCapability")
+
+
 def test_a_gang_whose_first_eviction_is_refused_stays_whole(worker, kube):
     kube.create(node("n1", 2), group("low", "default", minMember=2))
     kube.create(*pods("low", 2, group="low", nodeName="n1", labels={"app": "low"}))

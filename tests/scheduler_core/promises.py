@@ -109,16 +109,18 @@ class Model:
                 inside[parent] += inside[name]
         return inside
 
-    def limit(self, name, resource, world):
+    def limit(self, name, resource, victims):
         capability = self.queues[name][1].capability.get(resource, inf)
         if name != "root":
             return capability
-        gone = (self.pods[item.pod] for item in self.victims if item.pod not in world and not self.is_pooled(item.node))
+        gone = (self.pods[item.pod] for item in victims if not self.is_pooled(item.node))
         return min(capability, self.plan.pool.get(resource, 0)) - requests(gone)[resource]
 
-    def breaks_limits(self, base, world):
+    def breaks_limits(self, base, world, *, pool_shrinks=True):
+        """Victims on nodes outside the pool take their part of it with them."""
+        victims = [item for item in self.victims if item.pod not in world and pool_shrinks]
         old, new = self.holdings(base), self.holdings(world)
-        if any(new[q][r] > max(old[q][r], self.limit(q, r, world)) for q in self.queues for r in new[q]):
+        if any(new[q][r] > max(old[q][r], self.limit(q, r, victims)) for q in self.queues for r in new[q]):
             return True
         for name, (_, spec) in self.queues.items():
             jobs = [self.jobs[key] for key, leaf in self.leaf_of.items() if name in self.path(leaf)]
@@ -277,7 +279,9 @@ class Review(Model):
                 assert self.is_gang(job, self.members(job, self.after)), f"{job.key} is nominated in part"
 
     def limits(self):
-        assert not self.breaks_limits(self.without(self.after, self.placed), self.after), "a placement breaks a limit"
+        assert not self.breaks_limits(self.without(self.after, self.placed), self.after, pool_shrinks=False), (
+            "a placement breaks a limit"
+        )
         for job in self.jobs.values():
             if self.members(job, self.placed) and not job.started:
                 assert not self.figures[job.queue].paused, f"{job.key} starts in a paused queue"

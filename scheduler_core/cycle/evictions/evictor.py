@@ -7,7 +7,7 @@ from scheduler_core.cycle.allocation import place
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.preemption import EntitledLeaves, OverrunPolicy, PreemptionPolicy, overrunning
 from scheduler_core.cycle.evictions.reclaim import Borrowers, ReclaimPolicy
-from scheduler_core.cycle.evictions.search import Search
+from scheduler_core.cycle.evictions.search import COSTLY, Search
 from scheduler_core.cycle.evictions.targets import Targets, Victim
 from scheduler_core.cycle.evictions.victims import Victims
 from scheduler_core.cycle.session import Session
@@ -45,7 +45,7 @@ class Evictor:
                     self._place(policy, victims)
                     self._targets.tidy(search.reached)
                     return True
-                if search.was_costly:
+                if search.looked_at > COSTLY:
                     self._costly_failures[kind] = len(step.members)
         self._failed.add(case)
         return False

@@ -7,7 +7,6 @@ from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.plan import Cause
-from scheduler_core.queues.accounts import Account
 from scheduler_core.workloads.protection import takes_others_with_it
 
 
@@ -26,9 +25,9 @@ class EvictionPolicy(ABC):
     @abstractmethod
     def extends_to(self, gang: Gang) -> bool: ...
 
-    def reaches_below(self, account: Account) -> bool:
-        """False if no victim could come from this subtree, which spares the search."""
-        return True
+    def is_hopeless(self) -> bool:
+        """A quick test that spares the search."""
+        return False
 
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         """Asked just before each victim is taken. What is refused here is refused on any ground."""

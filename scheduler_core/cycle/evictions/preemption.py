@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost
 from scheduler_core.cycle.session import Session
@@ -48,6 +48,12 @@ class PreemptionPolicy(EvictionPolicy):
     def extends_to(self, gang: Gang) -> bool:
         return gang.account is self._leaf and gang.priority < self.step.gang.priority
 
+    def is_hopeless(self) -> bool:
+        """Whether the nodes would be short even if every lower priority went."""
+        gangs, capacity = filter(self.extends_to, self.session.by_leaf[self._leaf]), self.session.capacity
+        freed = [(member.node, member.request) for gang in gangs for member in gang.placed if member.node != NO_NODE]
+        return any(capacity.slots_with(profile.needs, freed, 1) < count for profile, count in self.step.runs)
+
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         return not (self._cancels_only and any(m.pod.node for m in members)) and super().allows(target, members, taken)
 
@@ -68,9 +74,6 @@ class OverrunPolicy(EvictionPolicy):
 
     def extends_to(self, gang: Gang) -> bool:
         return gang in self._late
-
-    def reaches_below(self, account: Account) -> bool:
-        return any(account in gang.account.path for gang in self._late)
 
 
 def overrunning(session: Session, holder: Gang) -> set[Gang]:

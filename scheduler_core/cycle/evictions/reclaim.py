@@ -54,7 +54,10 @@ class ReclaimPolicy(EvictionPolicy):
             self._paths[leaf] = path if is_open else ()
         return bool(self._paths[leaf])
 
-    def reaches_below(self, account: Account) -> bool:
+    def is_hopeless(self) -> bool:
+        return not all(map(self._reaches_below, {item.account for item in self._obstacles} or {self.session.root}))
+
+    def _reaches_below(self, account: Account) -> bool:
         own, top = self._own, account if self._own[-1] in account.path else self._own[-1]
         stack = [top] if top in own or _is_reclaimable(top, self._resources) else []
         while stack:

@@ -20,7 +20,7 @@ from scheduler_core.queues.accounts import obstacles
 _FRUITLESS_VICTIMS = 32  # In a row that free no slot, before it turns to single nodes.
 _FRUITLESS_NODES = 64  # That look promising and yield nothing, before it gives up.
 _STARTING_NODES = 8
-_COSTLY = 1000  # Targets looked at, from which on a failed search is not repeated for similar steps.
+COSTLY = 1000  # Targets looked at, from which on a failed search is not repeated for similar steps.
 
 
 class Search:
@@ -29,26 +29,20 @@ class Search:
         self._statement, self._capacity = policy.session.statement, policy.session.capacity
         self._barred: set[tuple[Gang, Member | None]] = set()  # Those that the policy has objected to.
         self._taken: list[Victim] = []
-        self._looked_at = 0
+        self.looked_at = 0
         self.reached = 0  # How far into the policy's targets it has come.
-
-    @property
-    def was_costly(self) -> bool:
-        return self._looked_at > _COSTLY
 
     def run(self) -> list[Victim] | None:
         """On success the victims stay evicted, and the step fits."""
-        step = self._step
-        in_the_way = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} or {self._session.root}
-        if not all(map(self._policy.reaches_below, in_the_way)):
+        if self._policy.is_hopeless():
             return None
-        self._usable = np.logical_or.reduce([profile.needs.allowed for profile, _ in step.runs]).data
-        self._has_pod_rules = any(profile.pod_rules for profile, _ in step.runs)
+        self._usable = np.logical_or.reduce([profile.needs.allowed for profile, _ in self._step.runs]).data
+        self._has_pod_rules = any(profile.pod_rules for profile, _ in self._step.runs)
         self._listed = self._policy.targets(self._targets)
         if victims := self._attempt(None):
             return victims
         for start in range(_STARTING_NODES):
-            if (victims := self._attempt(start)) or not self._barred or self.was_costly:
+            if (victims := self._attempt(start)) or not self._barred or self.looked_at > COSTLY:
                 break
         return victims
 
@@ -77,7 +71,7 @@ class Search:
         self._advance(counted, len(self._listed))
 
     def _advance(self, start: int, end: int) -> None:
-        self._looked_at += end - start
+        self.looked_at += end - start
         self.reached = max(self.reached, end)
 
     def _take_anywhere(self) -> bool:
@@ -156,7 +150,7 @@ class Search:
                 self._taken.append(victim := Victim(target, members))
                 self._statement.on_undo(self._taken.pop)
                 self._statement.evict(victim.gang, members, whole=victim.whole)
-                self._looked_at += len(members)
+                self.looked_at += len(members)
                 yield None
 
     def _could_help(self, target: Target) -> bool:
@@ -180,8 +174,8 @@ class Search:
         (member, _, node), *others = victim.places
         if others or node == NO_NODE:
             return False
-        slots_with = self._capacity.slots_with
-        return any(slots_with(profile.needs, node, member.request) < count for profile, count in self._step.runs)
+        back = [(node, member.request)]
+        return any(self._capacity.slots_with(profile.needs, back, -1) < count for profile, count in self._step.runs)
 
     def _spare_the_unneeded(self) -> list[Victim]:
         needed: list[Victim] = []

@@ -12,6 +12,7 @@ from clusters.backends.kubernetes.client.outbox import Outbox
 from clusters.backends.kubernetes.client.resources import CLAIMS, PODS
 from clusters.backends.kubernetes.status.statuses import pod_status_call, scheduled_condition
 from scheduler_core.manifests.fields import BOUND_BY
+from scheduler_core.manifests.pods import QUEUE
 from scheduler_core.model.objects import Node, Pod, Verdict
 from scheduler_core.model.snapshot import Snapshot
 
@@ -72,7 +73,9 @@ class Binder:
 
     def _bind(self, binds: list[tuple[Intent, Target, str]]) -> list[Bind]:
         """Sends the binds, each with the version to quote, and gives those that were answered with 409."""
-        replies = self._outbox.send("bind a pod", [self._call(target, version) for _, target, version in binds])
+        replies = self._outbox.send(
+            "bind a pod", [self._call(item.queue, target, version) for item, target, version in binds]
+        )
         conflicts = []
         for (intent, target, _), reply in zip(binds, replies, strict=True):
             if reply.ok:
@@ -84,8 +87,9 @@ class Binder:
                 intent.failure = reply.message
         return conflicts
 
-    def _call(self, target: Target, version: str) -> Call:
-        name, annotations = target.pod.partition("/")[2], {BOUND_BY: self._identity}
+    def _call(self, queue: str, target: Target, version: str) -> Call:
+        # With its queue on it, a pod still counts there if someone deletes its PodGroup.
+        name, annotations = target.pod.partition("/")[2], {BOUND_BY: self._identity, QUEUE: queue}
         metadata = {"name": name, "uid": target.uid, "resourceVersion": version, "annotations": annotations}
         body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": target.node}}
         return Call("POST", PODS.path(target.pod, "binding"), body)
