@@ -70,6 +70,8 @@ class Queue(Object, frozen=True, kw_only=True):
     max_running_jobs: int | None = None
     pods_ready_timeout: int | None = None
     requeue_limit: int | None = None
+    reclaim_within: int | None = None
+    min_run_time: int | None = None
     node_groups: tuple[str, ...] = ()
     forbidden_node_groups: tuple[str, ...] = ()
     # The inner queues that `volcano.sh/hierarchy` implies, as (name, weight) from the top down; the last is `parent`.
@@ -108,6 +110,7 @@ class Pod(Object, frozen=True, kw_only=True):
     task: str = ""
     owner_job: str = ""  # The Volcano Job that made it.
     owner_pod: str = ""
+    replicated: bool = False  # A ReplicaSet, StatefulSet or ReplicationController owns it, and would make it again.
     priority: int | None = None  # None until its class is looked up.
     priority_class: str = ""
     preempts: bool = True
@@ -115,6 +118,7 @@ class Pod(Object, frozen=True, kw_only=True):
     cooldown: int = 0
     restart_policy: str = "Never"  # Sandbox only. A manifest that names none ends as its script says.
     run_time: int | None = None
+    checkpoint_every: int | None = None
     script: Script = Script()
 
     node: str = ""
@@ -162,6 +166,7 @@ class PodGroup(Object, frozen=True, kw_only=True):
     suspended: bool = False
     suspended_by_command: bool = False  # Sandbox only: it is not its manifest's doing.
     run_time: int | None = None
+    checkpoint_every: int | None = None
     pods_ready_timeout: int | None = None
     requeue_limit: int | None = None
 
@@ -216,6 +221,7 @@ class Job(Object, frozen=True, kw_only=True):
     policies: tuple[LifecyclePolicy, ...] = ()
     unsupported: tuple[str, ...] = ()
     run_time: int | None = None
+    checkpoint_every: int | None = None
     pods_ready_timeout: int | None = None
     requeue_limit: int | None = None
 
@@ -261,6 +267,13 @@ class Booking(Struct, frozen=True, kw_only=True, omit_defaults=True):
     passed_by: tuple[str, ...] = ()  # The running jobs that backfilled it.
 
 
+class Move(Struct, frozen=True):
+    """The places that are kept for the replacements of a job's pods."""
+
+    at: int
+    places: tuple[tuple[str, tuple[tuple[str, int], ...]], ...]  # For each pod: its node, and its requests.
+
+
 class JobMemo(Object, frozen=True, kw_only=True):
     """What the scheduler remembers about a job between cycles, under the job's key. No manifest has this kind."""
 
@@ -272,6 +285,26 @@ class JobMemo(Object, frozen=True, kw_only=True):
     booking: Booking | None = None
     lapses: int = 0  # Of its reservations.
     rests_until: int | None = None  # After a lapse, its leaf reserves nothing.
+    reclaimed_at: int | None = None
+    respite: int = 0  # For how long each of its runs is spared from reclaim.
+    move: Move | None = None
+
+
+class QueueMemo(Object, frozen=True, kw_only=True):
+    """What the scheduler remembers about the jobs of a queue itself, without its children's. No manifest has this kind."""
+
+    at: int = 0  # When `allocated` last changed.
+    allocated: Amounts = {}
+    mean: Amounts = {}  # Its past use at that time.
+    entitled_since: int | None = None  # Since then, it has always had a job that waits within its deserved share.
+
+    def past_use(self, now: int, half_life: int) -> Amounts:
+        """A mean of `allocated` over time, in which each moment counts half as much after every `half_life`."""
+        if not half_life:
+            return {}
+        kept = 0.5 ** (max(now - self.at, 0) / half_life)
+        means = ((name, self.mean.get(name, 0), self.allocated.get(name, 0)) for name in self.mean | self.allocated)
+        return {name: use for name, mean, held in means if (use := round(mean * kept + held * (1 - kept)))}
 
 
 class DormantPod(Object, frozen=True, kw_only=True):
@@ -300,6 +333,7 @@ AnyObject = (
     | VolumeClaim
     | StorageClass
     | JobMemo
+    | QueueMemo
     | DormantPod
     | Command
 )

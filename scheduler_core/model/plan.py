@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from scheduler_core.model.amounts import Amounts
-from scheduler_core.model.objects import JobMemo, Queue
+from scheduler_core.model.objects import JobMemo, Queue, QueueMemo
 
-Cause = Literal["preempted", "reclaimed", "pods_not_ready"]
+Cause = Literal["preempted", "reclaimed", "moved", "pods_not_ready"]
 
 
 class Decider(StrEnum):
@@ -70,6 +70,14 @@ class Eviction(NamedTuple):
     requests: tuple[tuple[str, int], ...] = ()  # The pod's.
 
 
+class Deferral(NamedTuple):
+    """A reclaim that is not worth its price yet, nor due."""
+
+    job: str
+    at: int  # When it will evict, or with no victims, when it is expected to start.
+    victims: tuple[str, ...]  # Keys of jobs.
+
+
 class Reason(Protocol):
     @property
     def code(self) -> str: ...
@@ -100,5 +108,9 @@ class Plan:
     nominations: list[Binding] = field(default_factory=list)  # All that stand. Any other pod's has lapsed.
     pending: list[Waiting] = field(default_factory=list)
     memos: list[JobMemo] = field(default_factory=list)  # All that stand. They replace the snapshot's.
+    deferred: list[Deferral] = field(default_factory=list)
+    queue_memos: dict[str, QueueMemo | None] = field(default_factory=dict)  # Only those that change. None deletes.
+    past_use: dict[str, Amounts] = field(default_factory=dict)  # By queue, for its whole subtree.
+    turns: list[str] = field(default_factory=list)  # The leaves that have jobs waiting, the next to be served first.
     wake_at: int | None = None  # When time alone could next change the plan.
     warnings: list[str] = field(default_factory=list)

@@ -15,3 +15,5 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     eviction_rate: int = 500  # Pods a minute, on a real cluster.
     nomination_timeout: int = 600
     reserve_after: int | None = 300  # How long a job waits before it reserves room. None for no reservations.
+    half_life: int = 24 * 3600  # Of past use. With 0, the order takes no account of the past.
+    moves: bool = True

@@ -66,6 +66,9 @@ class Workload(Struct):
             return self.group.run_time
         return self.job.run_time if self.job else None
 
+    def checkpoint_every(self, pod: Pod) -> int | None:
+        return next((item.checkpoint_every for item in (pod, *self.owners) if item.checkpoint_every is not None), None)
+
     @property
     def started(self) -> bool:
         return any(pod.live for pod in self.pods if pod.node)
