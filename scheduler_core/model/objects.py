@@ -291,7 +291,7 @@ class JobMemo(Object, frozen=True, kw_only=True):
 
 
 class QueueMemo(Object, frozen=True, kw_only=True):
-    """What the scheduler remembers about the jobs of a queue itself, without its children's. No manifest has this kind."""
+    """What the scheduler remembers about a queue's own jobs, without its children's. No manifest has this kind."""
 
     at: int = 0  # When `allocated` last changed.
     allocated: Amounts = {}
