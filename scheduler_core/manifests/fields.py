@@ -17,6 +17,9 @@ MAX_NODE_AMOUNT = 2**53 - 1
 INVALID_NAME = "invalid-name"
 
 RUN_TIME = "apportion/run-time"
+ACTUAL_RUN_TIME = "apportion/actual-run-time"
+CHECKPOINT_EVERY = "apportion/checkpoint-every"
+TIMINGS = (RUN_TIME, ACTUAL_RUN_TIME, CHECKPOINT_EVERY)  # Of a Job, a PodGroup or a pod.
 PODS_READY_TIMEOUT = "apportion/pods-ready-timeout"
 REQUEUE_LIMIT = "apportion/requeue-limit"
 BOUND_BY = "apportion/bound-by"  # Written by Apportion with each bind. Controllers may copy it to other kinds.
@@ -145,10 +148,10 @@ class Annotations:
             return None
         return admitted(parse, self._given[key], f"{self._field}[{key}]", self._notes)
 
-    def pods_ready_timeout(self) -> int | None:
-        """One that cannot be read never runs out. Otherwise a queue's shorter timeout would apply, and evict."""
-        timeout = self.get(PODS_READY_TIMEOUT, values.parse_duration)
-        return values.MAX_DURATION if timeout is None and PODS_READY_TIMEOUT in self._given else timeout
+    def grace(self, key: str) -> int | None:
+        """A time before which nothing is evicted. One that cannot be read never runs out, lest a shorter one apply."""
+        duration = self.get(key, values.parse_duration)
+        return values.MAX_DURATION if duration is None and key in self._given else duration
 
     def reference(self, key: str) -> str:
         return reference(self._given.get(key, ""), f"{self._field}[{key}]", self._notes)

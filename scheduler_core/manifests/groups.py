@@ -5,7 +5,7 @@ from scheduler_core.manifests.pods import VOLCANO_JOBS, preemptable
 from scheduler_core.manifests.problems import Notes
 from scheduler_core.model.objects import DEFAULT_QUEUE, PodGroup
 
-JOB_ANNOTATIONS = (fields.RUN_TIME, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
+JOB_ANNOTATIONS = (*fields.TIMINGS, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
 SUSPENDED = "apportion/suspended"
 _PHASES = ("Pending", "Inqueue", "Running", "Unknown", "Completed")
 _QUOTA_KEYS = ("requests.", "limits.", "count/")
@@ -34,7 +34,9 @@ def pod_group(given: wire_volcano.PodGroup, notes: Notes) -> PodGroup:
         preemptable=preemptable(metadata, "", notes),
         suspended=annotations.get(SUSPENDED, values.parse_flag) or False,
         run_time=annotations.get(fields.RUN_TIME, values.parse_duration),
-        pods_ready_timeout=annotations.pods_ready_timeout(),
+        actual_run_time=annotations.get(fields.ACTUAL_RUN_TIME, values.parse_duration),
+        checkpoint_every=annotations.get(fields.CHECKPOINT_EVERY, values.parse_duration),
+        pods_ready_timeout=annotations.grace(fields.PODS_READY_TIMEOUT),
         requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),
         phase=fields.choice(given.status.phase or "Pending", _PHASES, "status.phase", notes),
     )

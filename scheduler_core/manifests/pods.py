@@ -22,7 +22,8 @@ _GROUP = "scheduling.k8s.io/group-name"
 QUEUE = "scheduling.volcano.sh/queue-name"
 # All that a template reads: settings, which may be labels too, and annotations.
 _SETTINGS = frozenset((_TASK, PREEMPTABLE, COOLDOWN))
-_READ = _SETTINGS | {_GROUP, QUEUE, _EXIT_CODE, _READY_AFTER, fields.RUN_TIME}
+_READ = _SETTINGS | {_GROUP, QUEUE, _EXIT_CODE, _READY_AFTER, *fields.TIMINGS}
+_REPLICATORS = {"ReplicaSet": "apps", "StatefulSet": "apps", "ReplicationController": ""}  # With their API groups.
 _encode = msgspec.json.Encoder().encode
 _PHASES = {phase.value: phase for phase in PodPhase}
 
@@ -49,6 +50,7 @@ def pod(given: wire.Pod, notes: Notes) -> Pod:
         labels=metadata.labels,
         owner_job=fields.owner(metadata, "Job", VOLCANO_JOBS, notes) if owners else "",
         owner_pod=fields.owner(metadata, "Pod", "", notes) if owners else "",
+        replicated=any(map(_replicates, owners)) if owners else False,
         # A group's expected run time says more than a pod's deadline.
         run_time=spec.active_deadline_seconds if base.run_time is None and not base.group else base.run_time,
         node=fields.reference(spec.node_name, "spec.nodeName", notes),
@@ -61,6 +63,11 @@ def pod(given: wire.Pod, notes: Notes) -> Pod:
         restarts=sum([item.restart_count for item in containers]) if containers else 0,
     )
     return _with_outcome(result, status) if containers and result.finished else result
+
+
+def _replicates(owner: wire.Owner) -> bool:
+    group = _REPLICATORS.get(owner.kind)
+    return group is not None and (not owner.api_version or fields.api_group(owner.api_version) == group)
 
 
 def _with_outcome(finished: Pod, status: wire.PodStatus) -> Pod:
@@ -101,7 +108,7 @@ def _remembered(marks: bytes, spec: bytes, claims: tuple[str, ...], path: str) -
 
 def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
     spec = msgspec.json.decode(encoded, type=wire.PodSpec)
-    annotations = fields.Annotations(metadata, (fields.RUN_TIME, _EXIT_CODE, _READY_AFTER), notes, path)
+    annotations = fields.Annotations(metadata, (*fields.TIMINGS, _EXIT_CODE, _READY_AFTER), notes, path)
     policy = fields.choice(spec.preemption_policy, PREEMPTION_POLICIES, f"{path}spec.preemptionPolicy", notes)
     never_ready = metadata.annotations.get(_READY_AFTER, "").strip().lower() == "never"
     cooldown = fields.admitted(values.parse_duration, _setting(metadata, COOLDOWN), path + COOLDOWN, notes)
@@ -123,9 +130,11 @@ def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], 
             spec.restart_policy or "Never", ("Always", "OnFailure", "Never"), f"{path}spec.restartPolicy", notes
         ),
         run_time=annotations.get(fields.RUN_TIME, values.parse_duration),
+        checkpoint_every=annotations.get(fields.CHECKPOINT_EVERY, values.parse_duration),
         script=Script(
             exit_code=annotations.get(_EXIT_CODE, _exit_code) or 0,
             ready_after=None if never_ready else annotations.get(_READY_AFTER, values.parse_duration) or 0,
+            actual_run_time=annotations.get(fields.ACTUAL_RUN_TIME, values.parse_duration),
         ),
     )
 

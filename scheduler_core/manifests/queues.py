@@ -14,7 +14,10 @@ MAX_WEIGHT = 65_535
 PAUSED = "apportion/paused"
 MAX_RUNNING_JOBS = "apportion/max-running-jobs"
 FLOOR = "apportion/floor"
-_ANNOTATIONS = (PAUSED, MAX_RUNNING_JOBS, FLOOR, fields.PODS_READY_TIMEOUT, fields.REQUEUE_LIMIT)
+RECLAIM_WITHIN = "apportion/reclaim-within"
+MIN_RUN_TIME = "apportion/min-run-time"
+_DURATIONS = (RECLAIM_WITHIN, MIN_RUN_TIME, fields.PODS_READY_TIMEOUT)
+_ANNOTATIONS = (PAUSED, MAX_RUNNING_JOBS, FLOOR, fields.REQUEUE_LIMIT, *_DURATIONS)
 HIERARCHY = "volcano.sh/hierarchy"
 WEIGHTS = "volcano.sh/hierarchy-weights"
 
@@ -39,8 +42,10 @@ def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
         ),
         paused=annotations.get(PAUSED, values.parse_flag) or False,
         max_running_jobs=annotations.get(MAX_RUNNING_JOBS, values.parse_count),
-        pods_ready_timeout=annotations.pods_ready_timeout(),
+        pods_ready_timeout=annotations.grace(fields.PODS_READY_TIMEOUT),
         requeue_limit=annotations.get(fields.REQUEUE_LIMIT, values.parse_count),
+        reclaim_within=annotations.get(RECLAIM_WITHIN, values.parse_duration),
+        min_run_time=annotations.grace(MIN_RUN_TIME),
         node_groups=spec.affinity.node_group_affinity.required,
         forbidden_node_groups=spec.affinity.node_group_anti_affinity.required,
         managed_by=_manager(metadata),

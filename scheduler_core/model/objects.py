@@ -92,6 +92,7 @@ class Script(Struct, frozen=True, omit_defaults=True):
 
     exit_code: int = 0
     ready_after: int | None = 0  # None for never.
+    actual_run_time: int | None = None
 
 
 class Verdict(Struct, frozen=True):
@@ -132,6 +133,7 @@ class Pod(Object, frozen=True, kw_only=True):
     exit_code: int | None = None
     restarts: int = 0
     restart_at: int | None = None  # Sandbox only: when its container started again after a crash, or will.
+    saved: int = 0  # Sandbox only: the run time that its checkpoints kept from earlier runs.
     verdict: Verdict | None = None  # Only while it has no node.
 
     @property
@@ -166,6 +168,7 @@ class PodGroup(Object, frozen=True, kw_only=True):
     suspended: bool = False
     suspended_by_command: bool = False  # Sandbox only: it is not its manifest's doing.
     run_time: int | None = None
+    actual_run_time: int | None = None  # Sandbox only.
     checkpoint_every: int | None = None
     pods_ready_timeout: int | None = None
     requeue_limit: int | None = None
@@ -221,6 +224,7 @@ class Job(Object, frozen=True, kw_only=True):
     policies: tuple[LifecyclePolicy, ...] = ()
     unsupported: tuple[str, ...] = ()
     run_time: int | None = None
+    actual_run_time: int | None = None  # Sandbox only.
     checkpoint_every: int | None = None
     pods_ready_timeout: int | None = None
     requeue_limit: int | None = None
@@ -231,6 +235,7 @@ class Job(Object, frozen=True, kw_only=True):
     retry_count: int = 0
     version: int = 0
     delayed: tuple[DelayedAction, ...] = ()  # Sandbox only.
+    saved: dict[str, int] = {}  # Sandbox only: by a pod's name, what the next pod of that name has `saved`.
 
 
 class DisruptionBudget(Object, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import kubelet
 from scheduler_core.sandbox.controllers import Controllers
-from scheduler_core.sandbox.events import Event, say_eviction, say_requeue
+from scheduler_core.sandbox.events import Event, Loss, say_eviction, say_requeue
 from scheduler_core.sandbox.lifecycle import Action, commands, phase
 from scheduler_core.sandbox.store import Family, Store, family_of
 from scheduler_core.sandbox.updates import Refused, revised, stamped
@@ -34,6 +34,7 @@ class Changes(NamedTuple):
     events: list[Event]
     evictions: list[tuple[int, Eviction]]  # With the time of each.
     binds: int = 0
+    losses: Sequence[Loss] = ()
 
 
 class Sandbox:
@@ -209,8 +210,9 @@ class Sandbox:
 
     def drain(self) -> Changes:
         """What has changed and happened since the last drain, or since the sandbox was built."""
-        changes = Changes(*self._store.drain(), self._controllers.events, self._evictions, self._binds)
-        self._controllers.events, self._evictions, self._binds = [], [], 0
+        controllers = self._controllers
+        changes = Changes(*self._store.drain(), controllers.events, self._evictions, self._binds, controllers.losses)
+        controllers.events, self._evictions, self._binds, controllers.losses = [], [], 0, []
         return changes
 
     def _submit_unstamped(self, stored: Iterable[Object]) -> None:

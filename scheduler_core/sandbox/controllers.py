@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from scheduler_core.model.objects import FINAL_PHASES, Command, DormantPod, Pod, PodPhase
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.sandbox import job_controller, kubelet
-from scheduler_core.sandbox.events import Event, Standing, news, say_exit
+from scheduler_core.sandbox.events import Event, Loss, Standing, news, say_exit
 from scheduler_core.sandbox.job_controller import JobController, Signal
 from scheduler_core.sandbox.lifecycle import commands, group_phase, job_action, phase
 from scheduler_core.sandbox.store import Family, Store
@@ -24,9 +24,10 @@ class Controllers:
     def __init__(self, store: Store, policy: SchedulerSettings, now: int) -> None:
         self.now = now
         self.events: list[Event] = []
+        self.losses: list[Loss] = []
         self.timers: dict[Family, int] = {}
         self.timers_stopped = False
-        self.run_time: Callable[[Pod, Workload], int | None] = kubelet.run_time
+        self.run_time: Callable[[Pod, Workload], int | None] = kubelet.actual_run_time
         self._store = store
         self._policy = policy
         self._timer_heap: list[tuple[int, Family]] = []
@@ -36,7 +37,7 @@ class Controllers:
 
     def fork(self, store: Store) -> "Controllers":
         twin = copy.copy(self)
-        twin._store, twin.events, twin._synced = store, [], {}
+        twin._store, twin.events, twin.losses, twin._synced = store, [], [], {}
         twin.timers, twin._timer_heap = dict(self.timers), list(self._timer_heap)
         twin._standings, twin._awaiting_status = dict(self._standings), set(self._awaiting_status)
         return twin
@@ -106,11 +107,19 @@ class Controllers:
         self.timers.pop(family, None)
 
     def evict(self, family: Family, pods: list[Pod]) -> None:
-        if self._store.workload(family).job:
+        workload = self._store.workload(family)
+        if workload.job:
             self._control_job(family, lambda job: job.pods_evicted(pods))
         else:
             for pod in pods:
-                self._store.put(remade(pod))
+                self._store.put(self._interrupted(pod, workload))
+
+    def _interrupted(self, pod: Pod, workload: Workload) -> Pod:
+        """The pod that takes its place."""
+        saved, lost = kubelet.interrupt(pod, workload, self.now)
+        if lost:
+            self.losses.append(Loss(workload.queue, lost, pod.shape.requests))
+        return remade(pod, saved)
 
     def write_group_statuses(self) -> None:
         """The scheduler's last duty in a cycle. Before it, a gang that has just lost a pod is not yet short."""
@@ -135,9 +144,9 @@ class Controllers:
         for item in store.members(family):
             if isinstance(item, Pod):
                 if item.owner_pod or item.terminating or kubelet.needs_start(item):
-                    self._tend_pod(item)
+                    self._tend_pod(item, before)
             elif isinstance(item, DormantPod):
-                self._tend_pod(item)
+                self._tend_pod(item, before)
         workload = store.workload(family)
         if before.pods and family not in store.families:
             self.emit(before, "Deleted", "Its last pod is gone.")
@@ -148,7 +157,7 @@ class Controllers:
         if family not in store.dirty:
             self._take_stock(family, workload)
 
-    def _tend_pod(self, item: Pod | DormantPod) -> None:
+    def _tend_pod(self, item: Pod | DormantPod, workload: Workload) -> None:
         store, pod = self._store, item.pod if isinstance(item, DormantPod) else item
         owner = store.everything[Pod].get(f"{pod.namespace}/{pod.owner_pod}") if pod.owner_pod else None
         may_exist = not pod.owner_pod or (owner is not None and owner.phase == PodPhase.RUNNING)
@@ -160,7 +169,8 @@ class Controllers:
                 store.put(pod)
         elif not may_exist:
             store.delete(pod)
-            store.put(DormantPod(name=pod.name, namespace=pod.namespace, uid=pod.uid, pod=remade(pod)))
+            successor = self._interrupted(pod, workload)
+            store.put(DormantPod(name=pod.name, namespace=pod.namespace, uid=pod.uid, pod=successor))
         elif kubelet.needs_start(pod):
             store.put(kubelet.start(pod, self.now))
 
@@ -218,6 +228,7 @@ class Controllers:
         if feed:
             feed(controller)
         controller.sync(store.priorities)
+        self.losses += [Loss(workload.queue, lost, pod.shape.requests) for pod, lost in controller.losses]
         changed = controller.pods
         for pod in workload.pods:
             if pod.name not in changed:

@@ -23,6 +23,14 @@ class Event(Struct, frozen=True, gc=False):
     pod: str | None = None
 
 
+class Loss(Struct, frozen=True, gc=False):
+    """The work of one pod since its last checkpoint, which an eviction has thrown away."""
+
+    queue: str
+    seconds: int
+    requests: tuple[tuple[str, int], ...]
+
+
 class Standing(Struct, frozen=True, gc=False):
     """The facts about a job whose changes are events, whatever caused them."""
 

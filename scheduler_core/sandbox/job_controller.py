@@ -19,6 +19,7 @@ from scheduler_core.model.objects import (
     Pod,
     PodPhase,
 )
+from scheduler_core.sandbox import kubelet
 from scheduler_core.sandbox.job_parts import fitted_group, missing_pods, new_group, pod_names
 from scheduler_core.sandbox.lifecycle import ACTIVE_JOB_PHASES
 from scheduler_core.workloads.priorities import Priorities
@@ -61,7 +62,8 @@ class JobController:
         self.group = workload.group
         self.pods = {pod.name: pod for pod in workload.pods}
         self.transitions: list[tuple[str, str]] = []  # (phase, why)
-        self._now = now
+        self.losses: list[tuple[Pod, int]] = []  # The run time of each pod that an eviction has cost.
+        self._workload, self._now = workload, now
         self._version = job.version
         self._tasks = {task.name: task for task in job.tasks}
         self._delayed = {(delayed.event, delayed.pod): delayed for delayed in job.delayed}
@@ -87,8 +89,7 @@ class JobController:
             self.handle(signal)
 
     def pods_evicted(self, pods: list[Pod]) -> None:
-        for pod in pods:
-            self.pods.pop(pod.name, None)
+        self._remove([pod.name for pod in pods], evicted=True)
         for pod in pods:
             self.handle(Signal("PodEvicted", pod.task, pod.name))
 
@@ -195,20 +196,40 @@ class JobController:
                 self._kill(keep_finished=True)
                 self._restart(why)
         elif action in _ENDINGS:
-            self._kill(keep_finished=True)
+            self._kill(keep_finished=True, evicted=self._follows_eviction(signal))
             self._enter(_ENDINGS[action], why)
         elif action == "RestartJob":
             # The pods of the last run are kept, to show why the Job failed.
-            self._kill(keep_finished=self.job.retry_count >= self.job.max_retry - 1)
+            is_last = self.job.retry_count >= self.job.max_retry - 1
+            self._kill(keep_finished=is_last, evicted=self._follows_eviction(signal))
             self._restart(why)
         elif action in _NARROW_RESTARTS:
-            for name in self._targets(action, signal):
-                self._remove_for_restart(name)
+            targets = self._targets(action, signal)
+            self._remove(targets, evicted=self._follows_eviction(signal))
+            for name in targets:
+                self._note_restart(name)
             self._restart(why)
 
-    def _remove_for_restart(self, name: str) -> None:
+    def _follows_eviction(self, signal: Signal) -> bool:
+        if signal.event == "Unknown":  # A gang falls short by a failure or by an eviction.
+            return not any(pod.phase == PodPhase.FAILED for pod in self.pods.values())
+        return signal.event == "PodEvicted"
+
+    def _remove(self, names: Iterable[str], *, evicted: bool) -> None:
+        """Pods are made anew, so the Job keeps their checkpoints."""
+        checkpoints = {}
+        for name in names:
+            if (pod := self.pods.pop(name, None)) and pod.phase != PodPhase.FAILED:
+                saved, lost = kubelet.interrupt(pod, self._workload, self._now)
+                if saved != pod.saved:
+                    checkpoints[name] = saved
+                if evicted and lost:
+                    self.losses.append((pod, lost))
+        if checkpoints:
+            self.job = replace(self.job, saved=self.job.saved | checkpoints)
+
+    def _note_restart(self, name: str) -> None:
         self._restarted.add(name)
-        self.pods.pop(name, None)
         self._delayed.pop(("PodPending", name), None)
         for key in (("PodFailed", name), ("PodEvicted", name)):
             if key in self._delayed and self._delayed[key].action in _NARROW_RESTARTS:
@@ -230,8 +251,8 @@ class JobController:
             self.job = replace(self.job, retry_count=self.job.retry_count + 1)
             self._enter("Restarting", why)
 
-    def _kill(self, *, keep_finished: bool) -> None:
-        self.pods = {name: pod for name, pod in self.pods.items() if keep_finished and pod.finished}
+    def _kill(self, *, keep_finished: bool, evicted: bool = False) -> None:
+        self._remove([name for name, pod in self.pods.items() if not (keep_finished and pod.finished)], evicted=evicted)
         self.group = None
         self.job = replace(self.job, version=self.job.version + 1)
         self._delayed.clear()

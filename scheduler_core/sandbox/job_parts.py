@@ -50,6 +50,8 @@ def new_group(job: Job, pods: Mapping[str, Pod], now: int) -> PodGroup:
         queue=job.queue,
         unsupported=job.unsupported,
         run_time=job.run_time,
+        actual_run_time=job.actual_run_time,
+        checkpoint_every=job.checkpoint_every,
         pods_ready_timeout=job.pods_ready_timeout,
         requeue_limit=job.requeue_limit,
     )
@@ -103,6 +105,7 @@ def _pod(job: Job, task: Task, name: str, index: int, group: PodGroup, now: int)
         task=task.name,
         owner_job=job.name,
         priority_class=task.template.priority_class or job.priority_class,
+        saved=job.saved.get(name, 0),
     )
 
 

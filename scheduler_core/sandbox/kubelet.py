@@ -20,8 +20,27 @@ def start(pod: Pod, now: int) -> Pod:
     return replace(pod, phase=_RUNNING, bound_at=bound_at, ready=pod.ready or pod.script.ready_after == 0)
 
 
-def run_time(pod: Pod, workload: Workload) -> int | None:
+def expected_run_time(pod: Pod, workload: Workload) -> int | None:
     return workload.run_time if pod.run_time is None else pod.run_time
+
+
+def actual_run_time(pod: Pod, workload: Workload) -> int | None:
+    if pod.script.actual_run_time is not None:
+        return pod.script.actual_run_time
+    for owner in (workload.group, workload.job):
+        if owner and owner.actual_run_time is not None:
+            return owner.actual_run_time
+    return expected_run_time(pod, workload)
+
+
+def interrupt(pod: Pod, workload: Workload, now: int) -> tuple[int, int]:
+    """If the pod is removed now: the run time that its checkpoints have saved in all, and what it has run since."""
+    if not pod.node or pod.bound_at is None or crashed(pod):
+        return pod.saved, 0
+    ran = max((now if pod.finished_at is None else pod.finished_at) - container_start(pod), 0)
+    every = workload.checkpoint_every(pod)
+    lost = ran if every is None else ran % every if every else 0
+    return pod.saved + ran - lost, lost
 
 
 def crashed(pod: Pod) -> bool:
@@ -34,8 +53,8 @@ def next_change(pod: Pod, run_time: int | None) -> int | None:
     if crashed(pod):
         return pod.restart_at
     delay = None if pod.ready else pod.script.ready_after
-    if delay is None or (run_time is not None and run_time < delay):
-        delay = run_time
+    if run_time is not None and (delay is None or run_time - pod.saved < delay):
+        delay = max(run_time - pod.saved, 0)
     return None if delay is None else container_start(pod) + delay
 
 
@@ -46,7 +65,7 @@ def step(pod: Pod, run_time: int | None, now: int) -> Pod:
         return pod
     if crashed(pod):
         return replace(pod, exit_code=None, restarts=pod.restarts + 1, ready=pod.script.ready_after == 0)
-    if run_time is None or container_start(pod) + run_time > now:
+    if run_time is None or container_start(pod) + run_time - pod.saved > now:
         return replace(pod, ready=True)
     code = pod.script.exit_code
     if code and pod.restart_policy != "Never":

@@ -13,12 +13,12 @@ Kind = TypeVar("Kind", bound=Object)
 
 _POD_STATUS = (
     *("node", "nominated_node", "phase", "ready", "terminating", "gone_by"),
-    *("bound_at", "finished_at", "exit_code", "restarts", "restart_at"),
+    *("bound_at", "finished_at", "exit_code", "restarts", "restart_at", "saved"),
 )
 _STATUS: dict[type[Object], tuple[str, ...]] = {
     Pod: _POD_STATUS,
     PodGroup: ("phase",),
-    Job: ("phase", "phase_since", "past_phases", "retry_count", "version", "delayed"),
+    Job: ("phase", "phase_since", "past_phases", "retry_count", "version", "delayed", "saved"),
 }
 _BLANK_POD_STATUS = {field: getattr(Pod(name=""), field) for field in _POD_STATUS}
 _FIXED_JOB_FIELDS = {
@@ -44,8 +44,8 @@ def uid_for(kind: type[Object], key: str, created: int) -> str:
     return blake2s(f"{kind.__name__}/{key}/{created}".encode(), digest_size=16).hexdigest()
 
 
-def remade(pod: Pod) -> Pod:
-    return replace(pod, **_BLANK_POD_STATUS)
+def remade(pod: Pod, saved: int) -> Pod:
+    return replace(pod, **_BLANK_POD_STATUS | {"saved": saved})
 
 
 def revised(old: Kind, new: Kind) -> Kind:

@@ -177,16 +177,19 @@ class _Future:
 
     def _source(self, job: Workload) -> Source:
         templates = [task.template for task in job.job.tasks] if job.job else []
-        if any(kubelet.run_time(pod, job) is not None for pod in (*job.pods, *templates)):
+        if any(kubelet.expected_run_time(pod, job) is not None for pod in (*job.pods, *templates)):
             return "declared"
         return "median" if job.queue in self._medians else "none"
 
     def _run_time(self, pod: Pod, job: Workload) -> int | None:
-        """The engine does not see these guesses, so it backfills no job that it would not backfill in earnest."""
-        run_time = self._medians[job.queue] if job.key in self._guessed else kubelet.run_time(pod, job)
+        """The engine does not see these guesses, so it backfills no job that it would not backfill in earnest.
+
+        A sandbox's actual run times stay unread, since no real cluster could know them.
+        """
+        run_time = self._medians[job.queue] if job.key in self._guessed else kubelet.expected_run_time(pod, job)
         if run_time is None or pod.bound_at is None or not pod.live:
             return run_time
-        so_far = self._began - kubelet.container_start(pod)
+        so_far = pod.saved + max(self._began - kubelet.container_start(pod), 0)
         if so_far <= run_time:
             return run_time
         self._sources[job.key] = "overdue"
@@ -201,7 +204,11 @@ def _medians(jobs: Collection[Workload]) -> dict[str, int]:
     """By queue, of its finished jobs' times from the first bind to the last end."""
     run_times = defaultdict(list)
     for job in jobs:
-        spans = [(p.bound_at, p.finished_at) for p in job.pods if p.bound_at is not None and p.finished_at is not None]
+        spans = [
+            (p.bound_at - p.saved, p.finished_at)
+            for p in job.pods
+            if p.bound_at is not None and p.finished_at is not None
+        ]
         if job.finished and spans:
             run_times[job.queue].append(max(max(end for _, end in spans) - min(start for start, _ in spans), 0))
     return {queue: round(median(found)) for queue, found in run_times.items()}

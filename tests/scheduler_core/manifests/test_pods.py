@@ -268,3 +268,18 @@ def test_the_annotation_that_apportion_writes_with_a_bind_gets_no_warning():
         return convert({"kind": "Pod", "metadata": {"name": "p", "annotations": {key: "x"}}}, "").warnings
 
     assert (warnings("apportion/bound-by"), len(warnings("apportion/bound-to"))) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("owner", "replicated"),
+    [
+        ("apiVersion: apps/v1, kind: ReplicaSet", True),
+        ("apiVersion: v1, kind: ReplicationController", True),
+        ("kind: StatefulSet", True),
+        ("apiVersion: apps/v1, kind: DaemonSet", False),
+        ("apiVersion: batch/v1, kind: Job", False),
+        ("apiVersion: example.com/v1, kind: StatefulSet", False),
+    ],
+)
+def test_a_pod_is_replicated_if_its_owner_would_make_it_again_on_any_node(owner, replicated):
+    assert only(pod(metadata=f"ownerReferences: [{{{owner}, name: web}}]")).replicated == replicated

@@ -165,3 +165,17 @@ status: {phase: Inqueue}
 @pytest.mark.parametrize("body", ["", "spec:", "spec: {}", "spec: {networkTopology: {mode: soft}}"])
 def test_a_pod_group_may_ask_for_nothing(body):
     assert only(manifest("PodGroup", body)) == PodGroup(name="x", namespace="default")
+
+
+def test_the_deadline_and_the_least_run_time_may_be_zero_and_are_else_unset():
+    given = "annotations: {apportion/reclaim-within: 0s, apportion/min-run-time: 1h30m}"
+    queue, plain = only(manifest("Queue", metadata=given)), only(manifest("Queue"))
+    assert (queue.reclaim_within, queue.min_run_time) == (0, 5400)
+    assert (plain.reclaim_within, plain.min_run_time) == (None, None)
+
+
+def test_a_least_run_time_that_cannot_be_read_still_protects_on_a_cluster():
+    given = "annotations: {apportion/min-run-time: a while}"
+    assert "apportion/min-run-time" in refusal(manifest("Queue", metadata=given))
+    queue, _ = warned(manifest("Queue", metadata=f"uid: u, {given}"))
+    assert queue.min_run_time > 365 * 86400

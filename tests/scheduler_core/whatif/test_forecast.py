@@ -123,3 +123,9 @@ def test_a_preview_says_how_an_edit_moves_the_starts():
     assert moved(queue("q", cap=1)) == [Move("default/b", 90, None), Move("default/c", 190, None)]
     assert moved(queue("q", cap=2, weight=5)) == []
     assert moved(applied=[job("new", 2, queue="q", at=10)]) == [Move("default/new", None, 290)]
+
+
+def test_it_goes_by_estimates_and_not_by_actual_run_times():
+    waiting, secret = job("next", 1, at=1), {"actual-run-time": "50s"}
+    assert starts(at_time(10, nodes(1), job("j", 1, run=200, notes=secret), waiting)) == {"next": 200}
+    assert starts(at_time(10, nodes(1), job("j", 1, notes=secret), waiting)) == {"next": "no_run_time"}
