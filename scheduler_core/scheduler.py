@@ -4,7 +4,9 @@ from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.validation import validate_state
 from scheduler_core.cycle import admission, nominations, outcome
 from scheduler_core.cycle.evictions.evictor import Evictor
+from scheduler_core.cycle.order import leaves_in_turn
 from scheduler_core.cycle.passes import Passes
+from scheduler_core.cycle.past_use import PastUse
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
 from scheduler_core.cycle.statement import Statement
@@ -51,8 +53,11 @@ class Scheduler:
         cache.divide()
         figures = self._figures_of(cache)
         plan = Plan(figures.named(cache.queues.pool), list(cache.queues.tree.invalid.values()))
+        past_use = PastUse(cache)
         if self._explains or not cache.is_at_rest:
-            self._decide(plan, Session(cache, protection), timeouts, figures)
+            self._decide(plan, Session(cache, protection, past_use), timeouts, figures)
+        else:
+            plan.queue_memos = past_use.memos_after(())
         self._cache = cache  # Only now, so that after an error the next call starts afresh.
         return plan
 
@@ -64,7 +69,8 @@ class Scheduler:
             plan.queues_before = figures.of_queues()
         nominations.bind_ready(session, anywhere=True)
         nominations.drop_deadlocked(session)
-        evictor, planner = Evictor(session), ReservationPlanner(session)
+        planner = ReservationPlanner(session)
+        evictor = Evictor(session, planner.expected_start)
         planner.renew()
         Passes(session, evictor, planner).run()
         nominations.bind_ready(session, anywhere=False)
@@ -72,11 +78,14 @@ class Scheduler:
         plan.admitted = admission.admitted(session, held_back)
         plan.bindings, plan.nominations = outcome.placements(session, BOUND), outcome.placements(session, NOMINATED)
         plan.evictions = timeouts.evictions + evictor.victims.evictions()
-        plan.memos = outcome.memos(session, planner)
+        plan.memos = outcome.memos(session, planner, evictor.victims.respites())
+        plan.deferred = sorted(session.deferred.values())
+        plan.queue_memos = session.past_use.memos_after(outcome.entitled_leaves(session))
         plan.wake_at = outcome.wake_at(session, plan.memos, *timeouts.deadlines, *planner.wake_times())
         if self._explains and not (self._replans and (plan.bindings or plan.evictions)):
-            plan.queues = figures.of_queues()
-            plan.pending, plan.warnings = waiting_jobs(session, held_back, plan.queues), warnings_of(session.cache)
+            plan.queues, plan.past_use = figures.of_queues(), figures.past_use(session.past_use)
+            plan.turns = [leaf.name for leaf in leaves_in_turn(session)]
+            plan.pending, plan.warnings = waiting_jobs(session, held_back), warnings_of(session.cache)
 
     def validate_state(self) -> None:
         """Raises StaleCache if what it remembers differs from a fresh count. The next call then starts afresh."""

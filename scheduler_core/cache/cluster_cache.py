@@ -29,7 +29,7 @@ from scheduler_core.workloads.workload import Workload
 
 _node, _is_lost = attrgetter("node"), attrgetter("lost")
 # A job's pods are taken in runs that agree in all of these, since work for each of 100,000 pods adds up.
-_likeness = attrgetter("shape", "phase", "terminating", "task", "run_time", "priority", "priority_class")
+_likeness = attrgetter("shape", "phase", "terminating", "task", "run_time", "priority", "priority_class", "replicated")
 
 
 class ClusterCache:
@@ -66,6 +66,7 @@ class ClusterCache:
         self.waiting: set[Gang] = set()  # Those that want pods placed.
         self.unadmitted: set[Gang] = set()
         self.with_timeout: set[Gang] = set()  # Those that have started under a pods-ready timeout.
+        self.movable: set[Gang] = set()  # Those that run under a controller which would make their pods again.
         self.expected_ends = ExpectedEnds()
         self.class_names: Counter[str] = Counter()
         self.terminating = {pod.key: pod for pod in unusual if pod.gone_by is not None}
@@ -182,6 +183,8 @@ class ClusterCache:
             self._post(gang)
             if gang.run_time is not None or any(pod.run_time is not None for pod in samples):
                 self.expected_ends.add(gang)
+            if gang.started and group and any(pod.is_remade for pod in samples):
+                self.movable.add(gang)
 
     def _post(self, gang: Gang) -> None:
         self.queues.add(gang)
@@ -228,7 +231,7 @@ class ClusterCache:
             del self.gangs[gang.key]
             for name in gang.class_names:
                 self.class_names[name] -= 1
-            for jobs in (self.waiting, self.unadmitted, self.with_timeout, self.expected_ends):
+            for jobs in (self.waiting, self.unadmitted, self.with_timeout, self.movable, self.expected_ends):
                 jobs.discard(gang)
             gang.forget_steps()
             self.occupancy.remove_foreign(pod.key for pod in gang.workload.pods)

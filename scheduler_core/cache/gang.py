@@ -15,7 +15,7 @@ from scheduler_core.nodes.placement import runs_of
 from scheduler_core.nodes.pod_rules import PodCounter
 from scheduler_core.queues.accounts import NO_CHARGE, Account, Ask, Entry, QuotaCharge, charge_of
 from scheduler_core.workloads.minimum import GangMinimum
-from scheduler_core.workloads.workload import Workload
+from scheduler_core.workloads.workload import FREE_RUN_TIME, Workload
 
 NO_NODE = -1
 _SHAPES_TRIED = 8
@@ -53,6 +53,19 @@ class Step:
         if len(self.runs) > 1:
             self.members = [member for profile, _ in self.runs for member in members if member.profile is profile]
         self._asked_at = -1
+
+    @property
+    def waits_since(self) -> int:
+        """Since it was submitted, or last reclaimed. A surplus pod may be much younger than its job."""
+        workload = self.gang.workload
+        made = self.members[0].pod.created if self.gang.complete else None
+        return max(workload.created, made or 0, (workload.memo and workload.memo.reclaimed_at) or 0)
+
+    @property
+    def exceeds_deserved(self) -> bool:
+        """Whether its job alone is larger than its leaf's deserved share, so that it can never be entitled."""
+        claims, deserved = self.gang.claims, self.gang.account.deserved
+        return any(claims[resource] + more > deserved[resource] for resource, more in self.ask.claim)
 
     @property
     def profiles(self) -> list[Profile]:
@@ -100,6 +113,14 @@ class Gang:
     @property
     def placed(self) -> list[Member]:
         return [member for member in self.members if member.state is BOUND or member.state is NOMINATED]
+
+    @property
+    def is_free_to_evict(self) -> bool:
+        """Whether it saves its work so often that evicting it loses nothing, and nothing else protects it."""
+        workload, pods = self.workload, [member.pod for member in self.members]
+        intervals = (workload.checkpoint_every(pod) if pod.preemptable and not pod.cooldown else None for pod in pods)
+        is_open = workload.group is None or workload.group.preemptable
+        return is_open and all(every is not None and every <= FREE_RUN_TIME for every in intervals)
 
     def pending_in(self, state: PodState) -> list[PendingMember]:
         return [member for member in self.pending if member.state is state]

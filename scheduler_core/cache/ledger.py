@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from operator import neg
 
 from scheduler_core.cache.gang import Gang
 from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue
 from scheduler_core.queues.accounts import Account, Entry
-from scheduler_core.queues.shares import Division, Share
+from scheduler_core.queues.shares import Division, Share, divide
 from scheduler_core.queues.tree import Branch, Tree, queue_specs
 from scheduler_core.workloads.workload import Workload
 
@@ -24,6 +25,10 @@ class QueueLedger:
         for branch in self.tree.branches:
             self.accounts[branch] = Account(branch, self.accounts[branch.parent] if branch.parent else None, resources)
         self.root = self.accounts[self.tree.root]
+        # For each queue, the leaf that has its own jobs. An inner queue has one only while pods run in it.
+        homes = {name: self.account_for(name) for name in self.tree.named}
+        self.own_accounts = {name: own if own and not own.children else None for name, own in homes.items()}
+        self._entitled = lru_cache(len(resources))(self._divide_among_all)
         self.divisions = [Division(self.tree, resource) for resource in resources]
         self.by_leaf: defaultdict[Account, dict[Gang, None]] = defaultdict(dict)
         self._unposted: defaultdict[Account, list[Entry]] = defaultdict(list)
@@ -69,6 +74,15 @@ class QueueLedger:
         """For each resource that the pool has, or that is in demand."""
         rows = zip(self.resources, self.divisions, self.pool, self.root.demand, strict=True)
         return {name: division.shares for name, division, pool, demand in rows if pool or demand}
+
+    def entitlements(self, resource: int) -> dict[Branch, Share]:
+        """What each queue would deserve if every leaf wanted the whole pool. A hidden leaf wants only what it has."""
+        hidden = tuple([self.accounts[branch].demand[resource] for branch in self.tree.hidden.values()])
+        return self._entitled(resource, self.pool[resource], hidden)
+
+    def _divide_among_all(self, resource: int, pool: int, hidden: tuple[int, ...]) -> dict[Branch, Share]:
+        demand = dict.fromkeys(self.tree.branches, pool) | dict(zip(self.tree.hidden.values(), hidden, strict=True))
+        return divide(self.tree, self.resources[resource], pool, demand)
 
     def _uses_of(self, jobs: Iterable[Workload]) -> list[tuple[str, bool]]:
         """Of the jobs that can shape the tree: the queue, and whether the job runs in an inner one."""

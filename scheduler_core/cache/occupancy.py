@@ -68,7 +68,7 @@ class NodeOccupancy:
 
     def pending(self, pods: list[Pod], node_groups: NodeGroups | None) -> list[PendingMember]:
         """For waiting pods of one shape and namespace."""
-        (request, charge), found = self._amounts(pods[0].shape), []
+        (request, charge), found = self.amounts(pods[0].shape), []
         for alike in [list(run) for _, run in groupby(pods, attrgetter("labels"))] if self.pod_rules.in_use else [pods]:
             profile = self.profiles.of(alike[0], node_groups)
             fields = request, charge, WAITING, NO_NODE, False, profile.counters
@@ -77,7 +77,7 @@ class NodeOccupancy:
 
     def add(self, pods: list[Pod], state: PodState, gang: Gang | None) -> list[Member]:
         """Puts pods of one shape and namespace on their nodes, as of the next `flush`. Foreign pods have no gang."""
-        request, charge = self._amounts(pods[0].shape)
+        request, charge = self.amounts(pods[0].shape)
         nodes = list(map(self.nodes.index.get, map(_node, pods), repeat(NO_NODE)))
         lost = map(self.nodes.lost.__getitem__, nodes)
         members = list(map(Member, pods, repeat(request), repeat(charge), repeat(state), nodes, lost))
@@ -118,7 +118,7 @@ class NodeOccupancy:
                 self._index(gang, [m for m in gang.members if m.pod.node] if gang.pending else gang.members)
         return self._by_node[node]
 
-    def _amounts(self, shape: Shape) -> tuple[NodeRequest, QuotaCharge]:
+    def amounts(self, shape: Shape) -> tuple[NodeRequest, QuotaCharge]:
         """A pod costs its queue just what it takes from its node."""
         request = self.profiles.request(shape)
         return request, QuotaCharge(request)

@@ -1,24 +1,26 @@
 """Carries nominations from one cycle to the next, and turns them into binds once their room is really free."""
 
-from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cache.gang import Gang, PendingMember, Step
 from scheduler_core.cycle.allocation import may_bind
 from scheduler_core.cycle.session import Session
-from scheduler_core.model.pod_state import BOUND, NOMINATED
+from scheduler_core.model.objects import JobMemo, Move
+from scheduler_core.model.pod_state import BOUND, NOMINATED, WAITING
 from scheduler_core.nodes.capacity import NOW
 from scheduler_core.nodes.placement import find_nodes, fit_on
 from scheduler_core.queues.accounts import obstacles
 
 
 def adopt(session: Session) -> None:
-    """Keeps the room of every nomination in the snapshot that still makes sense. The others lapse."""
+    """Keeps the room of every move and nomination in the snapshot that still makes sense. The others lapse."""
+    index, memos = session.capacity.nodes.index, session.cache.snapshot[JobMemo]
+    for key, move in sorted((key, memo.move) for key, memo in memos.items() if memo.move):
+        gang, stands = session.cache.gangs.get(key), move.at + session.settings.nomination_timeout > session.now
+        if gang and gang.posted and not gang.started and stands and all(node in index for node, _ in move.places):
+            _adopt_move(session, gang, move)
     gangs = [gang for gang in session.waiting if gang.was_nominated and not _has_lapsed(session, gang)]
     for gang in sorted(gangs, key=lambda gang: gang.order):
-        members = [member for member in gang.placeable if member.pod.nominated_node in session.capacity.nodes.index]
-        minimum = gang.minimum_among(members)
-        if len(minimum) >= gang.minimum.missing() and (not minimum or _keep(session, Step(gang, minimum))):
-            for member in members:
-                if member.state is not NOMINATED:
-                    _keep(session, Step(gang, [member]))
+        waiting = (member for member in gang.placeable if member.state is WAITING)
+        _keep_all(session, gang, {m: index[m.pod.nominated_node] for m in waiting if m.pod.nominated_node in index})
 
 
 def bind_ready(session: Session, *, anywhere: bool) -> None:
@@ -51,8 +53,31 @@ def _has_lapsed(session: Session, gang: Gang) -> bool:
     return since is not None and since + session.settings.nomination_timeout <= session.now
 
 
-def _keep(session: Session, step: Step) -> bool:
-    nodes = [session.capacity.nodes.index[member.pod.nominated_node] for member in step.members]
+def _adopt_move(session: Session, gang: Gang, move: Move) -> None:
+    """Its new pods are nominated to the places. Until its controller has made them, the places are kept empty."""
+    nodes, places = {}, list(move.places)
+    for member in gang.placeable:
+        if place := next((place for place in places if place[1] == member.pod.shape.requests), None):
+            places.remove(place)
+            nodes[member] = session.capacity.nodes.index[place[0]]
+    if len(gang.minimum_among(list(nodes))) >= gang.minimum.missing():
+        _keep_all(session, gang, nodes)
+    else:
+        session.statement.keep_places(gang, move)
+        session.moves[gang] = move
+        session.wake_times.add(move.at + session.settings.nomination_timeout)
+
+
+def _keep_all(session: Session, gang: Gang, nodes: dict[PendingMember, int]) -> None:
+    minimum = gang.minimum_among(list(nodes))
+    if len(minimum) >= gang.minimum.missing() and (not minimum or _keep(session, Step(gang, minimum), nodes)):
+        for member in nodes:
+            if member.state is not NOMINATED:
+                _keep(session, Step(gang, [member]), nodes)
+
+
+def _keep(session: Session, step: Step, wanted: dict[PendingMember, int]) -> bool:
+    nodes = [wanted[member] for member in step.members]
     # Its victims may never have gone, or a limit may have been lowered since.
     if obstacles(step.gang.account, step.ask) or not fit_on(session.capacity, step.profiles, nodes, NOMINATED):
         return False

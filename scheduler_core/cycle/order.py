@@ -1,15 +1,14 @@
-"""Whose turn it is: a walk down the tree, each time to the queue that is furthest below its deserved share."""
+"""Whose turn it is: a walk down the tree, each time to the queue that has, and has had, the least for its weight."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import WAITING
 from scheduler_core.nodes.capacity import Profile
-from scheduler_core.queues.accounts import SHARE_SCALE, Account
-
-_ENDLESS = SHARE_SCALE**2
+from scheduler_core.queues.accounts import Account
 
 
 def steps_of(gangs: Sequence[Gang]) -> Iterator[Step]:
@@ -47,17 +46,25 @@ def surplus_steps(gang: Gang) -> Iterator[Step]:
 class _Lane:
     """A queue with steps left in this pass."""
 
-    def __init__(self, account: Account) -> None:
-        self.account = account
-        self.children: list[tuple[tuple[int, int, int, str], _Lane]] = []
+    def __init__(self, session: Session, account: Account) -> None:
+        self._session, self.account = session, account
+        self.children: list[tuple[tuple[int, float, int, str], _Lane]] = []
         self.steps: Iterator[Step] = iter(())
         self.by_age: list[Gang] = []  # Newest first.
         self.oldest = 0
 
-    def rank(self) -> tuple[tuple[int, int, int, str], "_Lane"]:
-        share = self.account.scaled_share()
+    def rank(self) -> tuple[tuple[int, float, int, str], "_Lane"]:
         spec = self.account.branch.spec
-        return (-spec.priority, _ENDLESS if share is None else share, self.oldest, spec.name), self
+        return (-spec.priority, self._use(), self.oldest, spec.name), self
+
+    def _use(self) -> float:
+        """With past use turned off, it is the queue's share: claims against what it deserves now."""
+        session, account = self._session, self.account
+        if not session.settings.half_life:
+            return math.inf if (share := account.scaled_share()) is None else share
+        figures = zip(account.claims, session.past_use.of(account), session.pool, strict=True)
+        use = max([(claims + past) / pool for claims, past, pool in figures if pool], default=0)
+        return use / account.branch.weight if account.branch.weight else math.inf
 
     def find_oldest(self) -> None:
         while len(self.by_age) > 1 and not self.by_age[-1].counts[WAITING]:
@@ -96,14 +103,24 @@ def walk(session: Session) -> Iterator[Step]:
                 heapq.heapreplace(siblings, lane.rank())
 
 
+def leaves_in_turn(session: Session) -> Iterator[Account]:
+    """Those with a step waiting, in the order in which the walk would reach them if it placed nothing."""
+    stack = [lane for _, lane in sorted(_lanes(session).children, reverse=True)]
+    while stack:
+        lane = stack.pop()
+        stack += [child for _, child in sorted(lane.children, reverse=True)]
+        if not lane.children:
+            yield lane.account
+
+
 def _lanes(session: Session) -> _Lane:
-    lanes = {session.root: _Lane(session.root)}
+    lanes = {session.root: _Lane(session, session.root)}
     for leaf, gangs in session.waiting_in.items():
         if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable]:
             for account in leaf.path:
                 if account in lanes:
                     break
-                lanes[account] = _Lane(account)
+                lanes[account] = _Lane(session, account)
             lanes[leaf].steps = steps_of(waiting)
             lanes[leaf].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
     for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:

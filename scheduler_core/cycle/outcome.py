@@ -1,13 +1,18 @@
 """Reads the decisions off a session whose passes have run."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
+from scheduler_core.cache.gang import Gang
 from scheduler_core.cycle import nominations
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import JobMemo
 from scheduler_core.model.plan import Binding
-from scheduler_core.model.pod_state import PodState
+from scheduler_core.model.pod_state import WAITING, PodState
+from scheduler_core.queues.accounts import levels_within_deserved
+from scheduler_core.workloads.workload import memo_of
 
 
 def placements(session: Session, state: PodState) -> list[Binding]:
@@ -15,16 +20,36 @@ def placements(session: Session, state: PodState) -> list[Binding]:
     return [Binding(member.pod.key, nodes[member.node].name) for gang in gangs for member in gang.pending_in(state)]
 
 
-def memos(session: Session, planner: ReservationPlanner) -> list[JobMemo]:
-    """What the next cycle must know of each job."""
-    gangs = session.cache.gangs
-    keys = {gang.key for gang in session.nominated} | {item.gang.key for item in session.reservations.by_leaf.values()}
-    keys.update(key for key in session.cache.snapshot[JobMemo] if key in gangs)
-    found = (
-        replace(planner.memo_after(gangs[key]), nominated_at=nominations.nominated_since(session, gangs[key]))
-        for key in sorted(keys)
-    )
-    return [memo for memo in found if memo != JobMemo(namespace=memo.namespace, name=memo.name)]
+def memos(session: Session, planner: ReservationPlanner, reclaimed: Mapping[Gang, int]) -> list[JobMemo]:
+    """What the next cycle must know of each job. `reclaimed` has the respites of the plan's victims."""
+    gangs, found = session.cache.gangs, []
+    keys = {gang.key for gang in (*session.nominated, *session.moves, *session.respites, *reclaimed)}
+    keys.update(item.gang.key for item in session.reservations.by_leaf.values())
+    for key in sorted(keys | (session.cache.snapshot[JobMemo].keys() & gangs.keys())):
+        gang = gangs[key]
+        memo = memo_of(gang.workload)
+        # Most are of running jobs, and say only how long those are spared.
+        if key in keys or not memo.respite or memo.booking or memo.move or memo.lapses or memo.nominated_at is not None:
+            since, move = nominations.nominated_since(session, gang), session.moves.get(gang)
+            memo = replace(planner.memo_after(gang), nominated_at=since, move=move)
+            if gang in reclaimed:
+                memo = replace(memo, respite=reclaimed[gang], reclaimed_at=session.now)
+            elif gang in session.respites and gang.started:
+                memo = replace(memo, respite=max(memo.respite, session.respites[gang]))
+        if memo.respite or memo != JobMemo(namespace=memo.namespace, name=memo.name):
+            found.append(memo)
+    return found
+
+
+def entitled_leaves(session: Session) -> list[str]:
+    """Those that are left with a step waiting within their deserved share."""
+    return [
+        leaf.name
+        for leaf, gangs in session.waiting_in.items()
+        if any(
+            levels_within_deserved(leaf, step.ask) for gang in gangs if gang.counts[WAITING] for step in gang.steps()
+        )
+    ]
 
 
 def wake_at(session: Session, kept: list[JobMemo], *others: int) -> int | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.nodes.capacity import ReservedRoom
-from scheduler_core.queues.accounts import Account, first_overuse
+from scheduler_core.queues.accounts import Account, first_overuse, floor_covering
 
 
 @dataclass(eq=False)
@@ -19,6 +19,7 @@ class Reservation:
     room: ReservedRoom
     quota: dict[Account, list[int]]
     job_slots: list[Account]  # The queues in which it keeps one of `max-running-jobs`.
+    turn_at: int | None = None  # From then on, it binds other leaves' entitled jobs too.
     passed_by: set[str] = field(default_factory=set)  # The jobs that backfilled it.
     has_refused: bool = False  # A step that had to stay clear of it found no room.
 
@@ -34,9 +35,9 @@ class Reservation:
 
 
 class Reservations:
-    def __init__(self, now: int) -> None:
-        self.by_leaf: dict[Account, Reservation] = {}  # At most one for a leaf; the oldest first.
-        self._now = now
+    def __init__(self, now: int, pool: Sequence[int], *, evictions: bool) -> None:
+        self.by_leaf: dict[Account, Reservation] = {}  # At most one for a leaf; in the order of their turns.
+        self._now, self._pool, self._evictions = now, pool, evictions
         self._ends: dict[Step, int | None] = {}
 
     def of(self, gang: Gang) -> Reservation | None:
@@ -45,19 +46,26 @@ class Reservations:
 
     def binding(self, step: Step) -> list[Reservation]:
         """Those that the step must stay clear of, unless it backfills."""
-        gang, found, own = step.gang, [], self.by_leaf.get(step.gang.account)
-        borrows = bool(self.by_leaf) and first_overuse(gang.account, step.ask) is not None
-        for other in self.by_leaf.values() if borrows else [own] if own else ():
-            # Two holders that each kept clear of the other's room would both wait, so the older one goes first.
+        gang, found = step.gang, []
+        borrows = first_overuse(gang.account, step.ask) is not None
+        for leaf, other in self.by_leaf.items():
+            # Two holders that each kept clear of the other's room would both wait, so the earlier one goes first.
             if other.gang is gang:
                 break
-            if gang.order > other.gang.order if other is own else other.is_below_deserved():
+            if leaf is gang.account:
+                binds = gang.order > other.gang.order
+            elif other.turn_at == self._now:
+                binds = floor_covering(gang.account, step.ask, self._pool) is None
+            else:
+                binds = borrows and other.is_below_deserved()
+            if binds:
                 found.append(other)
         return found
 
     def in_the_way(self, step: Step) -> list[Reservation]:
-        """Those that bind the step, and that it cannot backfill."""
-        return [other for other in self.binding(step) if not self._ends_before(step, other)] if self.by_leaf else []
+        """Those that bind the step, and that it cannot backfill: by ending in time, or at no cost to evict."""
+        found = [other for other in self.binding(step) if not self._ends_before(step, other)] if self.by_leaf else []
+        return [] if found and self._evictions and step.gang.is_free_to_evict else found
 
     def delayed_on(self, step: Step, nodes: Sequence[int], kept_clear: Collection[Reservation]) -> list[Reservation]:
         """If it could delay a reservation on these nodes: all that it could delay anywhere, binding or not."""

@@ -2,8 +2,11 @@
 
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.gang import Gang, Member
+from scheduler_core.cycle.past_use import PastUse
 from scheduler_core.cycle.reservations import Reservations
 from scheduler_core.cycle.statement import Statement
+from scheduler_core.model.objects import Move
+from scheduler_core.model.plan import Deferral
 from scheduler_core.model.pod_state import NOMINATED
 from scheduler_core.queues.accounts import Account
 from scheduler_core.workloads.protection import Protection
@@ -12,17 +15,21 @@ from scheduler_core.workloads.protection import Protection
 class Session:
     """Read the cache freely, and change it only through `statement`."""
 
-    def __init__(self, cache: ClusterCache, protection: Protection) -> None:
+    def __init__(self, cache: ClusterCache, protection: Protection, past_use: PastUse) -> None:
         self.cache, self.protection, self.now, self.settings = cache, protection, cache.now, cache.settings
         self.resources, self.capacity = cache.resources, cache.occupancy.capacity
         self.root, self.pool, self.by_leaf = cache.queues.root, cache.queues.pool, cache.queues.by_leaf
-        self.statement, self.reservations = Statement(cache), Reservations(cache.now)
+        self.statement, self.past_use = Statement(cache), past_use
+        self.reservations = Reservations(cache.now, self.pool, evictions=cache.settings.evictions)
         self.waiting = sorted(cache.waiting, key=lambda gang: gang.key)
         self.waiting_in: dict[Account, list[Gang]] = {}  # Those that are not blocked, by leaf.
         for gang in self.waiting:
             if not gang.blocked:
                 self.waiting_in.setdefault(gang.account, []).append(gang)
         self.pinned: set[Member] = set()  # Placed pods that others were evicted for. They are never cancelled.
+        self.deferred: dict[Gang, Deferral] = {}
+        self.moves: dict[Gang, Move] = {}  # The jobs whose places are being kept.
+        self.respites: dict[Gang, int] = {}  # Of the gangs that start on their turn.
         self.wake_times: set[int] = set()  # When time alone could change the plan.
 
     @property

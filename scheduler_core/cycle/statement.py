@@ -11,7 +11,9 @@ from operator import attrgetter
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.gang import NO_NODE, Gang, Member, PendingMember, Step
 from scheduler_core.cycle.reservations import Reservation
-from scheduler_core.model.pod_state import LEAVING, WAITING, PodState
+from scheduler_core.model.objects import Move
+from scheduler_core.model.pod_state import LEAVING, NOMINATED, WAITING, PodState
+from scheduler_core.model.shapes import Shape
 from scheduler_core.nodes.pod_rules import PodCounter
 from scheduler_core.queues.accounts import Account
 
@@ -77,6 +79,11 @@ class Statement:
     def unevict(self, gang: Gang, places: Sequence[Place]) -> None:
         self._move(gang, places)
 
+    def keep_places(self, gang: Gang, move: Move) -> None:
+        """Keeps room and quota for pods that do not exist yet."""
+        self._count_places(gang, move, 1)
+        self._undo.append(partial(self._count_places, gang, move, -1))
+
     def reserve(self, reservations: Iterable[Reservation]) -> None:
         """From now on, nodes and limits look as if these, and no others, had taken what they keep."""
         if (wanted := frozenset(reservations)) != self.reserved:
@@ -127,6 +134,15 @@ class Statement:
             if first.state is LEAVING and (outside := len(alike) - sum(map(self._pooled.__getitem__, nodes))):
                 for resource, amount in first.charge:
                     self._cache.queues.root.limit[resource] -= sign * outside * amount
+
+    def _count_places(self, gang: Gang, move: Move, sign: int) -> None:
+        for node, requests in move.places:
+            request, charge = self._cache.occupancy.amounts(Shape(requests=requests))
+            self._capacity.add(request, (), self._capacity.nodes.index[node], NOMINATED, sign)
+            for resource, amount in charge:
+                gang.account.claim(resource, sign * amount)
+        for account in gang.account.path:
+            account.running += sign
 
     def _note_rules(self, gang: Gang, members: list[PendingMember]) -> None:
         for (rules, state), run in groupby(members, _rules_and_state):

@@ -6,24 +6,25 @@ from functools import cache, cached_property
 
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.allocation import fits_later
-from scheduler_core.cycle.reservations import Reservation
 from scheduler_core.cycle.session import Session
 from scheduler_core.model import reasons
 from scheduler_core.model.objects import Pod, PodPhase
-from scheduler_core.model.plan import QueueFigures, Reason, Waiting
+from scheduler_core.model.plan import Reason, Waiting
 from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, WAITING
 from scheduler_core.nodes.capacity import NOW
 from scheduler_core.nodes.placement import Runs, find_nodes, refusals
 from scheduler_core.queues.accounts import Account, Limit, Obstacle, first_overuse, obstacles
 
 
-def waiting_jobs(session: Session, held_back: Mapping[Gang, int], queues: Sequence[QueueFigures]) -> list[Waiting]:
+def waiting_jobs(session: Session, held_back: Mapping[Gang, int]) -> list[Waiting]:
     """By queue, and within one in the order in which they are tried."""
     gangs = [gang for gang in session.waiting if not gang.pending or gang.counts[WAITING] or gang.counts[NOMINATED]]
     gangs.sort(key=lambda gang: (gang.workload.queue, not gang.counts[NOMINATED], gang.order))
     found = _Diagnosis(session, held_back).explain(gangs)
     for reservation in session.reservations.by_leaf.values():
-        found[reservation.gang] = _with_reservation(session, found[reservation.gang], reservation, queues)
+        gang, nodes, turn = reservation.gang, len(set(reservation.nodes)), reservation.turn_at
+        too_wide_for = gang.account.name if reservation.step.exceeds_deserved else None
+        found[gang] = reasons.Reserving(found[gang], nodes, reservation.at, too_wide_for, turn, turn == session.now)
     places: Counter[str] = Counter()
     waiting = []
     for gang in gangs:
@@ -31,15 +32,6 @@ def waiting_jobs(session: Session, held_back: Mapping[Gang, int], queues: Sequen
         places[queue] += not reason.blocked
         waiting.append(Waiting(gang.key, queue, reason, None if reason.blocked else places[queue]))
     return waiting
-
-
-def _with_reservation(
-    session: Session, reason: Reason, reservation: Reservation, queues: Sequence[QueueFigures]
-) -> Reason:
-    leaf = reservation.gang.account.name
-    entitlement = next(queue.entitlement for queue in queues if queue.name == leaf)
-    too_wide = any(amount > entitlement.get(session.resources[r], 0) for r, amount in reservation.step.ask.claim)
-    return reasons.Reserving(reason, len(set(reservation.nodes)), reservation.at, leaf if too_wide else None)
 
 
 class _Diagnosis:
@@ -69,9 +61,11 @@ class _Diagnosis:
             return reasons.Queued(gang.workload.queue, self._held_back[gang])
         if gang.counts[NOMINATED]:
             return reasons.AwaitingEvictions(self._awaited(gang))
+        if deferral := self._session.deferred.get(gang):
+            return reasons.ReclaimDeferred(deferral.at, deferral.victims)
         if step:
             return None
-        if gang.evicted_whole:
+        if gang.evicted_whole or gang in self._session.moves:
             return reasons.Restarting()
         waiting = gang.pending_in(WAITING)
         if gang.complete and waiting:
@@ -113,7 +107,7 @@ class _Diagnosis:
             first = min(in_the_way, key=lambda reservation: set(nodes).isdisjoint(reservation.nodes))
             return reasons.BehindReservation(first.gang.key, first.at, step.gang.last_end(step.members, 0) is not None)
         holders = [gang for gang, theirs in self._nominated.items() if not theirs.isdisjoint(nodes)]
-        return reasons.NodesReserved(tuple(gang.key for gang in holders or self._nominated))
+        return reasons.NodesReserved(tuple(gang.key for gang in holders or (*self._nominated, *self._session.moves)))
 
     def _full_queue(self, obstacle: Obstacle) -> Reason | None:
         limit, account, resource, amount = obstacle
@@ -190,7 +184,8 @@ class _Diagnosis:
 
     def _jobs_that_reserve(self, resource: int) -> tuple[str, ...]:
         gangs = self._session.cache.gangs.values()
-        return tuple(sorted(gang.key for gang in gangs if gang.claims[resource] > gang.totals[BOUND][resource]))
+        keepers = {gang for gang in gangs if gang.claims[resource] > gang.totals[BOUND][resource]}
+        return tuple(sorted(gang.key for gang in keepers.union(self._session.moves)))
 
     def _queues_below_guarantee(self, top: Account, resource: int) -> tuple[str, ...]:
         return tuple(

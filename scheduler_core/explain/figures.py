@@ -9,10 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from scheduler_core.cache.ledger import QueueLedger
+from scheduler_core.cycle.past_use import PastUse
 from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.plan import Decider, QueueFigures
 from scheduler_core.queues.accounts import SHARE_SCALE, Account
-from scheduler_core.queues.shares import divide
 
 _AMOUNTS_KEPT = 16_384
 
@@ -30,7 +30,6 @@ class Figures:
         }
         places = {account: place for place, account in enumerate(self._accounts)}
         self._parents = [places[account.path[1]] if account.path[1:] else 0 for account in self._accounts]
-        self._entitlements = lru_cache(len(queues.resources))(self._entitled)
         self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, queues.resources))
         self._last: dict[Account, tuple[object, QueueFigures]] = {}
         self._last_of_all: tuple[object, list[QueueFigures]] = None, []
@@ -43,17 +42,14 @@ class Figures:
         hidden = [queues.accounts[branch].demand.copy() for branch in queues.tree.hidden.values()]
         limited = {account for account in self._accounts if account.running >= account.job_limit}
         if self._last_of_all[0] != (basis := (numbers, hidden, limited, queues.pool)):
-            self._last_of_all = basis, list(self._work_out(numbers, hidden, limited))
+            self._last_of_all = basis, list(self._work_out(numbers, limited))
         return self._last_of_all[1]
 
-    def _work_out(
-        self, numbers: Sequence[object], hidden: list[list[int]], limited: set[Account]
-    ) -> Iterator[QueueFigures]:
+    def _work_out(self, numbers: Sequence[object], limited: set[Account]) -> Iterator[QueueFigures]:
         queues, accounts, shares = self.queues, self._accounts, self.queues.shares_in_play()
         starting = [account in self._open and limited.isdisjoint(account.path) for account in accounts]
-        entitled = [
-            self._entitlements(r, pool, tuple(demand[r] for demand in hidden)) for r, pool in enumerate(queues.pool)
-        ]
+        entitlements = map(queues.entitlements, range(len(queues.resources)))
+        entitled = [[amounts[account.branch].deserved for account in accounts] for amounts in entitlements]
         available = [self._available(resource, starting) for resource in range(len(queues.resources))]
         deciders = [[amounts[account.branch].decided_by for account in accounts] for amounts in shares.values()]
         names = tuple(shares)
@@ -68,6 +64,9 @@ class Figures:
             self._last[account] = basis, figures
             yield figures
 
+    def past_use(self, past: PastUse) -> dict[str, Amounts]:
+        return {account.name: _named(self.queues.resources, *past.of(account)) for account in self._accounts}
+
     def changed_holdings(self) -> Iterator[tuple[str, Amounts, Amounts]]:
         """The name, allocated and deserved of each queue where those differ from the last call."""
         for account, allocated, deserved in self._held:
@@ -78,12 +77,6 @@ class Figures:
     def named(self, amounts: Iterable[int]) -> Amounts:
         """By the names of the resources. Equal amounts share one dict, so the caller must not change it."""
         return self._named(*amounts)
-
-    def _entitled(self, resource: int, pool: int, hidden_demands: tuple[int, ...]) -> list[int]:
-        tree = self.queues.tree
-        demand = dict.fromkeys(tree.branches, pool) | dict(zip(tree.hidden.values(), hidden_demands, strict=True))
-        shares = divide(tree, self.queues.resources[resource], pool, demand)
-        return [shares[account.branch].deserved for account in self._accounts]
 
     def _of_queue(
         self, account: Account, entitlement: Sequence[int], available: Sequence[int], decided_by: dict[str, Decider]

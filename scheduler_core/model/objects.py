@@ -145,6 +145,11 @@ class Pod(Object, frozen=True, kw_only=True):
         return not self.terminating and self.phase not in FINISHED
 
     @property
+    def is_remade(self) -> bool:
+        """Whether a controller makes another in its place, if it is evicted."""
+        return self.replicated or bool(self.owner_job)
+
+    @property
     def is_spark_driver(self) -> bool:
         return self.labels.get(SPARK_ROLE) == "driver"
 

@@ -10,7 +10,7 @@ from scheduler_core.model.amounts import say, say_named
 from scheduler_core.model.plan import Reason
 
 _NAMES_SHOWN = 5
-_LAST_MOMENT = 253_402_300_799
+LAST_MOMENT = 253_402_300_799
 
 
 class Refusal(NamedTuple):
@@ -215,6 +215,18 @@ class AwaitingEvictions(_Waits, frozen=True):
         return f"Room is kept for it. It waits for {_count(len(self.pods), 'pod')} to end: {say_names(self.pods)}."
 
 
+class ReclaimDeferred(_Waits, frozen=True):
+    at: int
+    victims: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        lead = "It is within its queue's share, but evicting for it now would lose more work than it gains."
+        if self.victims:
+            return f"{lead} Unless room comes free, it evicts {say_names(self.victims)} at {_moment(self.at)}."
+        return f"{lead} It should start at {_moment(self.at)}, as running jobs end."
+
+
 class AtCapability(_Waits, frozen=True):
     queue: str
     resource: str
@@ -317,7 +329,9 @@ class Reserving(_Waits, frozen=True):
     reason: Reason
     nodes: int
     at: int | None
-    too_wide_for: str | None  # Its queue, if it needs more than that queue's entitlement.
+    too_wide_for: str | None  # Its queue, if it needs more than that queue's deserved share.
+    turn_at: int | None
+    has_turn: bool
 
     @property
     def code(self) -> str:
@@ -328,11 +342,16 @@ class Reserving(_Waits, frozen=True):
         when = "" if self.at is None else f", which should be free at {_moment(self.at)}"
         message = f"{self.reason.message} It has reserved room on {_count(self.nodes, 'node')}{when}."
         if self.too_wide_for:
-            message += (
-                f" It is larger than the entitlement of queue {self.too_wide_for}, "
-                "so other queues can take that room, and it can wait without end."
-            )
-        return message
+            message += f" It is larger than the share of queue {self.too_wide_for}, which saves up for it."
+        if self.has_turn:
+            return f"{message} It is its turn, so no job of another queue may delay it, unless within a floor."
+        if self.turn_at is not None:
+            return f"{message} Its turn comes at {_moment(self.turn_at)}; until then, other queues can take that room."
+        return (
+            f"{message} Its turn comes once that queue uses less than its entitlement."
+            if self.too_wide_for
+            else message
+        )
 
 
 class PoolFull(_Waits, frozen=True):
@@ -385,7 +404,7 @@ class Overuse(NamedTuple):
 
 def _moment(time: int) -> str:
     # A run time can be absurdly long, and the calendar ends.
-    return f"{datetime.fromtimestamp(min(time, _LAST_MOMENT), UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{datetime.fromtimestamp(min(time, LAST_MOMENT), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _count(number: int, noun: str) -> str:

@@ -194,7 +194,7 @@ class PodRuleIndex:
     def follow(self, changes: Pairs[Pod]) -> bool:
         """Says False if these changes of pods need other counters, and so a new index."""
         pods = [pod for pair in changes for pod in pair if pod]
-        if any(self._applies_to(pod) and self._waits(pod) for pod in pods if not pod.node):
+        if any(self.applies_to(pod) and self._waits(pod) for pod in pods if not pod.node):
             return False
         if not any(pod.shape.anti_affinity for pod in pods):
             return True
@@ -209,7 +209,7 @@ class PodRuleIndex:
     def _waits(self, pod: Pod) -> bool:
         return not pod.node and pod.live and pod.scheduler_name in self._ours
 
-    def _applies_to(self, pod: Pod) -> bool:
+    def applies_to(self, pod: Pod) -> bool:
         """Whether it has rules of its own, or another pod's anti-affinity matches it."""
         shape = pod.shape
         own = shape.affinity or shape.anti_affinity or shape.preferred_pods or shape.spread or shape.host_ports
@@ -217,7 +217,7 @@ class PodRuleIndex:
 
     def rules_of(self, pod: Pod) -> PodRules | None:
         """For a pod that waits. Pods with the same rules get the very same object."""
-        if not (self.in_use and self._applies_to(pod)):
+        if not (self.in_use and self.applies_to(pod)):
             return None
         shape = pod.shape
         repelled = [(match, key) for (match,) in self._repelling.matching(pod) for key in self._repelling_keys[match]]

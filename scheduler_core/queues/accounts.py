@@ -35,6 +35,8 @@ class Account:
         if parent:
             parent.children.append(self)
         self.capability = [branch.spec.capability.get(resource, UNLIMITED) for resource in resources]
+        guarantee, floor = branch.spec.guarantee, branch.spec.floor
+        self.floor = [max(guarantee.get(resource, 0), floor.get(resource, 0)) for resource in resources]  # Its own.
         self.limit = self.capability.copy()  # On the root, the pool as well. Reservations lower it.
         self.job_limit = UNLIMITED if branch.spec.max_running_jobs is None else branch.spec.max_running_jobs
         zeros = [0] * len(resources)
@@ -175,3 +177,20 @@ def levels_within_deserved(leaf: Account, ask: Ask) -> int:
     """How many queues, counted from the leaf up, would stay within their deserved shares."""
     overuse = first_overuse(leaf, ask)
     return len(leaf.path) - (len(overuse[0].path) if overuse else 1)
+
+
+def dominant_resource(charge: QuotaCharge, pool: Sequence[int]) -> int | None:
+    """The one of which it is the largest share of the pool."""
+    return max(charge, key=lambda item: item[1] / max(pool[item[0]], 1))[0] if charge else None
+
+
+def floor_covering(leaf: Account, ask: Ask, pool: Sequence[int]) -> Account | None:
+    """The lowest queue that would stay within its floor or guarantee, which must name the dominant resource."""
+    for account in leaf.path[:-1]:
+        if any(floor := account.floor) and (dominant := dominant_resource(ask.charge, pool)) is not None:
+            named = (
+                account.claims[resource] + more <= floor[resource] for resource, more in ask.touches if floor[resource]
+            )
+            if floor[dominant] and all(named):
+                return account
+    return None

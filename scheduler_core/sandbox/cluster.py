@@ -9,7 +9,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler_core import scheduler as engine
-from scheduler_core.model.objects import Command, DormantPod, Job, JobMemo, Object, Pod, PodGroup, PriorityClass
+from scheduler_core.model.objects import (
+    Command,
+    DormantPod,
+    Job,
+    JobMemo,
+    Object,
+    Pod,
+    PodGroup,
+    PriorityClass,
+    QueueMemo,
+)
 from scheduler_core.model.plan import Eviction, Plan
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
@@ -216,7 +226,11 @@ class Sandbox:
         return changes
 
     def _submit_unstamped(self, stored: Iterable[Object]) -> None:
-        new = [stamped(item, self.now) for item in stored if not item.uid and not isinstance(item, JobMemo | Command)]
+        new = [
+            stamped(item, self.now)
+            for item in stored
+            if not item.uid and not isinstance(item, JobMemo | QueueMemo | Command)
+        ]
         self._submit(new, is_known=lambda family: any(item.uid for item in self._store.members(family)))
 
     def _submit(self, objects: Sequence[Object], is_known: Callable[[Family], bool]) -> None:
@@ -241,7 +255,9 @@ class Sandbox:
     def _cycle(self) -> None:
         store = self._store
         plan = self._plan = self._scheduler(store.active, self.now, self.policy)
-        store.unscheduled = False
+        for name, memo in plan.queue_memos.items():
+            store.put(memo) if memo else store.delete(QueueMemo(name=name))
+        store.unscheduled = False  # Those memos change nothing at this instant.
         self._wake_at = None if plan.wake_at is None else max(plan.wake_at, self.now + 1)
         admitted = [store.active[PodGroup][key] for key in plan.admitted]
         for group in admitted:
@@ -282,9 +298,14 @@ class Sandbox:
     def _remember(self, memos: list[JobMemo]) -> None:
         old = dict(self.snapshot[JobMemo])
         for memo in memos:
-            before = old.pop(memo.key, JobMemo(name=""))
+            if (before := old.pop(memo.key, None)) == memo:
+                continue
             self._store.put(memo)
-            if memo.retry_at and memo.requeues > before.requeues and (workload := self.workload(memo.key)):
+            if (
+                memo.retry_at
+                and memo.requeues > (before.requeues if before else 0)
+                and (workload := self.workload(memo.key))
+            ):
                 self._controllers.emit(workload, *say_requeue(memo.requeues, memo.retry_at - self.now))
         for memo in old.values():
             self._store.delete(memo)

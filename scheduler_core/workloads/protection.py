@@ -118,3 +118,9 @@ def takes_others_with_it(pod: Pod, workload: Workload) -> bool:
         if "PodEvicted" in policy.events or "*" in policy.events:
             return policy.action not in _CONTAINED_ACTIONS
     return False
+
+
+def would_fail_it(pod: Pod, workload: Workload) -> bool:
+    """Whether evicting this pod would restart a Job that has no retry left."""
+    job = workload.job
+    return bool(job and job.retry_count + 1 >= job.max_retry and takes_others_with_it(pod, workload))

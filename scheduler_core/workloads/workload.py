@@ -9,6 +9,7 @@ from scheduler_core.model.amounts import Amounts, total
 from scheduler_core.model.objects import FINISHED, Job, JobMemo, Pod, PodGroup
 from scheduler_core.model.plan import Cause, Eviction
 
+FREE_RUN_TIME = 60  # A run of up to this long is no loss.
 _phase = attrgetter("phase")
 
 
@@ -67,7 +68,15 @@ class Workload(Struct):
         return self.job.run_time if self.job else None
 
     def checkpoint_every(self, pod: Pod) -> int | None:
-        return next((item.checkpoint_every for item in (pod, *self.owners) if item.checkpoint_every is not None), None)
+        for source in (pod, self.group, self.job):
+            if source and source.checkpoint_every is not None:
+                return source.checkpoint_every
+        return None
+
+    def at_stake(self, pod: Pod, now: int) -> int:
+        """The run time that evicting a pod would lose, at most."""
+        age, every = pod.age_on_node(now), self.checkpoint_every(pod)
+        return age if every is None else min(age, every)
 
     @property
     def started(self) -> bool:

@@ -25,7 +25,7 @@ from clusters.backends.kubernetes.status.tracker import JobTracker
 from clusters.metering.recorder import Moment
 from clusters.models import Cluster, KeptSnapshot
 from clusters.results import edits
-from scheduler_core.model.objects import JobMemo, Pod, Queue
+from scheduler_core.model.objects import JobMemo, Pod, Queue, QueueMemo
 from scheduler_core.model.plan import Eviction, Plan, Waiting
 from scheduler_core.model.reasons import say_names
 from scheduler_core.model.snapshot import Snapshot
@@ -115,11 +115,14 @@ class Agent:
         else:
             decision = self._planner.imagine(view, now, policy)
         plan, retry_at = decision.plan, now + RETRY_AFTER if deciding and (decision.fault or decision.held) else None
-        memos = list(_memo_changes(snapshot[JobMemo], plan.memos))
         deciding = deciding and not decision.fault
+        # Past use is a record of the cluster, so it is kept whether or not the plan is carried out.
+        memos = [mirror.Change(QueueMemo, name, memo) for name, memo in plan.queue_memos.items()]
+        memos += _memo_changes(snapshot[JobMemo], plan.memos) if deciding else ()
         new = self._intents(plan, jobs, snapshot) if deciding else []
         self._journal.note(decision.snapshot, now, decision.policy, decision.wanted, _cause(decision, deciding))
-        deciding = self._commit(cluster, new, memos if deciding else []) and deciding
+        committed = self._commit(cluster, new, memos)
+        deciding = deciding and committed
         if deciding:
             self._send(cluster, new, snapshot, jobs)
         self._nominations = dict(plan.nominations) if deciding else None
@@ -130,7 +133,7 @@ class Agent:
         )
 
         intents.lay_over(shown := self._overlay.reset(snapshot), dispatcher.intents, now, accepted_only=True)
-        mirror.apply(shown, memos if deciding else ())
+        mirror.apply(shown, memos if committed else ())
         jobs, changed = self._tracker.follow(shown, policy), self._tracker.take_changed()
         self._unreported |= changed
         plan = self._as_it_stands(cluster, plan, jobs, deciding)

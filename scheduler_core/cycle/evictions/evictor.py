@@ -1,32 +1,41 @@
 """Makes room for one step at a time: tries each eviction policy that applies, and places the step."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.allocation import place
+from scheduler_core.cycle.evictions.cost import Costs
+from scheduler_core.cycle.evictions.moves import MovePolicy, may_move_for
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.preemption import EntitledLeaves, OverrunPolicy, PreemptionPolicy, overrunning
+from scheduler_core.cycle.evictions.price import Offer, Price
 from scheduler_core.cycle.evictions.reclaim import Borrowers, ReclaimPolicy
 from scheduler_core.cycle.evictions.search import COSTLY, Search
 from scheduler_core.cycle.evictions.targets import Targets, Victim
 from scheduler_core.cycle.evictions.victims import Victims
 from scheduler_core.cycle.session import Session
+from scheduler_core.model.plan import Deferral
 from scheduler_core.queues.accounts import UNLIMITED, Account, levels_within_deserved
 
 
 class Evictor:
-    def __init__(self, session: Session) -> None:
-        self._session, self._targets, self.victims = session, Targets(session), Victims(session)
+    def __init__(self, session: Session, expected_start: Callable[[Step], int | None]) -> None:
+        costs = Costs(session.pool, session.now)
+        self._session, self._targets, self.victims = session, Targets(session, costs), Victims(session)
+        self._price = Price(session, costs, expected_start)
         self._entitled, self._borrowers = EntitledLeaves(session), Borrowers()
         self._cancelled: set[Member] = set()  # Pods that this plan placed, and then gave the room of to another.
         self._lowest_priority: dict[Account, int] = {}
-        self._failed: set[Hashable] = set()  # Searches that are not worth repeating until something is placed.
+        # Searches that are not worth repeating until something is placed, with the reclaim that each had to defer.
+        self._failed: dict[Hashable, Offer | None] = {}
+        self._moved_for: dict[Account, Gang] = {}  # Only the first gang of a leaf looks for moves.
         self._costly_failures: dict[Hashable, int] = {}  # For the whole cycle, with the fewest pods that failed.
 
     def note_placement(self, gang: Gang) -> None:
         self._targets.note_growth(gang)
         self._note_change(gang.account)
         self._failed.clear()
+        self._session.deferred.pop(gang, None)
 
     def make_room(self, step: Step) -> bool:
         """Call it where `allocate` has just failed, so that the step stays clear of the same reservations."""
@@ -34,20 +43,27 @@ class Evictor:
         displaced = self.victims.include(gang) or not self._cancelled.isdisjoint(step.members)
         reservations = session.reservations.of(gang), session.statement.reserved
         case = gang.account, gang.priority, displaced, step.ask, step.runs, reservations
-        if not gang.may_evict or case in self._failed:
+        session.deferred.pop(gang, None)
+        if not gang.may_evict:
             return False
+        if case in self._failed and ((offer := self._failed[case]) is None or self._defers(step, offer)):
+            return False
+        self._failed[case] = None
         for policy in self._policies(step, displaced):
             # A long search that failed is not repeated for the same pods, or more of them, from a neighbouring queue.
             kind = policy.scope, frozenset(profile for profile, _ in step.runs)
-            if len(step.members) < self._costly_failures.get(kind, UNLIMITED):
-                search = Search(policy, self._targets)
-                if victims := search.run():
-                    self._place(policy, victims)
-                    self._targets.tidy(search.reached)
-                    return True
-                if search.looked_at > COSTLY:
-                    self._costly_failures[kind] = len(step.members)
-        self._failed.add(case)
+            if len(step.members) >= self._costly_failures.get(kind, UNLIMITED):
+                continue
+            search = Search(policy, self._targets)
+            victims, offer = self._take(policy, search)
+            if victims:
+                self._place(policy, victims)
+                self._targets.tidy(search.reached)
+                return True
+            if offer and offer.within is not None:
+                self._failed[case] = offer
+            elif not offer and search.looked_at > COSTLY:
+                self._costly_failures[kind] = len(step.members)
         return False
 
     def put_back_unneeded(self) -> bool:
@@ -65,14 +81,42 @@ class Evictor:
             self._lowest_priority[leaf] = min(gang.priority for gang in session.by_leaf[leaf])
         if step.gang.priority > self._lowest_priority[leaf]:
             yield PreemptionPolicy(session, step, self._entitled, cancels_only=displaced)
+        if not displaced and may_move_for(session, step) and self._moved_for.setdefault(leaf, step.gang) is step.gang:
+            yield MovePolicy(session, step)
+
+    def _take(self, policy: EvictionPolicy, search: Search) -> tuple[list[Victim], Offer | None]:
+        """Evicts the victims that the search finds. If they are not worth it yet, it gives their price instead."""
+        statement = self._session.statement
+        with statement.attempt() as attempt:
+            victims = search.run() or []
+            offer = self._price.offer(victims, policy.deadline(victims)) if victims and policy.is_priced else None
+            if not (offer and offer.loss):
+                attempt.commit()
+                return victims, None
+        if self._defers(policy.step, offer := self._price.with_start(offer, policy.step)):
+            return [], offer
+        for victim in victims:
+            statement.evict(victim.gang, victim.members, whole=victim.whole)
+        return victims, None
+
+    def _defers(self, step: Step, offer: Offer) -> bool:
+        session, at = self._session, self._price.evict_at(step, offer)
+        if at == session.now:
+            return False
+        # Also at its expected start, since nothing else happens if the pods in its way overrun.
+        session.wake_times.update(time for time in (at, offer.start) if time is not None)
+        if offer.within is not None and (when := at or offer.start):
+            session.deferred[step.gang] = Deferral(step.gang.key, when, offer.jobs if at else ())
+        return True
 
     def _place(self, policy: EvictionPolicy, victims: list[Victim]) -> None:
         step, neighbours = policy.step, self.victims.on_nodes_of(victims)
-        self.victims.add(victims, step, policy.cause)
+        self.victims.add(victims, policy)
         # Not `allocate`: the victims' leaves now hold less, which could make one more reservation bind the step. It
         # would then stay unplaced, its victims would be put back, and so on for ever.
         if not place(self._session, step):
             raise AssertionError(f"Room was made for {step.gang.key}, and it does not fit.")
+        policy.finish(victims)
         for victim in victims:
             self._note_change(victim.gang.account)
             self._cancelled.update(member for member in victim.members if not member.pod.node)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
 from scheduler_core.cycle.session import Session
+from scheduler_core.model.objects import Pod
 from scheduler_core.model.plan import Cause
 from scheduler_core.workloads.protection import takes_others_with_it
 
@@ -13,6 +14,8 @@ from scheduler_core.workloads.protection import takes_others_with_it
 class EvictionPolicy(ABC):
     cause: Cause = "preempted"
     retries = 1  # How often a search is worth repeating without the victims that `objections` gives.
+    is_priced = False  # Whether the step's gain must cover its victims' loss.
+    gives_respite = False  # Whether its victims are spared from such evictions for a while afterwards.
     scope: Hashable  # Equal for two policies that choose among the same victims.
 
     def __init__(self, session: Session, step: Step) -> None:
@@ -38,13 +41,30 @@ class EvictionPolicy(ABC):
             return False
         if not (running := [member.pod for member in members if member.pod.node]):
             return True
-        if surplus and takes_others_with_it(surplus.pod, gang.workload):
+        if takes_others_with_it(surplus.pod, gang.workload) if surplus else self._is_spared(gang, running):
             return False
         return self.session.protection.allows(running, (m.pod for victim in taken for m in victim.running))
 
     def objections(self, victims: Sequence[Victim]) -> list[Victim]:
         """Asked once all victims are taken: those that must stay after all."""
         return []
+
+    def deadline(self, victims: Sequence[Victim]) -> int | None:
+        """For a priced policy: after how long a wait it takes these victims whatever they lose. None for never."""
+        return None
+
+    def respite_of(self, gang: Gang) -> int:
+        return gang.workload.memo.respite if self.gives_respite and gang.workload.memo else 0
+
+    def finish(self, victims: Sequence[Victim]) -> None:  # noqa: B027 - most policies have nothing to do.
+        """Called once the step is placed."""
+
+    def _is_spared(self, gang: Gang, running: Sequence[Pod]) -> bool:
+        if not (spared_for := max(gang.account.branch.setting("min_run_time") or 0, self.respite_of(gang))):
+            return False
+        now = self.session.now
+        self.session.wake_times.add(until := now - max(pod.age_on_node(now) for pod in running) + spared_for)
+        return until > now
 
     def _is_relied_on(self, member: Member, except_by: Gang | None) -> bool:
         """Whether a pod that this plan places may have passed its affinity or spread only because this one is there."""

@@ -77,12 +77,13 @@ class OverrunPolicy(EvictionPolicy):
 
 
 def overrunning(session: Session, holder: Gang) -> set[Gang]:
-    """The jobs that backfilled its reservation, and have not ended when they said that they would."""
+    """The jobs that backfilled its reservation, and cost nothing to evict or have not ended when they said."""
     reservation, late = session.reservations.of(holder), set()
     for gang in (session.cache.gangs[key] for key in (reservation.passed_by if reservation else ())):
-        if (
-            end := gang.last_end([member for member in gang.members if member.state is BOUND], session.now)
-        ) is not None:
+        end = gang.last_end([member for member in gang.members if member.state is BOUND], session.now)
+        if gang.is_free_to_evict:
+            late.add(gang)
+        elif end is not None:
             session.wake_times.add(end + OVERRUN_GRACE)
             if end + OVERRUN_GRACE <= session.now:
                 late.add(gang)

@@ -8,7 +8,10 @@ from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
 from scheduler_core.cycle.session import Session
 from scheduler_core.nodes.capacity import EMPTY, LATER
-from scheduler_core.queues.accounts import Account, Limit, levels_within_deserved, obstacles
+from scheduler_core.queues.accounts import Account, Limit, floor_covering, levels_within_deserved, obstacles
+
+RECLAIM_WITHIN = 4 * 3600
+RECLAIM_FLOOR_WITHIN = 10 * 60
 
 
 class Borrowers:
@@ -42,6 +45,10 @@ class ReclaimPolicy(EvictionPolicy):
         # For each leaf met: its queues below the ancestor that it shares with the step, if all are reclaimable.
         self._paths: dict[Account, tuple[Account, ...]] = {}
         self._lacking: dict[int, set[int]] = {}
+        within = step.gang.account.branch.setting("reclaim_within")
+        self._within = RECLAIM_WITHIN if within is None else within
+        self.is_priced = self.gives_respite = self._within > 0
+        self._floor = floor_covering(step.gang.account, step.ask, session.pool)
 
     def targets(self, listed: Targets) -> list[Target]:
         return listed.borrowed_below(self._own[-1])
@@ -83,6 +90,17 @@ class ReclaimPolicy(EvictionPolicy):
         """A victim that could come back entitled would take its room back, and so on for ever."""
         gone = {victim.gang for victim in victims if victim.whole}
         return [v for v in victims if (v.whole or v.gang not in gone) and self._returns_entitled(v, victims)]
+
+    def deadline(self, victims: Sequence[Victim]) -> int:
+        is_urgent = all(self._is_for_floor(victim.gang) for victim in victims)
+        return min(self._within, RECLAIM_FLOOR_WITHIN) if is_urgent else self._within
+
+    def respite_of(self, gang: Gang) -> int:
+        return 0 if self._is_for_floor(gang) else super().respite_of(gang)
+
+    def _is_for_floor(self, victim: Gang) -> bool:
+        """A floor is a claim on the queues outside it, and none on those that share it."""
+        return self._floor is not None and self._floor not in victim.account.path
 
     def _lacking_on(self, node: int) -> set[int]:
         """What a limit lacks, or the node for all the step's pods that it could hold, before any victim leaves it."""

@@ -45,8 +45,10 @@ class Victim:
 class Targets:
     """Sorted lists of targets. Each is made when first asked for, and then kept up to date."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._costs = session, Costs(session.pool, session.now)
+    def __init__(self, session: Session, costs: Costs) -> None:
+        self._session, self._costs = session, costs
+        # For each leaf with several priorities: the most work of any target, by kind and priority.
+        self._most_work: dict[Account, dict[tuple[int, int], int]] = {}
         self._by_gang: dict[Gang, list[Target]] = {}
         self._by_node: defaultdict[int, list[Target]] = defaultdict(list)
         self._by_leaf: dict[Account, list[Target]] = {}
@@ -62,7 +64,11 @@ class Targets:
         self._catch_up()
         if leaf not in self._by_leaf:
             gangs = self._session.by_leaf[leaf]
-            self._by_leaf[leaf] = sorted((target for gang in gangs for target in self._list(gang)), key=by_cost)
+            targets = [target for gang in gangs for target in self._list(gang)]
+            if len({gang.priority for gang in gangs}) > 1:
+                costs = sorted((target.cost for target in targets if target.cost.runs), key=attrgetter("work"))
+                self._most_work[leaf] = {(cost.whole, cost.priority): cost.work for cost in costs}
+            self._by_leaf[leaf] = sorted(self._in_line(leaf, targets), key=by_cost)
         return self._by_leaf[leaf]
 
     def borrowed_below(self, top: Account) -> list[Target]:
@@ -92,7 +98,7 @@ class Targets:
             if leaf in self._by_leaf:
                 for target in self._by_gang.get(gang, ()):
                     target.stale = True
-                fresh = self._list(gang)
+                fresh = self._in_line(leaf, self._list(gang))
                 for target in fresh:
                     insort(self._by_leaf[leaf], target, key=by_cost)
             for top in self._borrowed.keys() & leaf.path:
@@ -102,6 +108,18 @@ class Targets:
                 if leaf in self._borrowers[top]:
                     for target in self.in_leaf(leaf) if joins else fresh:
                         insort(self._borrowed[top], target, key=by_cost)
+
+    def _in_line(self, leaf: Account, targets: list[Target]) -> list[Target]:
+        """Priority orders a leaf's own targets only. Against other leaves', work alone counts."""
+        most = self._most_work.get(leaf, {})
+        for target in targets if most else ():
+            cost = target.cost
+            lower = (
+                work for (whole, priority), work in most.items() if whole == cost.whole and priority < cost.priority
+            )
+            if cost.runs and (work := max(lower, default=0)) > cost.work:
+                target.cost = cost._replace(work_in_line=work)
+        return targets
 
     def _list(self, gang: Gang) -> list[Target]:
         if not (members := gang.placed):

@@ -3,20 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+from scheduler_core.cache.gang import NO_NODE, Gang, Member
 from scheduler_core.cycle.allocation import allocate
+from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Victim
 from scheduler_core.cycle.session import Session
-from scheduler_core.model.plan import Cause, Eviction
+from scheduler_core.model.plan import Eviction
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.capacity import LATER
 from scheduler_core.queues.accounts import Account, Limit, Obstacle, obstacles
+from scheduler_core.workloads.workload import memo_of
+
+LEAST_RESPITE = 30 * 60
 
 
 class Victims:
     def __init__(self, session: Session) -> None:
         self._session, self._statement = session, session.statement
-        self.taken_for: dict[Victim, tuple[Step, Cause]] = {}  # In the order taken.
+        self.taken_for: dict[Victim, EvictionPolicy] = {}  # In the order taken.
         self._on_node: defaultdict[int, list[Victim]] = defaultdict(list)
         self._of_gang: Counter[Gang] = Counter()
         self._reclaimed_by: defaultdict[Account, dict[int, list[Victim]]] = defaultdict(dict)  # Then by resource.
@@ -28,10 +32,11 @@ class Victims:
         nodes = (node for other in others for _, _, node in other.places)
         return list(dict.fromkeys(victim for node in nodes for victim in self._on_node.get(node, ())))
 
-    def add(self, victims: Sequence[Victim], step: Step, cause: Cause) -> None:
+    def add(self, victims: Sequence[Victim], policy: EvictionPolicy) -> None:
         """Call it before the step is placed. Victims that are only cancelled placements are left out."""
+        step, cause = policy.step, policy.cause
         for victim in (victim for victim in victims if victim.running):
-            self.taken_for[victim] = step, cause
+            self.taken_for[victim] = policy
             self._of_gang[victim.gang] += 1
             self._session.protection.spend([member.pod for member in victim.running])
             for _, _, node in victim.places:
@@ -42,14 +47,28 @@ class Victims:
 
     def evictions(self) -> list[Eviction]:
         return [
-            victim.gang.workload.eviction(pod, cause, step.gang.key, self._session.now)
-            for victim, (step, cause) in self.taken_for.items()
+            victim.gang.workload.eviction(pod, policy.cause, policy.step.gang.key, self._session.now)
+            for victim, policy in self.taken_for.items()
             for pod in sorted((member.pod for member in victim.running), key=lambda pod: pod.name)
         ]
 
+    def respites(self) -> dict[Gang, int]:
+        """Each is at least twice the last, so that every job finishes in the end."""
+        found, now = {}, self._session.now
+        for victim, policy in self.taken_for.items():
+            if victim.whole and policy.gives_respite:
+                workload = victim.gang.workload
+                lost = max(workload.at_stake(member.pod, now) for member in victim.running)
+                found[victim.gang] = max(2 * lost, 2 * memo_of(workload).respite, LEAST_RESPITE)
+        return found
+
     def put_back(self, victim: Victim, *, may_move_step: bool) -> bool:
         """With `may_move_step`, the step that it was evicted for may go to other free room instead."""
-        if victim not in self.taken_for or (victim.gang.evicted_whole and not victim.whole):
+        if (
+            victim not in self.taken_for
+            or victim.gang in self._session.moves
+            or (victim.gang.evicted_whole and not victim.whole)
+        ):
             return False
         if not (self._unevict(victim) or (may_move_step and self._unevict_by_moving_step(victim))):
             return False
@@ -59,7 +78,7 @@ class Victims:
         return True
 
     def _unevict_by_moving_step(self, victim: Victim) -> bool:
-        step, _ = self.taken_for[victim]
+        step = self.taken_for[victim].step
         is_relied_on = any(self._statement.attracted.get(item) for member in step.members for item in member.counters)
         if is_relied_on or not any(self._session.capacity.ranking(p.needs, NOMINATED).total for p, _ in step.runs):
             return False

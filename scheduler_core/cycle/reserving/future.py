@@ -34,6 +34,11 @@ class Future:
         self._counted: list[tuple[PodCounter, int, PodState, int]] = []
         self._claimed: defaultdict[tuple[Account, int], int] = defaultdict(int)
         self._started: defaultdict[Account, int] = defaultdict(int)
+        # Jobs that backfilled its reservation at no cost to evict are as good as gone.
+        memo, gangs = step.gang.workload.memo, session.cache.gangs
+        for gang in filter(None, map(gangs.get, memo.booking.passed_by)) if memo and memo.booking else ():
+            for member in gang.placed if gang.is_free_to_evict else ():
+                self.end(gang, member)
 
     def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:
         """Soonest first. A pod that has overrun has no known end, and of those the oldest job's are expected first."""

@@ -1,15 +1,17 @@
 """Who gets a reservation, and for how long."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
 from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cycle.order import leaves_in_turn
 from scheduler_core.cycle.reservations import Reservation
 from scheduler_core.cycle.reserving.lookahead import reservation_on, soonest_nodes
+from scheduler_core.cycle.reserving.turns import expected_run_time, turn_at
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import Booking, JobMemo
-from scheduler_core.queues.accounts import Account
+from scheduler_core.queues.accounts import Account, obstacles
 from scheduler_core.workloads.workload import memo_of
 
 MOST_RESERVATIONS = 16
@@ -28,25 +30,22 @@ class ReservationPlanner:
         self._session, self._reservations, self._by_leaf = session, session.reservations, session.reservations.by_leaf
         self._considered: dict[Account, Gang] = {}  # The first job of each leaf that has had its turn to reserve.
         self._attempts = 0
+        self._starts: dict[Hashable, int | None] = {}
 
     def renew(self) -> None:
-        """Takes up the reservations of the cycle before, the oldest first."""
-        booked = [
-            (gang.workload.memo.booking.since, gang.key, gang)
-            for gang in self._session.waiting
-            if gang.workload.memo and gang.workload.memo.booking
-        ]
-        for _, _, gang in sorted(booked):
-            if steps := gang.steps():
-                self.consider(steps[0])
+        """Hands out the reservations of the cycle before anew, and to the leaves whose turn now comes before theirs."""
+        booked = {gang.account for gang in self._session.waiting if _booking(gang) and not gang.blocked}
+        for leaf in leaves_in_turn(self._session) if booked else ():
+            gangs = (gang for gang in self._session.waiting_in[leaf] if self._may_reserve(gang) and gang.steps())
+            if first := min(gangs, key=lambda gang: gang.order, default=None):
+                self.consider(first.steps()[0])
+            booked.discard(leaf)
+            if not booked:
+                break
 
     def consider(self, step: Step) -> None:
-        """Reserves for a step that waits, if it is the first gang of its leaf and has waited long enough."""
-        session, gang, patience = self._session, step.gang, self._session.settings.reserve_after
-        if patience is None or gang.complete or gang.workload.created > session.now - patience:
-            return
-        # A file need not say when a job came, and then its wait is unknown.
-        if (gang.workload.group or gang.workload.pods[0]).created is None:
+        """Reserves for a step that waits, if it is the first gang of its leaf that may."""
+        if not self._may_reserve(gang := step.gang):
             return
         earlier = self._considered.get(gang.account)
         if earlier and not earlier.complete and earlier.order <= gang.order:
@@ -58,11 +57,28 @@ class ReservationPlanner:
         may_reserve = memo.rests_until is None and len(self._by_leaf) < MOST_RESERVATIONS
         if may_reserve and (reservation := self._find(step, memo.booking)):
             reservation.passed_by.update(filter(self._runs, memo.booking.passed_by if memo.booking else ()))
+            reservation.turn_at = turn_at(self._session, step) if step.exceeds_deserved else None
             self._by_leaf[gang.account] = reservation
+
+    def expected_start(self, step: Step) -> int | None:
+        """When it would fit, as the pods in its way end. None where that is unknown."""
+        if reservation := self._reservations.of(step.gang):
+            return reservation.at
+        limited = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} - {self._session.root}
+        if (case := (step.runs, frozenset(limited))) not in self._starts and len(self._starts) < _MOST_ATTEMPTS:
+            with self._session.statement.attempt():
+                self._session.statement.reserve(())
+                nodes = soonest_nodes(self._session, step, ())
+                found = reservation_on(self._session, step, nodes) if nodes else None
+            self._starts[case] = found.at if found else None
+        return self._starts.get(case)
 
     def note_placement(self, step: Step) -> bool:
         """Notes which reservations the step has backfilled, and says whether it has ended its own."""
-        if self._reservations.of(step.gang):
+        if own := self._reservations.of(step.gang):
+            if own.turn_at == self._session.now:
+                self._session.pinned.update(step.members)
+                self._session.respites[step.gang] = expected_run_time(step)
             self._session.statement.reserve(())
             del self._by_leaf[step.gang.account]
             return True
@@ -94,6 +110,16 @@ class ReservationPlanner:
             if reservation.has_refused:
                 yield lapses_at(self.memo_after(reservation.gang))
 
+    def _may_reserve(self, gang: Gang) -> bool:
+        """Once it has waited long enough, or at once while its reclaim is deferred."""
+        session, workload = self._session, gang.workload
+        if (patience := session.settings.reserve_after) is None or gang.complete:
+            return False
+        if workload.created <= session.now - patience:
+            # A file need not say when a job came, and then its wait is unknown.
+            return (workload.group or workload.pods[0]).created is not None or gang in session.deferred
+        return gang in session.deferred or _booking(gang) is not None
+
     def _current_memo(self, gang: Gang) -> JobMemo:
         memo, now = memo_of(gang.workload), self._session.now
         if memo.booking and lapses_at(memo) <= now:
@@ -122,6 +148,10 @@ class ReservationPlanner:
     def _runs(self, job: str) -> bool:
         gang = self._session.cache.gangs.get(job)
         return gang is not None and gang.started
+
+
+def _booking(gang: Gang) -> Booking | None:
+    return gang.workload.memo.booking if gang.workload.memo else None
 
 
 def lapses_at(memo: JobMemo) -> int:

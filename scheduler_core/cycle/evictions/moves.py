@@ -1,0 +1,71 @@
+"""Moves: where room is free but scattered, a step may evict jobs that have a place elsewhere."""
+
+from collections.abc import Sequence
+
+from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cycle.allocation import place
+from scheduler_core.cycle.evictions.policy import EvictionPolicy
+from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost
+from scheduler_core.cycle.session import Session
+from scheduler_core.model.objects import Move
+from scheduler_core.model.pod_state import NOMINATED
+from scheduler_core.nodes.placement import find_nodes, runs_of
+from scheduler_core.queues.accounts import obstacles
+from scheduler_core.workloads.protection import would_fail_it
+
+# Scattered room often gathers by itself within moments, and looking for moves is a search of the whole cluster.
+MOVE_AFTER = 60
+
+
+def may_move_for(session: Session, step: Step) -> bool:
+    """Only for a gang's minimum, and only if its queues and the pool have room for it as they are."""
+    if not (session.settings.moves and session.cache.movable) or step.gang.complete:
+        return False
+    if obstacles(step.gang.account, step.ask):
+        return False
+    session.wake_times.add(step.waits_since + MOVE_AFTER)
+    return step.waits_since + MOVE_AFTER <= session.now
+
+
+class MovePolicy(EvictionPolicy):
+    cause = "moved"
+    retries = 4
+    scope = "moves"
+    is_priced = gives_respite = True
+
+    def targets(self, listed: Targets) -> list[Target]:
+        leaves = {gang.account for gang in self.session.cache.movable}
+        return sorted((item for leaf in leaves for item in listed.in_leaf(leaf) if not item.member), key=by_cost)
+
+    def extends_to(self, gang: Gang) -> bool:
+        return gang in self.session.cache.movable and gang is not self.step.gang
+
+    def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
+        """A job moves whole. Rules about other pods cannot be judged for pods that do not exist yet."""
+        has_rules, workload = self.session.cache.occupancy.pod_rules.applies_to, target.gang.workload
+        plain = all(m.pod.node and m.pod.is_remade and not (m.counters or m.lost or has_rules(m.pod)) for m in members)
+        is_sound = not target.member and target.gang.complete and not would_fail_it(members[0].pod, workload)
+        return plain and is_sound and super().allows(target, members, taken)
+
+    def objections(self, victims: Sequence[Victim]) -> list[Victim]:
+        """Those for which there would be no place."""
+        with self.session.statement.attempt():
+            place(self.session, self.step)
+            return [victim for victim in victims if not self._keep_places(victim)]
+
+    def finish(self, victims: Sequence[Victim]) -> None:
+        for victim in victims:
+            if move := self._keep_places(victim):
+                self.session.moves[victim.gang] = move
+
+    def _keep_places(self, victim: Victim) -> Move | None:
+        session, groups = self.session, victim.gang.account.branch.node_groups
+        profiles = {member: session.cache.occupancy.profiles.of(member.pod, groups) for member in victim.members}
+        runs = runs_of(list(profiles.values()))
+        if (nodes := find_nodes(session.capacity, runs, NOMINATED)) is None:
+            return None
+        members = [member for profile, _ in runs for member in victim.members if profiles[member] is profile]
+        names = (session.capacity.nodes.nodes[node].name for node in nodes)
+        move = Move(session.now, tuple(zip(names, (member.pod.shape.requests for member in members), strict=True)))
+        session.statement.keep_places(victim.gang, move)
+        return move

@@ -1,0 +1,63 @@
+"""Whether evicting is worth it: the wait that a step is spared, against the work that its victims lose."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from scheduler_core.cache.gang import Step
+from scheduler_core.cycle.evictions.cost import Costs
+from scheduler_core.cycle.evictions.targets import Victim
+from scheduler_core.cycle.session import Session
+from scheduler_core.workloads.workload import FREE_RUN_TIME
+
+
+class Offer(NamedTuple):
+    """The cheapest victims for a step. Losses are sizes times seconds."""
+
+    jobs: tuple[str, ...]
+    loss: int
+    growth: int  # Of the loss, each second.
+    most: float  # What checkpoints hold the loss to.
+    within: int | None  # How long an entitled step waits at most. None for no deadline.
+    start: int | None = None  # When the step is expected to start with no eviction.
+
+
+class Price:
+    def __init__(self, session: Session, costs: Costs, expected_start: Callable[[Step], int | None]) -> None:
+        self._session, self._costs, self._expected_start = session, costs, expected_start
+
+    def offer(self, victims: Sequence[Victim], within: int | None) -> Offer:
+        loss, growth, most = 0, 0, 0.0
+        for victim in victims:
+            workload = victim.gang.workload
+            for member in victim.running:
+                size, every = self._costs.size(member.charge), workload.checkpoint_every(member.pod)
+                seconds = workload.at_stake(member.pod, self._session.now)
+                loss += size * seconds * (seconds > FREE_RUN_TIME)
+                growth += size * (seconds != every)
+                most += math.inf if every is None else size * every
+        return Offer(
+            tuple(sorted({victim.gang.key for victim in victims if victim.running})), loss, growth, most, within
+        )
+
+    def with_start(self, offer: Offer, step: Step) -> Offer:
+        """Call it while the victims are in their places."""
+        start = self._expected_start(step)
+        return offer._replace(start=start if start is not None and start > self._session.now else None)
+
+    def evict_at(self, step: Step, offer: Offer) -> int | None:
+        """When the step will take these victims, which may be now. None if it starts first, or never will."""
+        now, size, times = self._session.now, self._costs.size(step.ask.charge), []
+        if offer.within is not None:
+            due = max(step.waits_since, self._session.past_use.entitled_since(step.gang.account)) + offer.within
+            if offer.start is None or offer.start > due + offer.within:
+                times.append(due)
+        if offer.start is not None:
+            times += [now] if size * (offer.start - now) >= offer.loss else []
+        elif (short := offer.loss - size * (now - step.waits_since)) <= 0:
+            times.append(now)
+        elif size:
+            # With no end in sight, the time that it has waited stands in for its gain, which so grows with the loss.
+            times += [now + math.ceil(short / (size - offer.growth))] if size > offer.growth else []
+            times += [step.waits_since + math.ceil(offer.most / size)] if offer.most < math.inf else []
+        return max(min(times), now) if times else None

@@ -1,0 +1,33 @@
+"""When it is a waiting gang's turn: once its leaf has gone without for as much as the gang will use."""
+
+from bisect import bisect_left
+
+from scheduler_core.cache.gang import Step
+from scheduler_core.cycle.session import Session
+from scheduler_core.queues.accounts import dominant_resource
+
+ASSUMED_RUN_TIME = 4 * 3600
+_HORIZON = 366 * 24 * 3600
+
+
+def expected_run_time(step: Step) -> int:
+    end = step.gang.last_end(step.members, 0)
+    return ASSUMED_RUN_TIME if end is None else end
+
+
+def turn_at(session: Session, step: Step) -> int | None:
+    """It may be now. None if it would not come within a year, while the leaf's other jobs hold what they do."""
+    if (resource := dominant_resource(step.ask.claim, session.pool)) is None:
+        return None
+    leaf, half_life = step.gang.account, session.settings.half_life
+    entitlement = session.cache.queues.entitlements(resource)[leaf.branch].deserved
+    past, held = session.past_use.of(leaf)[resource], leaf.allocated[resource]
+    price, waited = dict(step.ask.claim)[resource] * expected_run_time(step), session.now - step.waits_since
+
+    def is_covered(later: int) -> bool:
+        use = held + (past - held) * 0.5 ** (later / half_life) if half_life else 0
+        return (entitlement - use) * (half_life + waited + later) >= price
+
+    if is_covered(0):
+        return session.now
+    return session.now + bisect_left(range(_HORIZON), True, key=is_covered) if is_covered(_HORIZON) else None
