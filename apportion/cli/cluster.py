@@ -11,8 +11,10 @@ from rich.text import Text
 
 from apportion.cli.inputs import BadInput, Command, printable
 from apportion.cli.installation import data_dir_option, set_up
+from apportion.cli.policy import given, policy_options
 from clusters.errors import Unreachable
-from scheduler_core.manifests.values import parse_duration, parse_name, parse_short_name
+from scheduler_core.manifests.values import parse_short_name
+from scheduler_core.model.amounts import say_duration
 
 if TYPE_CHECKING:
     from clusters.models import Cluster
@@ -41,39 +43,14 @@ def refusals() -> Iterator[None]:
         raise click.ClickException(printable(str(error))) from None
 
 
-def _labels(text: str) -> dict[str, str]:
-    pairs = [part.strip().partition("=") for part in text.split(",") if part.strip()]
-    if not all(key and sign and not key.endswith("!") and "=" not in value for key, sign, value in pairs):
-        raise ValueError("Write it as KEY=VALUE, with commas between several.")
-    return {key.strip(): value.strip() for key, _, value in pairs}
-
-
 def _settings_options(command: Command) -> Command:
     options: list[Callable[[Command], Command]] = [
         kubeconfig_options,
         click.option("--in-cluster", is_flag=True, help="Use the service account of the pod that Apportion runs in."),
         click.option("--mode", type=click.Choice(["observe", "schedule"]), help="At first, observe."),
-        click.option("--evictions", type=click.Choice(["on", "off"]), help="At first, off."),
+        policy_options(evictions="off"),
         click.option(
             "--eviction-rate", type=click.IntRange(1, 10**6), metavar="PODS", help="In a minute; at first, 500."
-        ),
-        click.option(
-            "--scheduler-name",
-            "scheduler_names",
-            type=parse_name,
-            multiple=True,
-            metavar="NAME",
-            help="The schedulerName of the pods to schedule; at first, volcano. Repeat it for more.",
-        ),
-        click.option(
-            "--node-selector", type=_labels, metavar="KEY=VALUE,...", help="Use only these nodes; '' for all."
-        ),
-        click.option("--node-choice", type=click.Choice(["tightest", "emptiest"]), help="At first, tightest."),
-        click.option(
-            "--reserve-after",
-            type=parse_duration,
-            metavar="DURATION",
-            help="How long a job waits before it reserves room; at first, 5m. A long one, such as 365d, for never.",
         ),
         click.option("--autoscaled/--no-autoscaled", default=None, help="Admit groups that lack nodes for now."),
         data_dir_option,
@@ -84,11 +61,10 @@ def _settings_options(command: Command) -> Command:
     return command
 
 
-def _settings(in_cluster: bool, evictions: str | None, **options: Any) -> dict[str, Any]:
+def _settings(in_cluster: bool, **options: Any) -> dict[str, Any]:
     if in_cluster and options["kubeconfig"]:
         raise click.UsageError("Give --kubeconfig or --in-cluster, but not both.")
-    options |= {"evictions": evictions and evictions == "on"} | ({"kubeconfig": ""} if in_cluster else {})
-    return {name: value for name, value in options.items() if value not in (None, ())}
+    return given(options | ({"kubeconfig": ""} if in_cluster else {}))
 
 
 @click.group()
@@ -134,6 +110,7 @@ def show(data_dir: Path) -> None:
     for item in Cluster.objects.all():
         policy = item.policy
         settings = [*policy.scheduler_names, policy.node_choice, *(f"{k}={v}" for k, v in policy.node_selector.items())]
+        settings += [f"half-life {say_duration(policy.half_life)}", f"moves {'on' if policy.moves else 'off'}"]
         source = f"{item.kubeconfig} ({item.context})" if item.kubeconfig else "service account" if item.real else ""
         state = " ".join(item.alerts) or ("stale" if item.stale else "paused" if item.paused else "ready")
         cells: tuple[str, ...] = (item.name, item.mode, "on" if policy.evictions else "off", source)

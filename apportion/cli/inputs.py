@@ -51,7 +51,7 @@ def files_option(*, required: bool = True) -> Callable[[Command], Command]:
 
 
 def set_option(command: Command) -> Command:
-    """Gives the command `settings: tuple[Setting, ...]`, for `load`."""
+    """Gives the command `settings: tuple[Setting, ...]`, for `with_settings`."""
     return click.option(
         "--set",
         "settings",
@@ -62,9 +62,9 @@ def set_option(command: Command) -> Command:
     )(command)
 
 
-def load(files: Sequence[str], settings: Sequence[Setting] = ()) -> Loaded:
-    """The objects in input order, with the settings applied. Printing the warnings is left to the caller."""
-    return _manifests((item for name in files for item in _contents(name)), files, settings)
+def load(files: Sequence[str]) -> Loaded:
+    """The objects in input order. Printing the warnings is left to the caller."""
+    return _manifests((item for name in files for item in _contents(name)), files)
 
 
 def load_or_replay(files: Sequence[str]) -> tuple[Loaded, Recording | None]:
@@ -72,7 +72,7 @@ def load_or_replay(files: Sequence[str]) -> tuple[Loaded, Recording | None]:
     contents = (item for name in files for item in _contents(name))
     data, source = first = next(contents)
     if not is_recording(data):
-        return _manifests(chain([first], contents), files, ()), None
+        return _manifests(chain([first], contents), files), None
     if next(contents, None):
         raise BadInput(f"{source} {_REPLAYED_ALONE}")
     try:
@@ -88,7 +88,7 @@ def _no_snapshot(data: bytes, source: str) -> tuple[bytes, str]:
     return data, source
 
 
-def _manifests(contents: Iterable[tuple[bytes, str]], files: Sequence[str], settings: Sequence[Setting]) -> Loaded:
+def _manifests(contents: Iterable[tuple[bytes, str]], files: Sequence[str]) -> Loaded:
     try:
         loaded = read_all(starmap(_no_snapshot, contents))
     except ManifestError as error:
@@ -96,7 +96,7 @@ def _manifests(contents: Iterable[tuple[bytes, str]], files: Sequence[str], sett
     if not loaded.objects and not loaded.warnings:
         sources = ", ".join("standard input" if name == "-" else name for name in files)
         raise BadInput(f"{sources}: there is no object to read.")
-    return loaded._replace(objects=with_settings(loaded.objects, settings)) if settings else loaded
+    return loaded
 
 
 def newest_time(objects: Iterable[AnyObject]) -> int:
@@ -167,12 +167,12 @@ def _setting(text: str) -> Setting:
     return Setting(queue.strip(), field.strip(), value)
 
 
-def with_settings(objects: list[AnyObject], settings: Sequence[Setting]) -> list[AnyObject]:
+def with_settings(objects: list[AnyObject], settings: Sequence[Setting], policy: SchedulerSettings) -> list[AnyObject]:
     """Edits every Queue of that name, so that a setting holds through the whole of a simulation."""
     queues = {item.name: item for item in objects if isinstance(item, Queue)}
     busy = {
         workload.queue
-        for workload in workloads(Snapshot(objects), SchedulerSettings()).values()
+        for workload in workloads(Snapshot(objects), policy).values()
         if not workload.finished and not (workload.job and workload.job.phase in FINAL_PHASES)
     }
     changes: dict[str, dict[str, str]] = {}

@@ -1,10 +1,12 @@
 """`apportion plan`: one scheduling cycle on files, with no database."""
 
 from time import perf_counter
+from typing import Any
 
 import click
 
 from apportion.cli import inputs
+from apportion.cli.policy import policy_of, policy_options
 from scheduler_core.manifests import parse_time
 from scheduler_core.memory import collector_paused, keep_until_exit
 from scheduler_core.model.objects import Queue
@@ -27,17 +29,20 @@ from scheduler_core.whatif.preview import Preview, preview, preview_json
     help="The time of the cycle, as in 2026-01-31T09:00:00Z.  [default: the newest in the input]",
 )
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
+@policy_options(evictions="on")
 @collector_paused()
-def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int | None, output: str) -> None:
+def plan(
+    files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int | None, output: str, **options: Any
+) -> None:
     """Show what one scheduling cycle would do with some manifests, or did with a snapshot. Nothing is changed.
 
     With --set, it also compares the cluster before and after the edit.
     """
     started = perf_counter()
     (given, warnings), recording = inputs.load_or_replay(files)
-    objects = inputs.with_settings(given, settings) if settings else given
+    policy = policy_of(options, recording.policy if recording else None)
+    objects = inputs.with_settings(given, settings, policy) if settings else given
     snapshot = Snapshot(objects) if recording else expand_jobs(Snapshot(objects))
-    policy = recording.policy if recording else SchedulerSettings()
     if now is None:
         now = recording.now if recording else inputs.newest_time(objects)
     read = perf_counter()
@@ -52,7 +57,7 @@ def plan(files: tuple[str, ...], settings: tuple[inputs.Setting, ...], now: int 
     else:
         from apportion.cli.plan_table import print_plan  # Rich is slow to import.
 
-        print_plan(result, snapshot, effect)
+        print_plan(result, snapshot, now, policy, effect)
     inputs.warn(warnings)
     keep_until_exit(given, snapshot, result)
 

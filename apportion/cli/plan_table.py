@@ -9,7 +9,8 @@ from rich.text import Text
 
 from apportion.cli.inputs import printable
 from scheduler_core.model.amounts import display_order, in_units, is_bytes, resource_label, say, say_all, say_duration
-from scheduler_core.model.plan import Binding, Eviction, Plan, QueueFigures, Waiting
+from scheduler_core.model.plan import Binding, Deferral, Eviction, Plan, QueueFigures, Waiting
+from scheduler_core.model.reasons import say_names
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.whatif.preview import Preview
@@ -23,7 +24,9 @@ _LEGEND = {"█": "allocated", "▓": "borrowed", "░": "deserved, unused", "·
 _ASCII = str.maketrans("█▓░·┃│├└─", "#+-.!||`-")
 
 
-def print_plan(plan: Plan, snapshot: Snapshot, effect: Preview | None = None) -> None:
+def print_plan(
+    plan: Plan, snapshot: Snapshot, now: int, policy: SchedulerSettings, effect: Preview | None = None
+) -> None:
     page = _Page()
     page.line(f"Pool: {say_all(plan.pool)}", "bold")
     branches = _branches(plan.queues)
@@ -33,7 +36,7 @@ def print_plan(plan: Plan, snapshot: Snapshot, effect: Preview | None = None) ->
         page.queues(plan, branches, resource)
     page.legend()
 
-    job_of = {pod.key: key for key, job in workloads(snapshot, SchedulerSettings()).items() for pod in job.pods}
+    job_of = {pod.key: key for key, job in workloads(snapshot, policy).items() for pod in job.pods}
     page.section(f"Bindings: {_count(len(plan.bindings), 'pod')}", _placements(plan.bindings, job_of))
     if plan.admitted:
         page.section(f"Admitted: {_count(len(plan.admitted), 'PodGroup')}", [])
@@ -41,6 +44,9 @@ def print_plan(plan: Plan, snapshot: Snapshot, effect: Preview | None = None) ->
     if plan.nominations:
         title = f"To bind once room is free: {_count(len(plan.nominations), 'pod')}"
         page.section(title, _placements(plan.nominations, job_of))
+    if plan.deferred:
+        title = f"Deferred reclaims: {_count(len(plan.deferred), 'job')}"
+        page.section(title, [_deferred(item, now) for item in plan.deferred])
     page.section(f"Waiting: {_count(len(plan.pending), 'job')}", [_waiting(item) for item in plan.pending])
     if effect:
         _print_effect(page, effect)
@@ -198,6 +204,13 @@ def _evictions(evictions: Sequence[Eviction]) -> list[tuple[str, str]]:
         )
         for (job, why), items in grouped.items()
     ]
+
+
+def _deferred(item: Deferral, now: int) -> tuple[str, str]:
+    wait = say_duration(max(item.at - now, 0))
+    if item.victims:
+        return item.job, f"evicts {say_names(item.victims)} in {wait}, unless room comes free"
+    return item.job, f"should start in {wait}, with no eviction"
 
 
 def _waiting(item: Waiting) -> tuple[str, str]:

@@ -11,10 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from apportion.cli import inputs
+from apportion.cli.policy import policy_of, policy_options
 from scheduler_core.manifests import parse_duration
 from scheduler_core.memory import collector_rested, keep_until_exit
 from scheduler_core.model.amounts import display_order, say_duration
 from scheduler_core.model.objects import AnyObject
+from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.sandbox import Refused, simulation
 from scheduler_core.sandbox.record import Record
 
@@ -47,18 +49,25 @@ def _report_path(_context: click.Context, _option: click.Parameter, path: Path |
     callback=_report_path,
     help="Also write charts of the run to this self-contained HTML file.",
 )
+@policy_options(evictions="on")
 def simulate(
-    files: tuple[str, ...], settings: tuple[inputs.Setting, ...], until: int | None, output: str, report: Path | None
+    files: tuple[str, ...],
+    settings: tuple[inputs.Setting, ...],
+    until: int | None,
+    output: str,
+    report: Path | None,
+    **options: Any,
 ) -> None:
     """Play manifests in virtual time, until nothing more can happen.
 
     Each object arrives at its creationTimestamp. A pod ends after its apportion/run-time annotation, or its
     PodGroup's or Job's; with none, it runs for ever.
     """
-    loaded = inputs.load(files, settings)
+    loaded, policy = inputs.load(files), policy_of(options)
+    objects = inputs.with_settings(loaded.objects, settings, policy) if settings else loaded.objects
     inputs.warn(loaded.warnings)
     keep_until_exit(loaded)
-    record = _run(loaded.objects, until)
+    record = _run(objects, until, policy)
     keep_until_exit(record)
     inputs.warn(record.warnings)
     if output == "json":
@@ -75,7 +84,7 @@ def simulate(
 
 
 @collector_rested()
-def _run(objects: list[AnyObject], until: int | None) -> Record:
+def _run(objects: list[AnyObject], until: int | None, policy: SchedulerSettings) -> Record:
     console = Console(stderr=True)
     columns = (TextColumn("Simulating"), BarColumn(), TextColumn("{task.description}"))
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
@@ -88,7 +97,7 @@ def _run(objects: list[AnyObject], until: int | None) -> Record:
             )
 
         try:
-            return simulation.simulate(objects, until, progress=None if bar.disable else show)
+            return simulation.simulate(objects, until, progress=None if bar.disable else show, policy=policy)
         except Refused as error:
             raise inputs.BadInput(str(error)) from None
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from scheduler_core.model.amounts import say_duration
 from scheduler_core.model.objects import Job, Object, Queue
+from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.cluster import Sandbox
 from scheduler_core.sandbox.events import Event
@@ -25,6 +26,7 @@ def simulate(
     until: int | None = None,
     progress: Progress | None = None,
     scheduler: Scheduler | None = None,
+    policy: SchedulerSettings | None = None,
 ) -> Record:
     """Runs until nothing more can happen, only loops are left, or `until` seconds have passed. May raise `Refused`."""
     arrivals = _timetable(list(objects))
@@ -32,7 +34,7 @@ def simulate(
     to_come = sorted(arrivals, reverse=True)
     families = {family_of(item) for batch in arrivals.values() for item in batch} - {None}
     scheduler = scheduler or Scheduler(explains=False, replans=True)
-    sandbox = Sandbox(Snapshot(), start, scheduler=scheduler)
+    sandbox = Sandbox(Snapshot(), start, policy, scheduler)
     recorder, loops = Recorder(sandbox, scheduler), _Loops()
 
     while times := [at for at in (sandbox.next_at, *to_come[-1:]) if at is not None]:

@@ -60,7 +60,7 @@ def deserved(plan):
 
 def test_json_has_the_promised_shape():
     plan = planned()
-    assert list(plan) == ["queues", "bindings", "evictions", "nominations", "pending", "warnings", "timing"]
+    assert list(plan) == ["queues", "bindings", "evictions", "nominations", "deferred", "pending", "warnings", "timing"]
     assert list(plan["timing"]) == ["read_s", "cycle_s"]
     assert plan["queues"][0]["parent"] is None
     assert plan["queues"][-1] == {
@@ -78,6 +78,7 @@ def test_json_has_the_promised_shape():
         "reserved": {},
         "available": {},
         "share": 1.0,
+        "past_use": {},
     }
     assert len(plan["bindings"]) == 12
     assert {"pod": "default/train-w-0", "node": "n"} in plan["bindings"]

@@ -1,0 +1,76 @@
+"""The options that say how a cluster is scheduled, which `cluster`, `plan` and `simulate` share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from apportion.cli.inputs import Command
+from scheduler_core.manifests.values import parse_duration, parse_name
+from scheduler_core.model.settings import SchedulerSettings
+
+
+def _labels(text: str) -> dict[str, str]:
+    pairs = [part.strip().partition("=") for part in text.split(",") if part.strip()]
+    if not all(key and sign and not key.endswith("!") and "=" not in value for key, sign, value in pairs):
+        raise ValueError("Write it as KEY=VALUE, with commas between several.")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _switch(name: str, text: str) -> Callable[[Command], Command]:
+    return click.option(
+        name,
+        type=click.Choice(["on", "off"]),
+        callback=lambda _context, _option, word: word and word == "on",
+        help=text,
+    )
+
+
+def policy_options(*, evictions: str) -> Callable[[Command], Command]:
+    """Gives the command fields of `SchedulerSettings`. `evictions` is what the help calls the default."""
+
+    def add(command: Command) -> Command:
+        options: list[Callable[[Command], Command]] = [
+            _switch("--evictions", f"Whether pods may be evicted; at first, {evictions}."),
+            _switch("--moves", "Whether small pods may restart on other nodes, to make room for a job; at first, on."),
+            click.option(
+                "--half-life",
+                type=parse_duration,
+                metavar="DURATION",
+                help="Queues that have used less go first, and use that is this old counts half; at first, 24h. "
+                "0s ignores the past.",
+            ),
+            click.option(
+                "--reserve-after",
+                type=parse_duration,
+                metavar="DURATION",
+                help="How long a job waits before it reserves room; at first, 5m. A long one, such as 365d, for never.",
+            ),
+            click.option(
+                "--scheduler-name",
+                "scheduler_names",
+                type=parse_name,
+                multiple=True,
+                metavar="NAME",
+                help="The schedulerName of the pods to schedule; at first, volcano. Repeat it for more.",
+            ),
+            click.option(
+                "--node-selector", type=_labels, metavar="KEY=VALUE,...", help="Use only these nodes; '' for all."
+            ),
+            click.option("--node-choice", type=click.Choice(["tightest", "emptiest"]), help="At first, tightest."),
+        ]
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the command line names."""
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def policy_of(options: Mapping[str, Any], recorded: SchedulerSettings | None = None) -> SchedulerSettings:
+    return replace(recorded or SchedulerSettings(), **given(options))
