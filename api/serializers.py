@@ -16,8 +16,11 @@ from clusters.queries import (
     node_pods,
     reservations_by_node,
 )
+from scheduler_core.manifests.values import format_duration
 from scheduler_core.model.amounts import Amounts, to_json
 
+_RECLAIM_WITHIN = "How long its jobs wait for their share before they evict borrowers, as in 1h30m. Null inherits."
+_MIN_RUN_TIME = "How long its jobs run before they may be evicted for others, as in 10m. Null inherits."
 _QUANTITIES = {"type": "object", "additionalProperties": {"oneOf": [{"type": "number"}, {"type": "string"}]}}
 
 
@@ -37,6 +40,13 @@ class ClockField(serializers.DateTimeField):
 
     def to_representation(self, value: Any) -> Any:
         return super().to_representation(datetime.fromtimestamp(value, UTC))
+
+
+class DurationField(serializers.CharField):
+    """Seconds, shown as they are typed: `1h30m`."""
+
+    def to_representation(self, value: Any) -> str:
+        return format_duration(value)
 
 
 class OptionalText(serializers.CharField):
@@ -65,6 +75,10 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     settled = serializers.BooleanField(help_text="The figures take in every edit so far.")
     now = ClockField(help_text="The cluster's own time, which is that of its jobs and events.")
     evictions = serializers.BooleanField(source="policy.evictions")
+    moves = serializers.BooleanField(source="policy.moves", help_text="Pods may restart on other nodes, to make room.")
+    half_life = DurationField(
+        source="policy.half_life", help_text="Past use that is this old counts half. 0s for none."
+    )
     warnings = serializers.ListField(child=serializers.CharField())
     alerts = serializers.ListField(child=serializers.CharField(), help_text="What keeps Apportion from its work.")
     would_evict = WouldEvictSerializer(many=True, help_text="Up to 200 pods that would go if evictions were made.")
@@ -74,7 +88,7 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
         model = Cluster
         fields = [
             *("name", "mode", "pool", "allocated", "as_of", "stale", "settled"),
-            *("now", "paused", "speed", "evictions", "warnings"),
+            *("now", "paused", "speed", "evictions", "moves", "half_life", "warnings"),
             *("alerts", "autoscaled", "synced_at", "would_evict", "would_evict_count"),
         ]
 
@@ -91,6 +105,8 @@ class QueueSerializer(serializers.ModelSerializer[QueueRow]):
     parent = OptionalText()  # type: ignore[assignment]
     cause = OptionalText(help_text="Why its state is Invalid.")
     reclaimable = serializers.BooleanField(source="spec.reclaimable")
+    reclaim_within = DurationField(source="spec.reclaim_within", allow_null=True, help_text=_RECLAIM_WITHIN)
+    min_run_time = DurationField(source="spec.min_run_time", allow_null=True, help_text=_MIN_RUN_TIME)
     guarantee = AmountsField(source="spec.guarantee")
     floor = AmountsField(source="spec.floor")
     capability = AmountsField(source="spec.capability", help_text="A resource that is left out is unlimited.")
@@ -106,6 +122,7 @@ class QueueSerializer(serializers.ModelSerializer[QueueRow]):
         model = QueueRow
         fields = [
             *("name", "parent", "weight", "state", "cause", "leaf", "reclaimable", "priority"),
+            *("reclaim_within", "min_run_time"),
             *("guarantee", "floor", "capability", "demand", "entitlement", "deserved", "allocated", "reserved"),
             *("available", "share", "running_jobs", "waiting_jobs", "as_of"),
         ]
@@ -136,6 +153,8 @@ class QueueChangeSerializer(serializers.Serializer[Any]):
     reclaimable = serializers.BooleanField(required=False)
     priority = serializers.IntegerField(required=False, min_value=0)
     state = serializers.ChoiceField(["Open", "Closed"], required=False)
+    reclaim_within = DurationField(required=False, allow_null=True, help_text=_RECLAIM_WITHIN)
+    min_run_time = DurationField(required=False, allow_null=True, help_text=_MIN_RUN_TIME)
 
 
 class NewQueueSerializer(QueueChangeSerializer):

@@ -42,4 +42,4 @@ def audited(queue: Queue) -> dict[str, object]:
     """The fields that can be edited, in the form that would set them again."""
     amounts = {field: to_json(getattr(queue, field)) for field in queue_edits.AMOUNT_FIELDS}
     own = {field: getattr(queue, field) for field in queue_edits.FIELDS}
-    return own | amounts | {"weight": 0 if queue.paused else queue.weight}
+    return own | amounts | queue_edits.typed_durations(queue) | {"weight": 0 if queue.paused else queue.weight}

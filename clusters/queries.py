@@ -10,6 +10,7 @@ from django.db.models import F, QuerySet
 from clusters import mirror
 from clusters.models import Cluster, Event, JobRow, PodRow, QueueRow
 from scheduler_core.model.objects import ROOT, JobMemo, PodPhase
+from scheduler_core.queues.edits import DURATION_FIELDS
 
 
 @dataclass(slots=True)
@@ -53,6 +54,15 @@ def lineage(parents: dict[str, str], name: str) -> list[str]:
     while (name := parents.get(name, "")) and name not in names:
         names[name] = None
     return list(names)
+
+
+def queue_durations(cluster: Cluster) -> dict[str, dict[str, int]]:
+    """For each inherited duration, the queues that set it, with its seconds."""
+    found = {}
+    for name in DURATION_FIELDS:
+        setters = cluster.queues.filter(stored_spec__has_key=name).values_list("name", "stored_spec")
+        found[name] = {queue: spec[name] for queue, spec in setters if spec[name] is not None}
+    return found
 
 
 def subtree_names(parents: dict[str, str], name: str) -> list[str]:

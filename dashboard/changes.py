@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from clusters.models import AuditEntry
-from scheduler_core.manifests.values import parse_quantity
+from scheduler_core.manifests.values import format_duration, parse_quantity
 from scheduler_core.model.amounts import display_order, resource_label, say
-from scheduler_core.queues.edits import AMOUNT_FIELDS, FIELDS
+from scheduler_core.queues.edits import AMOUNT_FIELDS, DURATION_FIELDS, FIELDS
 
 MOST_LINES = 12
 _NAMING = ("kind", "namespace", "name", "uid", "created")
@@ -34,6 +34,10 @@ def difference(entry: AuditEntry) -> Difference:
         old, new = before.get(field), after.get(field)
         if entry.kind == "Queue" and field in AMOUNT_FIELDS:
             lines += _amounts(field, old or {}, new or {}, "no limit" if field == "capability" else "none")
+        elif entry.kind == "Queue" and field in DURATION_FIELDS:
+            lines += _differences(field, old or "inherited", new or "inherited")
+        elif entry.kind == "Cluster" and field == "half_life" and before and after:
+            lines += _differences(field, format_duration(before[field]), format_duration(after[field]))
         elif before and after:
             lines += _differences(field, old, new)
         elif (

@@ -11,16 +11,21 @@ from django.shortcuts import get_object_or_404
 from clusters import queries, services
 from clusters.models import QueueRow
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.manifests.values import format_for_edit
+from scheduler_core.manifests.values import format_duration, format_for_edit
 from scheduler_core.model.amounts import CPU, MEMORY, display_order, resource_label
 from scheduler_core.model.objects import ROOT, Queue
-from scheduler_core.queues.edits import AMOUNT_FIELDS
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.queues.edits import AMOUNT_FIELDS, DURATION_FIELDS, typed_durations
 
 _MOST_AMOUNTS = 60
 
 
 def _number(label: str) -> forms.CharField:
     return forms.CharField(label=label, widget=forms.TextInput({"inputmode": "numeric", "autocomplete": "off"}))
+
+
+def _duration(label: str, **options: Any) -> forms.CharField:
+    return forms.CharField(label=label, required=False, widget=forms.TextInput({"autocomplete": "off"}), **options)
 
 
 class Confirmation(ServiceForm):
@@ -39,11 +44,17 @@ class SettingsForm(ServiceForm):
     weight = _number("Weight")
     priority = _number("Priority")
     reclaimable = forms.BooleanField(required=False)
+    reclaim_within = _duration("Reclaim within")
+    min_run_time = _duration("Minimum run time")
 
     def __init__(self, data: QueryDict | None, page: Page, spec: Queue, auto_id: str, more: Iterable[str] = ()) -> None:
         """`more` are resources to show besides those of the pool and the queue."""
         initial = {"weight": 0 if spec.paused else spec.weight, "priority": spec.priority}
         super().__init__(data, initial=initial | {"reclaimable": spec.reclaimable}, auto_id=auto_id)
+        self.initial.update(typed_durations(spec))
+        for name in DURATION_FIELDS:
+            inherited = page.inheritance.say(spec.name, name) if spec.name else "as its parent"
+            self.fields[name].widget.attrs["placeholder"] = inherited
         self.resources = display_order(
             [CPU, MEMORY, *page.resources, *spec.guarantee, *spec.floor, *spec.capability, *more]
         )
@@ -175,6 +186,30 @@ class ManifestForm(ServiceForm):
 class ClockForm(ServiceForm):
     paused = forms.NullBooleanField(required=False)
     speed = forms.IntegerField(required=False, min_value=1, max_value=services.MAX_SPEED)
+
+
+class PolicyForm(ServiceForm):
+    half_life = _duration(
+        "Half-life of past use",
+        help_text="Among queues that wait, the one that has used least for its weight goes first. Use that is this old "
+        "counts half. Type it as 12h or 7d; 0s ignores the past.",
+    )
+    moves = forms.BooleanField(
+        label="Move pods to make room",
+        required=False,
+        help_text="When free room is scattered over the nodes, small pods may be evicted and started again on other "
+        "nodes, if a waiting job gains more than they lose. It needs evictions to be on.",
+    )
+
+    def __init__(self, data: QueryDict | None, policy: SchedulerSettings) -> None:
+        super().__init__(data, initial={"half_life": format_duration(policy.half_life), "moves": policy.moves})
+        # Only what was changed in this form is saved, so another admin's change of the rest stands.
+        for field in self.fields.values():
+            field.show_hidden_initial = True
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in self.changed_data}
 
 
 class SwitchForm(ServiceForm):

@@ -42,6 +42,15 @@ TERMS = {
     "capability": Term("Capability", "A hard limit on the queue and all below it, even when the cluster has room."),
     "priority": Term("Priority", "Among siblings, the queue with the higher priority is served first."),
     "reclaimable": Term("Reclaimable", "Whether other queues may evict this one's pods to take back what it borrowed."),
+    "reclaim_within": Term(
+        "Reclaim within",
+        "How long a job that is within this queue's share waits for room before borrowers are evicted, whatever work "
+        "they lose. It evicts sooner if they lose little, and waits on if it should start within as long again. "
+        "Within a floor or guarantee it is 10m at most. 0s evicts at once.",
+    ),
+    "min_run_time": Term(
+        "Minimum run time", "How long a job of this queue may run before it can be evicted to make room for another."
+    ),
     "forecast": Term(
         "Forecast",
         "When the job starts on a copy of the cluster that runs on with no new arrivals. It is rough (~) where a run "

@@ -22,6 +22,7 @@ from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 from clusters.access import Access
 from clusters.errors import Conflict, Unreachable
 from clusters.models import AuditEntry, Cluster
+from dashboard.inheritance import Inheritance
 from scheduler_core.model.amounts import CPU, display_order
 
 SPEEDS = (1, 10, 60)
@@ -123,6 +124,10 @@ class Page(BasePage):
     def resource(self) -> str:
         chosen = self.request.GET.get("resource", "")
         return chosen if chosen in self.resources else self.resources[0]
+
+    @cached_property
+    def inheritance(self) -> Inheritance:
+        return Inheritance(self.cluster)
 
     def url(self, route: str, *args: str) -> str:
         return reverse(f"pages:{route}", args=[self.cluster.name, *args])

@@ -42,6 +42,7 @@ cluster_patterns = [
     path("previews/<uuid:id>/yaml/", whatif.download, name="preview-yaml"),
     path("submit/", controls.submit_manifest, name="submit"),
     path("clock/", controls.clock, name="clock"),
+    path("settings/", controls.cluster_settings, name="cluster-settings"),
     path("pause/", controls.pause, name="pause"),
     path("evictions/switch/", controls.switch_evictions, name="switch-evictions"),
 ]

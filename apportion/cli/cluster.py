@@ -13,8 +13,7 @@ from apportion.cli.inputs import BadInput, Command, printable
 from apportion.cli.installation import data_dir_option, set_up
 from apportion.cli.policy import given, policy_options
 from clusters.errors import Unreachable
-from scheduler_core.manifests.values import parse_short_name
-from scheduler_core.model.amounts import say_duration
+from scheduler_core.manifests.values import format_duration, parse_short_name
 
 if TYPE_CHECKING:
     from clusters.models import Cluster
@@ -110,7 +109,7 @@ def show(data_dir: Path) -> None:
     for item in Cluster.objects.all():
         policy = item.policy
         settings = [*policy.scheduler_names, policy.node_choice, *(f"{k}={v}" for k, v in policy.node_selector.items())]
-        settings += [f"half-life {say_duration(policy.half_life)}", f"moves {'on' if policy.moves else 'off'}"]
+        settings += [f"half-life {format_duration(policy.half_life)}", f"moves {'on' if policy.moves else 'off'}"]
         source = f"{item.kubeconfig} ({item.context})" if item.kubeconfig else "service account" if item.real else ""
         state = " ".join(item.alerts) or ("stale" if item.stale else "paused" if item.paused else "ready")
         cells: tuple[str, ...] = (item.name, item.mode, "on" if policy.evictions else "off", source)

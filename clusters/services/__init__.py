@@ -17,6 +17,7 @@ from clusters.services.controls import (
     pause_scheduling,
     set_clock,
     set_evictions,
+    set_policy,
 )
 from clusters.services.credentials import (
     LONGEST_PROXY_TOKEN,
@@ -66,6 +67,7 @@ __all__ = [
     "set_evictions",
     "set_group_role",
     "set_password",
+    "set_policy",
     "set_role",
     "user_of_sign_in_link",
 ]

@@ -17,6 +17,7 @@ from clusters.models import Cluster
 from clusters.results import activity, edits
 from clusters.services.editing import wake
 from clusters.watchdog import Overrun, Watchdog
+from scheduler_core.manifests import parse_duration
 from scheduler_core.memory import collector_paused
 from scheduler_core.model.objects import AnyObject, Queue
 from scheduler_core.model.plan import Plan
@@ -93,6 +94,21 @@ def set_evictions(cluster: Cluster, on: bool, *, actor: Actor | None) -> None:
             policy = msgspec.structs.replace(cluster.policy, evictions=on)
             change_settings(cluster, stored_policy=msgspec.to_builtins(policy))
             audit(actor, cluster, "edit", "Cluster", cluster.name, {"evictions": not on}, {"evictions": on})
+
+
+def set_policy(cluster: Cluster, *, actor: Actor, half_life: str | None = None, moves: bool | None = None) -> None:
+    """`half_life` is as it was typed. What is left out stays."""
+    Access(actor, cluster).require_admin("change a cluster's settings")
+    try:
+        wanted = {"half_life": None if half_life is None else parse_duration(half_life), "moves": moves}
+    except ValueError as error:
+        raise ValidationError({"half_life": str(error)}) from None
+    with mirror.locked(cluster):
+        policy = cluster.policy
+        if after := {field: value for field, value in wanted.items() if value not in (None, getattr(policy, field))}:
+            change_settings(cluster, stored_policy=msgspec.to_builtins(msgspec.structs.replace(policy, **after)))
+            before = {field: getattr(policy, field) for field in after}
+            audit(actor, cluster, "edit", "Cluster", cluster.name, before, after)
 
 
 def pause_scheduling(cluster: Cluster, paused: bool, *, actor: Actor) -> None:

@@ -2,7 +2,7 @@ from django.http import HttpResponse, HttpResponseBadRequest
 from django.template.loader import render_to_string
 
 from clusters import services
-from dashboard.forms import ClockForm, ManifestForm, SwitchForm
+from dashboard.forms import ClockForm, ManifestForm, PolicyForm, SwitchForm
 from dashboard.pages import Page, form_page
 from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT
 
@@ -58,6 +58,18 @@ def switch_evictions(page: Page) -> HttpResponse:
         else "No pod will be evicted. A queue gets its share back only as other jobs end."
     )
     return page.handle(form, save, "confirm_form.html", title=f"{verb}?", cost=cost, verb=verb, danger=turn_on)
+
+
+@form_page
+def cluster_settings(page: Page) -> HttpResponse:
+    page.access.require_admin("change a cluster's settings")
+    form = PolicyForm(page.posted, page.cluster.policy)
+
+    def save() -> HttpResponse:
+        services.set_policy(page.cluster, actor=page.user, **form.changes)
+        return page.stay("Saved the settings." if form.changes else "Nothing to change.", page.url("queues"))
+
+    return page.handle(form, save, "policy_form.html", title=f"Settings of {page.cluster.name}")
 
 
 def example_job(page: Page) -> str:

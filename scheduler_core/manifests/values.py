@@ -152,6 +152,13 @@ def parse_duration(text: str) -> int:
     return seconds
 
 
+def format_duration(seconds: int) -> str:
+    """A duration that reads back as exactly this many seconds. Up to two days, it counts in hours."""
+    days = seconds // 86_400 if seconds > 2 * 86_400 else 0
+    parts = ((days, "d"), (seconds // 3600 - 24 * days, "h"), (seconds // 60 % 60, "m"), (seconds % 60, "s"))
+    return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
+
+
 def parse_time(text: str) -> int:
     """Seconds since 1970. A time with no zone is in UTC."""
     try:

@@ -2,7 +2,7 @@
 
 `queues` are a cluster's Queue objects by name, and `busy` names the queues that have unfinished jobs. `changes` holds
 values as users give them, under the names in FIELDS. An amount such as `{"capability": {"cpu": "500m"}}` replaces all
-its resources, while `{"capability.cpu": 64}` sets one. None or "" removes a resource.
+its resources, while `{"capability.cpu": 64}` sets one. None or "" removes a resource, or unsets a duration.
 """
 
 from collections import Counter, defaultdict
@@ -18,7 +18,8 @@ from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue
 from scheduler_core.queues.tree import MAX_DEPTH, queue_specs
 
 AMOUNT_FIELDS = ("guarantee", "floor", "capability")
-FIELDS = ("parent", "weight", *AMOUNT_FIELDS, "reclaimable", "priority", "state")
+DURATION_FIELDS = ("reclaim_within", "min_run_time")  # Inherited down the tree where they are not set.
+FIELDS = ("parent", "weight", *AMOUNT_FIELDS, "reclaimable", "priority", "state", *DURATION_FIELDS)
 
 Queues = Mapping[str, Queue]
 
@@ -118,10 +119,19 @@ def _changed(queue: Queue, field: str, resource: str, value: object) -> Queue:
         kept = {name: amount for name, amount in current.items() if resource and name != resource}
         given = _amounts(field, {resource: value} if resource else value, current)
         return replace(queue, **{field: dict(sorted((kept | given).items()))})
+    if field in DURATION_FIELDS:
+        text = "" if value is None else str(value).strip()
+        return replace(queue, **{field: values.parse_duration(text) if text else None})
     # What is there already is not judged again: a form sends back every field, valid or not.
     current = getattr(queue, field)
     parsed = current if str(value) == str(current) else _PARSERS[field](value)
     return replace(queue, **{field: parsed, "paused": queue.paused and not (field == "weight" and parsed)})
+
+
+def typed_durations(queue: Queue) -> dict[str, str]:
+    """As they would be set again: empty where they are not set."""
+    own = {field: getattr(queue, field) for field in DURATION_FIELDS}
+    return {field: "" if seconds is None else values.format_duration(seconds) for field, seconds in own.items()}
 
 
 def _state(value: object) -> str:

@@ -144,6 +144,7 @@ CALLS = [
     *button(f"{PAGES}/clock/", ADMIN, {"speed": 10}),
     *button("/clusters/real/pause/", ADMIN, {"on": "true"}),
     *form(f"{PAGES}/evictions/switch/", ADMIN),
+    *form(f"{PAGES}/settings/", ADMIN, {"half_life": "1h"}),
     # Users and their own settings
     *read("/settings/"),
     *form("/settings/password/", SIGNED_IN, {"current": PASSWORD, "password": PASSWORD * 2, "again": PASSWORD * 2}),

@@ -111,3 +111,16 @@ def test_an_invalid_queue_is_listed_with_its_cause_and_can_be_mended(make_cluste
     assert "gone" in lost["cause"]
     assert api.get("queue-tree/").json()["children"] == []
     assert api.patch("queues/lost/", {"parent": "root"}).json().items() >= {"state": "Open", "cause": None}.items()
+
+
+def test_durations_read_back_as_they_are_written(api):
+    def durations(response):
+        return response.json()["reclaim_within"], response.json()["min_run_time"]
+
+    assert durations(api.get("queues/root/")) == (None, None)
+    assert durations(api.patch("queues/root/", {"reclaim_within": "0s", "min_run_time": "90m"})) == ("0s", "1h30m")
+    assert durations(api.patch("queues/root/", {"min_run_time": None})) == ("0s", None)
+    for bad in (30, "soon", "-1h", True, ["1h"]):
+        refused = api.patch("queues/root/", {"min_run_time": bad})
+        assert (refused.status_code, "is not a duration" in refused.text) == (400, True)
+    assert api.get("").json().items() >= {"half_life": "24h", "moves": True}.items()

@@ -103,3 +103,22 @@ def test_a_form_works_as_a_page_of_its_own(client, cluster):
     response = client.post(HOME + EDIT, form_data(client.get(HOME + EDIT)) | {"priority": "9"}, follow=True)
     assert "Saved sci." in text(response)
     assert spec(cluster).priority == 9
+
+
+def test_a_duration_is_inherited_from_the_root_and_can_be_reverted(client, cluster):
+    def placeholder(name):
+        return (
+            client.get(f"{HOME}queues/{name}/edit/").context["form"]["reclaim_within"].field.widget.attrs["placeholder"]
+        )
+
+    assert placeholder("dev") == "4h, the default"
+    submit(client, "queues/root/edit/", {"reclaim_within": "0s", "min_run_time": "90m"})
+    assert (spec(cluster, "root").reclaim_within, spec(cluster, "root").min_run_time) == (0, 5400)
+    assert (placeholder("dev"), placeholder("root")) == ("0s, from root", "4h, the default")
+    assert "reclaim_within inherited → 0s min_run_time inherited → 1h30m" in text(client.get(HOME + "audit/"))
+    submit(client, f"audit/{cluster.audit.first().pk}/revert/")
+    assert (spec(cluster, "root").reclaim_within, spec(cluster, "root").min_run_time) == (None, None)
+
+
+def test_a_duration_needs_its_unit(client, cluster):
+    assert "Add a unit" in submit(client, EDIT, {"min_run_time": "30"}).context["form"].errors["min_run_time"][0]

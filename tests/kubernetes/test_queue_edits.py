@@ -62,3 +62,17 @@ def test_a_queue_that_is_made_again_between_two_looks_is_another(worker, kube, a
     witness.record(cluster)
     assert [row.action for row in cluster.audit.filter(kind="Queue")] == ["create", "delete", "edit"]
     assert whatif.of_deleted_queues(cluster, [entry]) == {entry.pk}
+
+
+@pytest.mark.parametrize("name", ["ml", "root"])
+def test_durations_are_written_as_annotations(worker, kube, admin, name):
+    kube.create(queue("ml"))
+    steps = [
+        ({"reclaim_within": "0s", "min_run_time": "90m"}, {"reclaim-within": "0s", "min-run-time": "1h30m"}),
+        ({"min_run_time": None}, {"reclaim-within": "0s"}),
+    ]
+    for changes, written in steps:
+        worker.cycle()
+        services.edit_queue(worker.cluster, name, changes, actor=admin)
+        annotations = kube.get("Queue", name)["metadata"]["annotations"]
+        assert annotations == {f"apportion/{key}": value for key, value in written.items()}

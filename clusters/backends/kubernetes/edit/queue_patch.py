@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from clusters.backends.kubernetes.client.api import Json
 from clusters.backends.kubernetes.client.resources import QUEUES
 from scheduler_core.manifests import fields, format_quantity, queues, wire
+from scheduler_core.manifests.values import format_duration
 from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.objects import ROOT, Queue
 
@@ -46,11 +47,12 @@ def floor_after(old: Queue, new: Queue) -> Amounts:
 
 
 def _written(queue: Queue, annotations: Mapping[str, str]) -> Json:
-    timeout = queue.pods_ready_timeout
     settings = {
         queues.PAUSED: "true" if queue.paused or not queue.weight else None,
         queues.MAX_RUNNING_JOBS: queue.max_running_jobs,
-        fields.PODS_READY_TIMEOUT: None if timeout is None else f"{timeout}s",
+        fields.PODS_READY_TIMEOUT: _duration(queue.pods_ready_timeout),
+        queues.RECLAIM_WITHIN: _duration(queue.reclaim_within),
+        queues.MIN_RUN_TIME: _duration(queue.min_run_time),
         fields.REQUEUE_LIMIT: queue.requeue_limit,
     }
     parent = queue.parent
@@ -82,6 +84,10 @@ def _hierarchy(queue: Queue, annotations: Mapping[str, str]) -> dict[str, str | 
     leaf = annotations.get(queues.HIERARCHY, "").strip("/ ").rpartition("/")[2]
     path.append(leaf if leaf not in ("", ROOT) else queue.name.removeprefix(f"{above}."))
     return {queues.HIERARCHY: "/".join(path), queues.WEIGHTS: "/".join(map(str, [*weights, queue.weight or 1]))}
+
+
+def _duration(seconds: int | None) -> str | None:
+    return None if seconds is None else format_duration(seconds)
 
 
 def _quantities(amounts: Amounts) -> dict[str, str]:
