@@ -75,7 +75,7 @@ TERMS = {
     "pods_not_ready": Term("Not ready", "Evicted because the job's pods did not get ready within their timeout."),
     "hours_lost": Term(
         "Hours lost",
-        "What each evicted pod requested, times how long it had run. A job that saves checkpoints loses less.",
+        "What each evicted pod requested, times how long it had run since its start or its last checkpoint.",
     ),
     "reservation": Term(
         "Reservation",

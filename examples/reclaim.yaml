@@ -18,7 +18,9 @@ spec: {parent: engineering}
 ---
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue
-metadata: {name: prod}
+metadata:
+  name: prod
+  annotations: {apportion/reclaim-within: 0s}
 spec: {parent: engineering}
 ---
 apiVersion: scheduling.volcano.sh/v1beta1

@@ -38,6 +38,11 @@ def render(record: Record) -> str:
     axis = _TimeAxis(record)
     tiles = "".join(f"<div><dt>{label}</dt><dd>{escape(value)}</dd></div>" for label, value in record.summary())
     sections = [_shares(record, axis), _timeline(record, axis), _waits(record, axis), _evictions(record)]
+    titles, *queues = record.comparison()
+    if len(queues) > 1:
+        note = "A wait lasts until a job's first start, and a delay until the start of the run that finished. "
+        table = _table(map(escape, titles), queues[:_MOST_JOBS])
+        sections.insert(0, _section("Queues", note + _cut(len(queues), _MOST_JOBS, "first"), table))
     if stuck := [(job.job, job.queue, job.waits_because.message) for job in record.jobs.values() if job.waits_because]:
         table = _table(("Job", "Queue", "Why"), stuck[:_MOST_JOBS])
         sections.append(_section("Still waiting at the end", _cut(len(stuck), _MOST_JOBS, "first"), table))

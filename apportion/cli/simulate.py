@@ -1,9 +1,11 @@
 """`apportion simulate`: plays manifests in virtual time, with no database and without Django."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -18,7 +20,7 @@ from scheduler_core.model.amounts import display_order, say_duration
 from scheduler_core.model.objects import AnyObject
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.sandbox import Refused, simulation
-from scheduler_core.sandbox.record import Record
+from scheduler_core.sandbox.record import Figures, Record
 
 _ROWS = 100
 _PHASE_STYLES = {"Completed": "green", "Running": "blue", "Failed": "red", "Terminated": "red"}
@@ -128,21 +130,36 @@ def _as_json(record: Record) -> dict[str, Any]:
         "summary": {
             "makespan_s": record.makespan,
             "utilisation": {resource: round(utilisation[resource], 6) for resource in display_order(utilisation)},
-            "wait_s": {"mean": record.mean_wait, "p95": record.p95_wait},
-            "evictions": len(record.evictions),
+            **_figures_json(record.overall),
         },
+        "queues": [{"name": name, "jobs": own.jobs} | _figures_json(own) for name, own in record.by_queue.items()],
     }
+
+
+def _figures_json(figures: Figures) -> dict[str, Any]:
+    return {
+        "wait_s": asdict(figures.wait),
+        "delay_s": asdict(figures.delay),
+        "evictions": figures.evictions,
+        "used": {resource: round(hours, 6) for resource, hours in figures.used.items()},
+        "lost": {resource: round(hours, 6) for resource, hours in figures.lost.items()},
+    }
+
+
+def _table(names: Sequence[str], figures: Sequence[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for title in names:
+        table.add_column(title, overflow="fold")
+    for title in figures:
+        table.add_column(title, justify="right", no_wrap=True)
+    return table
 
 
 def _print_table(record: Record) -> None:
     def when(at: int | None) -> str:
         return "-" if at is None else say_duration(at - record.start)
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for title in ("Job", "Queue", "Phase"):
-        table.add_column(title, overflow="fold")
-    for title in ("Arrival", "Start", "End", "Runs", "Evicted"):
-        table.add_column(title, justify="right", no_wrap=True)
+    table = _table(("Job", "Queue", "Phase"), ("Arrival", "Start", "End", "Runs", "Evicted"))
     jobs = list(record.jobs.values())
     for job in jobs[:_ROWS]:
         names = (Text(inputs.printable(name)) for name in (job.job, job.queue))
@@ -160,6 +177,14 @@ def _print_table(record: Record) -> None:
         console.print("\nStill waiting at the end", style="bold")
         for line in stuck[:_ROWS]:
             console.print(inputs.printable(line))
+    titles, *queues = (list(map(inputs.printable, row)) for row in record.comparison())
+    if len(queues) > 1:
+        table = _table(titles[:1], titles[1:])
+        for row in queues[:_ROWS]:
+            table.add_row(*map(Text, row))
+        console.print("", table)
+        if queues[_ROWS:]:
+            console.print(f"and {len(queues) - _ROWS:,} more; -o json lists them all.")
     console.print()
     for label, value in record.summary():
         console.print(Text.assemble((f"{label:<13}", "bold"), inputs.printable(value)))

@@ -66,8 +66,9 @@ class Eviction(NamedTuple):
     queue: str
     reason: Cause
     for_job: str | None
-    run_time_lost: int
+    run_time_lost: int  # Since its last checkpoint.
     requests: tuple[tuple[str, int], ...] = ()  # The pod's.
+    age: int | None = None  # How long it was on its node. None in those that release 0.1 stored.
 
 
 class Deferral(NamedTuple):

@@ -65,7 +65,8 @@ def news(before: Standing, after: Standing, workload: Workload, now: int) -> lis
 
 def say_eviction(eviction: Eviction) -> str:
     cause = f"{eviction.reason} for {eviction.for_job}" if eviction.for_job else "its job did not get ready in time"
-    return f"{eviction.pod} was evicted from {eviction.node} after {say_duration(eviction.run_time_lost)}: {cause}."
+    age = eviction.run_time_lost if eviction.age is None else eviction.age
+    return f"{eviction.pod} was evicted from {eviction.node} after {say_duration(age)}: {cause}."
 
 
 def say_requeue(requeues: int, wait: int) -> tuple[str, str]:

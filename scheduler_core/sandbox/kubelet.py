@@ -38,8 +38,7 @@ def interrupt(pod: Pod, workload: Workload, now: int) -> tuple[int, int]:
     if not pod.node or pod.bound_at is None or crashed(pod):
         return pod.saved, 0
     ran = max((now if pod.finished_at is None else pod.finished_at) - container_start(pod), 0)
-    every = workload.checkpoint_every(pod)
-    lost = ran if every is None else ran % every if every else 0
+    lost = workload.unsaved(pod, ran)
     return pod.saved + ran - lost, lost
 
 

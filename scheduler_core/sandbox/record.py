@@ -1,17 +1,18 @@
 """The record of a simulation: what became of each job, and what each queue had over time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
 from msgspec import Struct
 
-from scheduler_core.model.amounts import Amounts, display_order, resource_label, say_duration
+from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes, is_gpu, resource_label, say_duration
 from scheduler_core.model.objects import FINAL_PHASES, ROOT
 from scheduler_core.model.plan import Eviction, Reason
 from scheduler_core.sandbox.cluster import Sandbox
-from scheduler_core.sandbox.events import Event
+from scheduler_core.sandbox.events import Event, Loss
 from scheduler_core.sandbox.lifecycle import phase
 from scheduler_core.scheduler import Scheduler
 
@@ -33,6 +34,41 @@ class JobRecord:
     def started(self) -> int | None:
         return self.runs[0][0] if self.runs else None
 
+    @property
+    def wait(self) -> int | None:
+        return self.runs[0][0] - self.submitted if self.runs else None
+
+    @property
+    def delay(self) -> int | None:
+        """To the start of the run that finished, so it takes in the runs that were cut short."""
+        return self.runs[-1][0] - self.submitted if self.runs and self.phase in FINAL_PHASES else None
+
+
+class Spread(Struct, frozen=True):
+    """Of some times in seconds. Both are None if there are none."""
+
+    mean: float | None
+    p95: int | None  # By nearest rank, so it is a time that some job had.
+
+    @classmethod
+    def of(cls, times: Iterable[int | None]) -> "Spread":
+        known = sorted(time for time in times if time is not None)
+        return cls(round(fmean(known), 3), known[-(-len(known) * 95 // 100) - 1]) if known else cls(None, None)
+
+    def say(self) -> list[str]:
+        return ["-" if time is None else say_duration(round(time)) for time in (self.mean, self.p95)]
+
+
+class Figures(Struct, frozen=True):
+    """How some jobs fared. `used` and `lost` are in hours of a core, a byte or any other unit."""
+
+    jobs: int
+    wait: Spread
+    delay: Spread
+    evictions: int
+    used: dict[str, float]
+    lost: dict[str, float]
+
 
 class Sample(Struct, frozen=True, gc=False):
     """A queue's figures, which hold until its next sample."""
@@ -51,6 +87,7 @@ class Record:
     jobs: dict[str, JobRecord] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     evictions: list[tuple[int, Eviction]] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
     samples: dict[str, list[Sample]] = field(default_factory=dict)
     pools: list[tuple[int, Amounts]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -66,39 +103,80 @@ class Record:
     def utilisation(self) -> dict[str, float]:
         """What was allocated over the makespan, as a part of the pool."""
         end = self.start + self.makespan
-        used = _integral([(sample.at, sample.allocated) for sample in self.samples.get(ROOT, ())], end)
+        used = self._allocated(ROOT, end)
         return {
             resource: used[resource] / offered for resource, offered in _integral(self.pools, end).items() if offered
         }
 
     @property
-    def waits(self) -> list[int]:
-        """From submission to first start, of the jobs that started."""
-        return sorted(job.started - job.submitted for job in self.jobs.values() if job.started is not None)
+    def overall(self) -> Figures:
+        return self._figures(ROOT, list(self.jobs.values()), self.losses, self.start + self.makespan)
 
     @property
-    def mean_wait(self) -> float | None:
-        return round(fmean(waits), 3) if (waits := self.waits) else None
-
-    @property
-    def p95_wait(self) -> int | None:
-        """By nearest rank, so it is a wait that some job had."""
-        return waits[-(-len(waits) * 95 // 100) - 1] if (waits := self.waits) else None
+    def by_queue(self) -> dict[str, Figures]:
+        """Of the queues that had jobs, by name."""
+        jobs, losses, end = defaultdict(list), defaultdict(list), self.start + self.makespan
+        for job in self.jobs.values():
+            jobs[job.queue].append(job)
+        for loss in self.losses:
+            losses[loss.queue].append(loss)
+        return {name: self._figures(name, jobs[name], losses[name], end) for name in sorted(jobs)}
 
     def summary(self) -> list[tuple[str, str]]:
         phases = Counter(job.phase for job in self.jobs.values())
-        used, mean, p95 = self.utilisation, self.mean_wait, self.p95_wait
+        used, overall = self.utilisation, self.overall
         shares = (f"{resource_label(resource)} {used[resource]:.0%}" for resource in display_order(used))
-        wait = "no job started"
-        if mean is not None and p95 is not None:
-            wait = f"mean {say_duration(round(mean))}, 95th percentile {say_duration(p95)}"
-        return [
+        spread = "mean {}, 95th percentile {}"
+        lines = [
             ("Jobs", ", ".join(f"{count:,} {name}" for name, count in phases.most_common()) or "none"),
             ("Makespan", say_duration(self.makespan)),
             ("Utilisation", ", ".join(shares) or "no time passed"),
-            ("Wait", wait),
+            ("Wait", "no job started" if overall.wait.mean is None else spread.format(*overall.wait.say())),
+            ("Delay", "no job finished" if overall.delay.mean is None else spread.format(*overall.delay.say())),
             ("Evicted pods", f"{len(self.evictions):,}"),
         ]
+        lost = [
+            f"{_say_hours(resource, hours)} {_hours_of(resource)} ({hours / overall.used[resource]:.1%} of those used)"
+            for resource, hours in overall.lost.items()
+            if resource in overall.used
+        ]
+        return [*lines, ("Work lost", ", ".join(lost))] if lost else lines
+
+    def comparison(self) -> list[list[str]]:
+        """A table of the queues, with its titles first. Hours are of GPUs if any were used."""
+        used = self.overall.used
+        resource = next(filter(is_gpu, used), next(iter(used), "cpu"))
+        titles = ["Queue", "Jobs", "Mean wait", "p95", "Mean delay", "p95", "Evicted", _hours_of(resource), "Lost"]
+        return [titles] + [
+            [name, f"{own.jobs:,}", *own.wait.say(), *own.delay.say(), f"{own.evictions:,}"]
+            + [_say_hours(resource, hours.get(resource, 0)) for hours in (own.used, own.lost)]
+            for name, own in self.by_queue.items()
+        ]
+
+    def _figures(self, queue: str, jobs: list[JobRecord], losses: list[Loss], end: int) -> Figures:
+        lost: Counter[str] = Counter()
+        for loss in losses:
+            lost.update({resource: amount * loss.seconds for resource, amount in loss.requests})
+        wait, delay = Spread.of(job.wait for job in jobs), Spread.of(job.delay for job in jobs)
+        evictions = sum(job.evictions for job in jobs)
+        return Figures(len(jobs), wait, delay, evictions, _in_hours(self._allocated(queue, end)), _in_hours(lost))
+
+    def _allocated(self, queue: str, end: int) -> Counter[str]:
+        return _integral([(sample.at, sample.allocated) for sample in self.samples.get(queue, ())], end)
+
+
+def _in_hours(area: Counter[str]) -> dict[str, float]:
+    return {name: area[name] / 3600 / (1 if is_bytes(name) else MILLI) for name in display_order(+area)}
+
+
+def _hours_of(resource: str) -> str:
+    label = resource_label(resource)
+    return f"{label} GiB-hours" if is_bytes(resource) else f"{label}-hours"
+
+
+def _say_hours(resource: str, hours: float) -> str:
+    hours /= 2**30 if is_bytes(resource) else 1
+    return f"{hours:,.{0 if hours >= 100 or not hours else 1 if hours >= 1 else 2}f}"
 
 
 def _integral(steps: list[tuple[int, Amounts]], end: int) -> Counter[str]:
@@ -131,6 +209,7 @@ class Recorder:
         changes = sandbox.drain()
         record.events += changes.events
         record.evictions += changes.evictions
+        record.losses += changes.losses
         for event in changes.events:
             self._note(event)
         outcomes = {event.job: event.type for event in changes.events if event.type in FINAL_PHASES}

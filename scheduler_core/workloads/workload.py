@@ -73,6 +73,11 @@ class Workload(Struct):
                 return source.checkpoint_every
         return None
 
+    def unsaved(self, pod: Pod, ran: int) -> int:
+        """The part of a run that came after its last checkpoint."""
+        every = self.checkpoint_every(pod)
+        return ran if every is None else ran % every if every else 0
+
     def at_stake(self, pod: Pod, now: int) -> int:
         """The run time that evicting a pod would lose, at most."""
         age, every = pod.age_on_node(now), self.checkpoint_every(pod)
@@ -91,9 +96,9 @@ class Workload(Struct):
         return bool((self.group and self.group.suspended) or (self.memo and self.memo.suspended))
 
     def eviction(self, pod: Pod, cause: Cause, for_job: str | None, now: int) -> Eviction:
-        return Eviction(
-            pod.key, pod.node, self.key, self.queue, cause, for_job, pod.age_on_node(now), pod.shape.requests
-        )
+        age = pod.age_on_node(now)
+        lost = self.unsaved(pod, age)
+        return Eviction(pod.key, pod.node, self.key, self.queue, cause, for_job, lost, pod.shape.requests, age)
 
 
 def memo_of(workload: Workload) -> JobMemo:

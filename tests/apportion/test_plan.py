@@ -85,6 +85,21 @@ def test_json_has_the_promised_shape():
     assert [list(item) for item in plan["pending"]] == [["job", "queue", "reason", "message"]] * 2
 
 
+def test_a_deferred_reclaim_is_listed_until_a_setting_hastens_or_forbids_it():
+    cluster = COOLING.replace(", volcano.sh/cooldown-time: 1h", "")
+    options = {"stdin": cluster.replace("{name: train}", "{name: train, creationTimestamp: 2026-01-03T00:00:00Z}")}
+    now, at_once = ("--now", "2026-01-03T00:00:00Z"), ("--set", "root:reclaim_within=0s")
+    assert "Deferred reclaims: 1 job\n  default/train\n    evicts default/old in " in run(*now, **options).stdout
+    assert [item["pod"] for item in planned(*now, *at_once, **options)["evictions"]] == ["default/old"]
+    assert planned(*now, *at_once, "--evictions", "off", **options)["evictions"] == []
+
+
+def test_pods_are_those_of_the_schedulers_that_are_named():
+    cluster = TREE + job("build", "dev", 2, pod="schedulerName: other")
+    assert "Bindings: none" in run(stdin=cluster).stdout
+    assert "Bindings: 2 pods" in run("--scheduler-name", "other", stdin=cluster).stdout
+
+
 def test_the_table_is_a_tree_with_bars():
     lines = [line.rstrip() for line in run().stdout.splitlines()]
     assert lines[:7] == [

@@ -45,10 +45,52 @@ def test_json_has_the_promised_figures():
         "makespan_s": 130,
         "utilisation": {"cpu": pytest.approx((3 * 110 + 2 * 20) / (4 * 130), abs=1e-6)},
         "wait_s": {"mean": 0, "p95": 0},
+        "delay_s": {"mean": 15, "p95": 30},
         "evictions": 3,
+        "used": {"cpu": pytest.approx(370 / 3600, abs=1e-6)},
+        "lost": {"cpu": pytest.approx(30 / 3600, abs=1e-6)},
     }
     message = "default/low-w-0 was evicted from n0 after 10s: preempted for default/high."
     assert {"at_s": 10, "job": "default/low", "type": "Evicted", "message": message} in result["events"]
+
+
+BORROWED = [
+    *(*nodes(2), queue("a"), queue("b")),
+    job("long", 2, run=7200, queue="a", notes={"checkpoint-every": "20m"}, on="PodEvicted RestartJob"),
+    job("short", 1, at=1800, run=60, queue="b"),
+]
+AT_ONCE = ("--set", "root:reclaim_within=0s")
+
+
+def test_queues_are_compared_and_only_the_work_since_a_checkpoint_is_lost():
+    result = as_json(*AT_ONCE, manifests=BORROWED)
+    a, b = result["queues"]
+    assert (a["name"], a["wait_s"]["mean"], a["delay_s"]["mean"], a["evictions"]) == ("a", 0, 1860, 2)
+    assert a["lost"] == result["summary"]["lost"] == {"cpu": pytest.approx(2 * 600 / 3600, abs=1e-6)}
+    assert (b["name"], b["jobs"], b["delay_s"]["mean"], b["lost"]) == ("b", 1, 0, {})
+    rows = [line.split() for line in run(*AT_ONCE, manifests=BORROWED).stdout.splitlines()]
+    assert ["a", "1", "0s", "0s", "31m", "31m", "2", "4.3", "0.33"] in rows
+
+
+def test_an_eviction_counts_the_same_loss_and_its_event_tells_the_whole_run():
+    record = simulate(
+        read(
+            CLASSES,
+            nodes(1),
+            pod("p", run=99, notes={"checkpoint-every": "20s"}),
+            job("high", 1, at=50, run=9, priority="high"),
+        )
+    )
+    assert [item.run_time_lost for _, item in record.evictions] == [loss.seconds for loss in record.losses] == [10]
+    assert any("after 50s" in event.message for event in record.events)
+
+
+@pytest.mark.parametrize(
+    ("settings", "evictions"),
+    [(AT_ONCE, 2), ((*AT_ONCE, "--evictions", "off"), 0), ((*AT_ONCE, "--set", "a:min_run_time=3h"), 0)],
+)
+def test_settings_reach_the_scheduler(settings, evictions):
+    assert as_json(*settings, manifests=BORROWED)["summary"]["evictions"] == evictions
 
 
 def test_waits_are_summed_up_by_mean_and_nearest_rank():
@@ -80,7 +122,10 @@ def test_no_jobs_is_not_an_error(tmp_path):
         "makespan_s": 0,
         "utilisation": {},
         "wait_s": {"mean": None, "p95": None},
+        "delay_s": {"mean": None, "p95": None},
         "evictions": 0,
+        "used": {},
+        "lost": {},
     }
 
 
