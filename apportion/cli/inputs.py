@@ -11,6 +11,7 @@ import msgspec
 
 from scheduler_core.manifests import MAX_BYTES, Loaded, ManifestError, read_all
 from scheduler_core.manifests.documents import TOO_LARGE
+from scheduler_core.manifests.traces import is_trace, with_traces
 from scheduler_core.model.objects import FINAL_PHASES, AnyObject, Job, Pod, Queue
 from scheduler_core.model.recording import Recording, is_recording, read_recording
 from scheduler_core.model.settings import SchedulerSettings
@@ -37,7 +38,7 @@ class Setting(NamedTuple):
     value: str
 
 
-def files_option(*, required: bool = True) -> Callable[[Command], Command]:
+def files_option(*, required: bool = True, traces: bool = False) -> Callable[[Command], Command]:
     """Gives the command `files: tuple[str, ...]`, for `load`."""
     return click.option(
         "-f",
@@ -46,7 +47,8 @@ def files_option(*, required: bool = True) -> Callable[[Command], Command]:
         multiple=True,
         required=required,
         metavar="PATH",
-        help="A YAML or JSON file, a folder of them, or - for standard input. Repeat it for more.",
+        help=f"A YAML or JSON file, a folder of them, {'a CSV of jobs, ' * traces}or - for standard input. "
+        "Repeat it for more.",
     )
 
 
@@ -64,7 +66,25 @@ def set_option(command: Command) -> Command:
 
 def load(files: Sequence[str]) -> Loaded:
     """The objects in input order. Printing the warnings is left to the caller."""
-    return _manifests((item for name in files for item in _contents(name)), files)
+    return _not_empty(_read(item for name in files for item in _contents(name)), files)
+
+
+def load_with_traces(files: Sequence[str], policy: SchedulerSettings) -> Loaded:
+    """As `load`, but some of the files may be CSVs of jobs."""
+    traces = []
+
+    def manifests() -> Iterator[tuple[bytes, str]]:
+        for item in chain.from_iterable(map(_contents, files)):
+            if is_trace(*item):
+                traces.append(item)
+            else:
+                yield item
+
+    loaded = _read(manifests())
+    try:
+        return with_traces(loaded, traces, policy) if traces else _not_empty(loaded, files)
+    except ManifestError as error:
+        raise BadInput(str(error)) from None
 
 
 def load_or_replay(files: Sequence[str]) -> tuple[Loaded, Recording | None]:
@@ -72,7 +92,7 @@ def load_or_replay(files: Sequence[str]) -> tuple[Loaded, Recording | None]:
     contents = (item for name in files for item in _contents(name))
     data, source = first = next(contents)
     if not is_recording(data):
-        return _manifests(chain([first], contents), files), None
+        return _not_empty(_read(chain([first], contents)), files), None
     if next(contents, None):
         raise BadInput(f"{source} {_REPLAYED_ALONE}")
     try:
@@ -82,17 +102,22 @@ def load_or_replay(files: Sequence[str]) -> tuple[Loaded, Recording | None]:
     return Loaded(recording.objects, []), recording
 
 
-def _no_snapshot(data: bytes, source: str) -> tuple[bytes, str]:
+def _only_manifests(data: bytes, source: str) -> tuple[bytes, str]:
     if is_recording(data):
         raise BadInput(f"{source} {_REPLAYED_ALONE}")
+    if is_trace(data, source):
+        raise BadInput(f"{source} is a table of jobs. Only `apportion simulate` takes one, as CSV.")
     return data, source
 
 
-def _manifests(contents: Iterable[tuple[bytes, str]], files: Sequence[str]) -> Loaded:
+def _read(contents: Iterable[tuple[bytes, str]]) -> Loaded:
     try:
-        loaded = read_all(starmap(_no_snapshot, contents))
+        return read_all(starmap(_only_manifests, contents))
     except ManifestError as error:
         raise BadInput(str(error)) from None
+
+
+def _not_empty(loaded: Loaded, files: Sequence[str]) -> Loaded:
     if not loaded.objects and not loaded.warnings:
         sources = ", ".join("standard input" if name == "-" else name for name in files)
         raise BadInput(f"{sources}: there is no object to read.")

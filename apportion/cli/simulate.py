@@ -41,7 +41,7 @@ def _report_path(_context: click.Context, _option: click.Parameter, path: Path |
 
 
 @click.command()
-@inputs.files_option()
+@inputs.files_option(traces=True)
 @inputs.set_option
 @click.option("--until", metavar="DURATION", callback=_duration, help="Stop after this much virtual time, as in 1h30m.")
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
@@ -64,8 +64,12 @@ def simulate(
 
     Each object arrives at its creationTimestamp. A pod ends after its apportion/run-time annotation, or its
     PodGroup's or Job's; with none, it runs for ever.
+
+    To try your own history, give a CSV of jobs beside the manifests of the nodes and queues. Its header is like
+    submitted,queue,gpus,run_time,estimate.
     """
-    loaded, policy = inputs.load(files), policy_of(options)
+    policy = policy_of(options)
+    loaded = inputs.load_with_traces(files, policy)
     objects = inputs.with_settings(loaded.objects, settings, policy) if settings else loaded.objects
     inputs.warn(loaded.warnings)
     keep_until_exit(loaded)

@@ -166,6 +166,20 @@ def test_set_changes_the_outcome(name, setting, started):
     assert started in [(event["at_s"], event["job"], event["message"]) for event in events]
 
 
+def test_a_trace_is_played_beside_its_cluster():
+    result = as_json("-f", EXAMPLES / "history/jobs.csv", "-f", EXAMPLES / "history/cluster.yaml")
+    assert [job["phase"] for job in result["jobs"]] == ["Completed"] * 9
+    assert [(own["name"], own["jobs"]) for own in result["queues"]] == [("search", 2), ("speech", 3), ("vision", 4)]
+    kept = result["summary"]["used"]["nvidia.com/gpu"] - result["summary"]["lost"].get("nvidia.com/gpu", 0)
+    assert (kept, result["warnings"]) == (pytest.approx(242.667, abs=1e-3), [])
+
+
+@pytest.mark.parametrize(("command", "cause"), [("simulate", "needs nodes"), ("plan", "Only `apportion simulate`")])
+def test_a_trace_out_of_place_exits_2(command, cause):
+    result = CliRunner().invoke(main, [command, "-f", str(EXAMPLES / "history/jobs.csv")])
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+
+
 def test_a_dump_is_played_with_its_own_pods(cluster_dump):
     result = as_json("-f", cluster_dump)
     assert [(job["job"], job["submitted_s"]) for job in result["jobs"]] == [
