@@ -34,7 +34,7 @@ _QUEUE_AMOUNTS = {
 
 class StoredResults(Collector):
     def collect(self) -> Iterator[Metric]:
-        clusters = {cluster.pk: cluster for cluster in Cluster.objects.defer("warnings", "foreseen")}
+        clusters = {cluster.pk: cluster for cluster in Cluster.objects.defer("warnings", "foreseen", "turns")}
         yield from _cluster_figures(list(clusters.values()))
         yield from _totals(list(clusters.values()))
         yield from _queue_figures(clusters)

@@ -7,6 +7,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from clusters.models import AuditEntry, Cluster, Event, EvictionRecord, JobRow, KeptSnapshot, NodeRow, PodRow, QueueRow
+from clusters.past_use import PastUse
 from clusters.queries import (
     Branch,
     Reservation,
@@ -16,8 +17,10 @@ from clusters.queries import (
     node_pods,
     reservations_by_node,
 )
+from clusters.risks import Option, Risk, Shelter, risk_of, shelter_of
 from scheduler_core.manifests.values import format_duration
 from scheduler_core.model.amounts import Amounts, to_json
+from scheduler_core.model.plan import Deferral
 
 _RECLAIM_WITHIN = "How long its jobs wait for their share before they evict borrowers, as in 1h30m. Null inherits."
 _MIN_RUN_TIME = "How long its jobs run before they may be evicted for others, as in 10m. Null inherits."
@@ -116,7 +119,9 @@ class QueueSerializer(serializers.ModelSerializer[QueueRow]):
     allocated = AmountsField()
     reserved = AmountsField()
     available = AmountsField()
+    past_use = serializers.SerializerMethodField(help_text="A mean of `allocated` that forgets with the half-life.")
     as_of = serializers.SerializerMethodField()
+    _past_use: PastUse | None = None  # One serializer makes a whole list or tree, so this is read once.
 
     class Meta:
         model = QueueRow
@@ -124,8 +129,13 @@ class QueueSerializer(serializers.ModelSerializer[QueueRow]):
             *("name", "parent", "weight", "state", "cause", "leaf", "reclaimable", "priority"),
             *("reclaim_within", "min_run_time"),
             *("guarantee", "floor", "capability", "demand", "entitlement", "deserved", "allocated", "reserved"),
-            *("available", "share", "running_jobs", "waiting_jobs", "as_of"),
+            *("available", "past_use", "share", "running_jobs", "waiting_jobs", "as_of"),
         ]
+
+    @extend_schema_field(AmountsField)
+    def get_past_use(self, queue: QueueRow) -> Any:
+        self._past_use = self._past_use or PastUse(queue.cluster)
+        return to_json(self._past_use.of(queue.name))
 
     @extend_schema_field(serializers.DateTimeField(allow_null=True))
     def get_as_of(self, queue: QueueRow) -> datetime | None:
@@ -189,6 +199,32 @@ class EventSerializer(serializers.ModelSerializer[Event]):
         fields = ["id", "at", "job", "queue", "pod", "type", "message"]
 
 
+class DeferralSerializer(serializers.Serializer[Deferral]):
+    job = serializers.CharField()
+    at = ClockField(help_text="When it will evict, or with no victims, when it should start.")
+    victims = serializers.ListField(child=serializers.CharField(), help_text="Jobs.")
+
+
+class OptionSerializer(serializers.Serializer[Option]):
+    setting = serializers.CharField()
+    effect = serializers.CharField()
+
+
+class RiskSerializer(serializers.Serializer[Risk]):
+    at = ClockField(help_text="When it will be evicted, unless room comes free.")
+    run_time_lost_s = serializers.IntegerField(source="run_time_lost", help_text="By then, at most.")
+    options = OptionSerializer(many=True, help_text="How a checkpoint interval or a protection would change that.")
+
+    def get_fields(self) -> dict[str, Any]:
+        return {"for": serializers.CharField(source="for_job")} | super().get_fields()
+
+
+class ShelterSerializer(serializers.Serializer[Shelter]):
+    until = ClockField()
+    cause = serializers.CharField(help_text="respite or min_run_time.")
+    message = serializers.CharField()
+
+
 class JobSerializer(serializers.ModelSerializer[JobRow]):
     job = serializers.CharField(source="key")
     pods = serializers.DictField(child=serializers.IntegerField(), help_text="Counts by phase.")
@@ -201,14 +237,25 @@ class JobSerializer(serializers.ModelSerializer[JobRow]):
     started = ClockField(allow_null=True)
     finished = ClockField(allow_null=True)
     retry_at = ClockField(allow_null=True)
+    deferred = serializers.SerializerMethodField()
+    at_risk = serializers.SerializerMethodField()
 
     class Meta:
         model = JobRow
         fields = [
             *("job", "kind", "queue", "state", "phase", "priority", "min_member", "pods", "reason", "message"),
             *("scheduler_message", "position", "requests", "allocated", "submitted", "started", "finished"),
-            *("retries", "requeues", "retry_at"),
+            *("retries", "requeues", "retry_at", "deferred", "at_risk"),
         ]
+
+    @extend_schema_field(DeferralSerializer(allow_null=True))
+    def get_deferred(self, job: JobRow) -> Any:
+        at = job.deferred_until
+        return None if at is None else DeferralSerializer(Deferral(job.key, at, job.victims)).data
+
+    @extend_schema_field(RiskSerializer(allow_null=True))
+    def get_at_risk(self, job: JobRow) -> Any:
+        return (found := risk_of(job)) and RiskSerializer(found).data
 
 
 class ReservationSerializer(serializers.Serializer[Reservation]):
@@ -219,12 +266,17 @@ class ReservationSerializer(serializers.Serializer[Reservation]):
 
 class JobDetailSerializer(JobSerializer):
     reservation = serializers.SerializerMethodField()
+    spared = serializers.SerializerMethodField()
     commands = serializers.DictField(child=serializers.CharField(), help_text="Those it takes now, with their cost.")
     pod_list = serializers.SerializerMethodField()
     timeline = serializers.SerializerMethodField()
 
     class Meta(JobSerializer.Meta):
-        fields = [*JobSerializer.Meta.fields, "commands", "reservation", "pod_list", "timeline"]
+        fields = [*JobSerializer.Meta.fields, "commands", "reservation", "spared", "pod_list", "timeline"]
+
+    @extend_schema_field(ShelterSerializer(allow_null=True))
+    def get_spared(self, job: JobRow) -> Any:
+        return (found := shelter_of(job)) and ShelterSerializer(found).data
 
     @extend_schema_field(ReservationSerializer(allow_null=True))
     def get_reservation(self, job: JobRow) -> Any:

@@ -5,7 +5,14 @@ from typing import Any, get_args
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from api.serializers import AmountsField, ClockField, JobDetailSerializer, OptionalText, QueueChangeSerializer
+from api.serializers import (
+    AmountsField,
+    ClockField,
+    DeferralSerializer,
+    JobDetailSerializer,
+    OptionalText,
+    QueueChangeSerializer,
+)
 from clusters import forecasts, whatif
 from clusters.models import JobRow, Question
 from scheduler_core.model.amounts import in_units
@@ -80,6 +87,8 @@ class PreviewSerializer(PendingPreviewSerializer):
     jobs = JobShiftSerializer(many=True, help_text="Those of the manifest, and those that gain or lose pods.")
     evictions = ForeseenEvictionSerializer(many=True)
     evictions_if_on = ForeseenEvictionSerializer(many=True, allow_null=True, help_text="Null where evictions are on.")
+    deferred = DeferralSerializer(many=True, help_text="The reclaims that it would bring about later.")
+    deferred_if_on = DeferralSerializer(many=True, allow_null=True, help_text="Null where evictions are on.")
     warnings = serializers.ListField(child=serializers.CharField())
     forecast = MovesSerializer()
     yaml = serializers.CharField(help_text="The edited queues, as manifests.")

@@ -10,6 +10,7 @@ from django.utils import timezone
 from clusters import counters, journal, lease, mirror
 from clusters.backends import backend_of
 from clusters.backends.base import OvertakenByEdit, Step, Workspace
+from clusters.metering import seeding
 from clusters.metering.recorder import Recorder
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
@@ -83,6 +84,9 @@ class Runner:
 
     def _cycle(self, cluster: Cluster, warm: _Warm) -> None:
         began, (_, fence) = time.monotonic(), warm.term
+        if cluster.has_past_use != bool(cluster.policy.half_life):
+            with lease.fenced(cluster, fence):
+                seeding.follow_half_life(cluster)
         changed = warm.reader.catch_up(cluster)
         warm.recorder.notice(warm.reader.snapshot, changed)
         step = warm.driver.step(cluster, changed)
@@ -97,6 +101,7 @@ class Runner:
         cluster.warnings = [*set_aside, *step.plan.warnings, *cluster.sync_warnings][:MOST_WARNINGS]
         cluster.cycle_alerts = [*step.alerts, *self._overrun_alerts()]
         cluster.pool, cluster.allocated = step.plan.pool, step.plan.queues[0].allocated
+        cluster.turns = step.plan.turns
         cluster.clock, cluster.wake_at = step.clock, step.wake_at
         cluster.planned_revision, cluster.as_of = warm.reader.revision, timezone.now()
         cluster.ticked_at, cluster.lease_expires = step.ticked_at or cluster.as_of, cluster.as_of + lease.TERM

@@ -31,9 +31,10 @@ def _one_of(*values: str) -> ChoiceFilter:
     return ChoiceFilter(choices=[(value, value) for value in values])
 
 
-def _flag() -> TypedChoiceFilter:
+def _flag(**options: Any) -> TypedChoiceFilter:
     # The library's own BooleanFilter reads a value that it does not know as no filter at all.
-    return TypedChoiceFilter(choices=[("true", "true"), ("false", "false")], coerce=lambda text: text == "true")
+    choices = [("true", "true"), ("false", "false")]
+    return TypedChoiceFilter(choices=choices, coerce=lambda text: text == "true", **options)
 
 
 def _subtree(column: str) -> CharFilter:
@@ -76,6 +77,7 @@ class JobFilter(ClusterFilterSet):
     )
     reason = CharFilter(lookup_expr="iexact")
     blocked = _flag()
+    at_risk = _flag(field_name="at_risk_at", lookup_expr="isnull", exclude=True)
     ordering = Ordering(
         *("name", "namespace", "queue", "kind", "state", "phase", "priority", "position", "reason", "min_member"),
         *("submitted", "started", "finished"),

@@ -62,14 +62,16 @@ def preview(cluster: Cluster, proposal: Proposal, *, actor: Actor, subject: str 
 
 
 def require_no_other_evictions(cluster: Cluster, earlier: Question, *, actor: Actor) -> None:
-    """Previews the same edits again. They may evict only the pods that the earlier preview named."""
+    """Previews the same edits again. They may evict only what the earlier preview named, now or later."""
     shown = PREVIEW.answer_of(earlier)
     found = PREVIEW.answer_of(preview(cluster, propose(cluster, PREVIEW.body_of(earlier).edits), actor=actor))
     if found is None:
         raise Unreachable("The edits could not be previewed again, so nothing was done.")
-    agreed = {item.pod for item in shown.evictions} if shown else set()
-    if others := sorted({item.pod for item in found.evictions} - agreed):
+    agreed = shown or msgspec.structs.replace(found, evictions=[], deferred=[])
+    if others := sorted({item.pod for item in found.evictions} - {item.pod for item in agreed.evictions}):
         raise CostRose(f"The edits would now also evict {say_names(others)}.")
+    if others := sorted(set(found.later_victims) - set(agreed.later_victims)):
+        raise CostRose(f"The edits would now also evict {say_names(others)} later.")
 
 
 def find_preview(cluster: Cluster, question_id: object, *, actor: Actor) -> Question:

@@ -72,6 +72,26 @@ TERMS = {
         "Preempted", "Evicted for a higher priority in the same queue, or for a reservation that it overran."
     ),
     "reclaimed": Term("Reclaimed", "Evicted because its queue was borrowing room that another queue deserved."),
+    "moved": Term("Moved", "Evicted to gather scattered room for a larger job. A place was kept for its replacement."),
+    "deferred": Term(
+        "Deferred reclaim",
+        "A job within its queue's share evicts borrowers only once the wait that this spares it outweighs the work "
+        "that they lose, or at its queue's deadline.",
+    ),
+    "at_risk": Term(
+        "At risk", "It runs on borrowed room, which a waiting job will take back unless other room comes free."
+    ),
+    "spared": Term("Spared", "For the first part of its run, the job is not evicted to make room for others."),
+    "past_use": Term(
+        "Past use",
+        "What the queue has been allocated, as a mean in which each moment counts half as much after every half-life. "
+        "It decides who goes next, and never what a queue deserves.",
+    ),
+    "turn": Term(
+        "Whose turn is next",
+        "Among siblings, after priority, the queue that holds and has had the least for its weight is tried first. "
+        "One whose jobs do not fit is passed over.",
+    ),
     "pods_not_ready": Term("Not ready", "Evicted because the job's pods did not get ready within their timeout."),
     "hours_lost": Term(
         "Hours lost",

@@ -8,7 +8,7 @@ from dashboard.glossary import TERMS
 from scheduler_core.model.amounts import display_order, resource_label
 
 _SLACK = 0.1  # Pods come in whole sizes, so a queue seldom holds its share exactly.
-_SHORT_OF_ROOM = {"NoRoom", "Reserved", "GuaranteedToOthers", "AwaitingEvictions"}
+_SHORT_OF_ROOM = {"NoRoom", "Reserved", "GuaranteedToOthers", "AwaitingEvictions", "ReclaimDeferred"}
 _TONES = {"borrowing": "amber", "starved": "red", "invalid": "red", "full": "violet"}
 
 

@@ -18,7 +18,7 @@ from dashboard.bars import meter
 from dashboard.changes import Line, difference
 from dashboard.pages import Page, ServiceForm
 from scheduler_core.model.amounts import display_order, resource_label
-from scheduler_core.model.plan import Eviction
+from scheduler_core.model.plan import Deferral, Eviction
 from scheduler_core.whatif.preview import JobShift, Shift
 from scheduler_core.whatif.remedies import Remedy
 
@@ -113,15 +113,21 @@ class Panel:
         ]
 
     @property
+    def later(self) -> list[Deferral]:
+        return (self.found.deferred or self.found.deferred_if_on or []) if self.found else []
+
+    @property
     def run_time_lost(self) -> int:
         return sum(victim.run_time_lost for victim in self.victims)
 
     @property
     def consent(self) -> str:
-        """What the user has to agree to. Agreeing to some pods does not cover others."""
+        """What the user has to agree to. Agreeing to some pods now, or some jobs later, does not cover others."""
         if not _evicts(self._page) or (self.proposal and not self.proposal.edits):
             return ""
-        return " ".join(item.pod for item in self.found.evictions) if self.found else _UNSEEN
+        if self.found is None:
+            return _UNSEEN
+        return " ".join([item.pod for item in self.found.evictions] + [f"later:{j}" for j in self.found.later_victims])
 
     @property
     def link(self) -> str:

@@ -80,7 +80,7 @@ class Scheduler:
         plan.evictions = timeouts.evictions + evictor.victims.evictions()
         plan.memos = outcome.memos(session, planner, evictor.victims.respites())
         plan.deferred = sorted(session.deferred.values())
-        plan.queue_memos = session.past_use.memos_after(outcome.entitled_leaves(session))
+        plan.queue_memos = session.past_use.memos_after(outcome.entitled_leaves(session, plan.evictions))
         plan.wake_at = outcome.wake_at(session, plan.memos, *timeouts.deadlines, *planner.wake_times())
         if self._explains and not (self._replans and (plan.bindings or plan.evictions)):
             plan.queues, plan.past_use = figures.of_queues(), figures.past_use(session.past_use)

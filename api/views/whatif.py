@@ -22,7 +22,7 @@ _ANSWERS = {200: shapes.PreviewSerializer, 202: shapes.PendingPreviewSerializer}
 
 
 class _Recheck(serializers.Serializer[Any]):
-    recheck = serializers.BooleanField(default=False, help_text="Answer 412 if other pods would now be evicted.")
+    recheck = serializers.BooleanField(default=False, help_text="Answer 412 if it would evict others, now or later.")
 
 
 class Previews(ClusterViewSet):

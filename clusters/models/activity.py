@@ -1,8 +1,11 @@
 """What happened in a cluster. Rows are only added, until they are pruned."""
 
+from typing import get_args
+
 from django.db import models
 
 from clusters.models.cluster import Cluster
+from scheduler_core.model.plan import Cause
 
 
 class Event(models.Model):
@@ -23,7 +26,7 @@ class Event(models.Model):
 
 
 class EvictionRecord(models.Model):
-    REASONS = ("preempted", "reclaimed", "pods_not_ready")
+    REASONS: tuple[Cause, ...] = get_args(Cause)
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="evictions")
     at = models.BigIntegerField()

@@ -52,6 +52,8 @@ class Cluster(models.Model):
     as_of = models.DateTimeField(null=True, help_text="When the last cycle was stored.")
     pool = models.JSONField(default=dict)
     allocated = models.JSONField(default=dict)
+    turns = models.JSONField(default=list, help_text="The leaves with jobs waiting, in the last plan's order.")
+    has_past_use = models.BooleanField(default=True, help_text="False where it must be seeded from the meters.")
     warnings = models.JSONField(default=list)
     cycle_alerts = models.JSONField(default=list)
     last_metered_eviction = models.BigIntegerField(default=0)

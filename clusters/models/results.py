@@ -97,6 +97,14 @@ class JobRow(models.Model):
     message = models.TextField(blank=True)
     scheduler_message = models.TextField(blank=True, help_text="What the scheduler of an observed cluster says.")
     blocked = models.BooleanField(default=False)
+    deferred_until = models.BigIntegerField(null=True, help_text="When it evicts its victims, or with none, starts.")
+    victims = QuickJSONField(default=list, help_text="The jobs that its deferred reclaim will evict.")
+
+    at_risk_at = models.BigIntegerField(null=True, help_text="When the first deferred reclaim will evict it.")
+    at_risk_for = models.TextField(blank=True, default="")
+    run_began = models.BigIntegerField(null=True, help_text="When the oldest of its running pods was bound.")
+    checkpoint_every = models.BigIntegerField(null=True, help_text="That pod's.")
+    respite = models.BigIntegerField(default=0)
 
     pods = QuickJSONField(default=dict, help_text="Counts by phase.")
     requests = QuickJSONField(default=dict, help_text="What its live pods ask for, and at least its minResources.")

@@ -24,6 +24,7 @@ def record(
 
 def _ledger_row(cluster: models.Cluster, at: int, eviction: Eviction) -> models.EvictionRecord:
     columns = eviction._asdict() | {"for_job": eviction.for_job or "", "requests": dict(eviction.requests)}
+    del columns["age"]
     lost = {resource: amount * eviction.run_time_lost / (MILLI * 3600) for resource, amount in eviction.requests}
     gpu_hours = sum(hours for resource, hours in lost.items() if is_gpu(resource))
     return models.EvictionRecord(

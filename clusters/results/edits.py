@@ -39,7 +39,7 @@ def show_jobs(cluster: Cluster, snapshot: Snapshot, namespaces: Collection[str])
         earlier = jobs.stored.get(key)
         shown[key] = rows.job_row(workload, None, earlier)
         if earlier and (earlier["uid"], earlier["state"]) == (shown[key]["uid"], shown[key]["state"]):
-            shown[key] |= {column: earlier[column] for column in rows.waiting_columns(None)}
+            shown[key] |= {column: earlier[column] for column in rows.waiting_columns(None) | rows.risk_columns(None)}
     jobs.store(shown)
     pods = Table(cluster.pk, PodRow.objects.filter(namespace__in=namespaces), "key")
     pods.store(rows.pod_rows(snapshot[Pod], rows.owners_of_pods(found.values())))

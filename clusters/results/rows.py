@@ -12,12 +12,14 @@ from clusters.models import Cluster, JobRow, NodeRow, QueueRow
 from scheduler_core.model.amounts import Amounts, total
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES, Node, Pod, Queue
 from scheduler_core.model.plan import InvalidQueue, Plan, QueueFigures, Waiting
+from scheduler_core.model.reasons import LAST_MOMENT, ReclaimDeferred, underlying
 from scheduler_core.sandbox import Action, commands, phase
 from scheduler_core.workloads.workload import Workload
 
 Row = dict[str, Any]
 Rows = dict[str, Row]
 Requests = tuple[tuple[str, int], ...]
+Threat = tuple[int, str]  # When a job will be evicted, and for which other.
 Tenant = tuple[str, Requests]  # A pod on a node, with its queue.
 
 _FIGURES = [name for name in QueueFigures.__struct_fields__ if name not in ("spec", "parent")]
@@ -63,6 +65,7 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
     state = _state(workload, now_in)
     over = state == JobRow.State.FINISHED
     live = [pod for pod in pods if pod.live]
+    oldest = min((pod for pod in live if pod.node), key=lambda pod: (pod.bound_at or 0, pod.name), default=None)
     starts = [started, first_start(workload), earlier["started"] if earlier and earlier["uid"] == head.uid else None]
     return {
         "namespace": namespace,
@@ -76,6 +79,10 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
         "min_member": workload.min_member,
         "commands": commands(workload),
         **waiting_columns(waiting),
+        **risk_columns(None),
+        "run_began": oldest.bound_at if oldest else None,
+        "checkpoint_every": workload.checkpoint_every(oldest) if oldest else None,
+        "respite": memo.respite if memo else 0,
         "scheduler_message": "",
         "pods": dict(Counter(map(_pod_phase, pods))),
         "requests": _at_least(_requests(live), group.min_resources if group and not over else {}),
@@ -92,12 +99,27 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
 
 
 def waiting_columns(waiting: Waiting | None) -> Row:
+    cause = waiting and underlying(waiting.reason)
+    deferred = cause if isinstance(cause, ReclaimDeferred) else None
     return {
         "position": waiting.position if waiting else None,
         "reason": waiting.reason.code if waiting else "",
         "message": waiting.reason.message if waiting else "",
         "blocked": bool(waiting and waiting.reason.blocked),
+        "deferred_until": min(deferred.at, LAST_MOMENT) if deferred else None,
+        "victims": list(deferred.victims) if deferred else [],
     }
+
+
+def threats(plan: Plan) -> dict[str, Threat]:
+    """For each job at risk, the first reclaim that will evict it."""
+    latest_first = sorted(plan.deferred, key=attrgetter("at", "job"), reverse=True)
+    return {victim: (min(at, LAST_MOMENT), job) for job, at, victims in latest_first for victim in victims}
+
+
+def risk_columns(threat: Threat | None) -> Row:
+    at, job = threat or (None, "")
+    return {"at_risk_at": at, "at_risk_for": job}
 
 
 def observed_columns(cluster: Cluster, workload: Workload) -> Row:

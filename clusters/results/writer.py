@@ -27,6 +27,7 @@ class Writer:
         self._index = WorkloadIndex(Snapshot(), SchedulerSettings())
         self._tenants: defaultdict[str, dict[str, rows.Tenant]] = defaultdict(dict)  # By node, then pod.
         self._waiting: dict[str, Waiting] = {}
+        self._at_risk: set[str] = set()
         self._states: dict[str, tuple[str, str]] = {}  # Each job's queue and state.
         self._edited: set[tuple[type[Object], str]] = set()
 
@@ -115,8 +116,12 @@ class Writer:
         for key in {*self._waiting, *waiting} - shown.keys():
             if waiting.get(key) != self._waiting.get(key) and (row := table.latest(key)):
                 shown[key] = row | rows.waiting_columns(waiting.get(key))
+        threats = rows.threats(plan)
+        for key in self._at_risk.union(threats):
+            if row := shown.get(key) or table.latest(key):
+                shown[key] = row | rows.risk_columns(threats.get(key))
         table.put(shown)
-        self._waiting = waiting
+        self._waiting, self._at_risk = waiting, set(threats)
 
     def _put_pods_and_nodes(self, jobs: list[Workload], keys: set[str], differences: list[Difference]) -> None:
         pods, tenants, owners = self._index.snapshot[Pod], self._tenants, rows.owners_of_pods(jobs)

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import ROUND_HALF_UP, Decimal
 from functools import cache
@@ -8,11 +9,13 @@ from urllib.parse import urlencode
 from django import template
 from django.template.defaulttags import querystring
 from django.templatetags.static import static
+from django.utils import dateformat
 from django.utils.html import format_html, format_html_join
 
 from dashboard.glossary import TERMS
 from dashboard.marks import Mark
 from scheduler_core.model import amounts
+from scheduler_core.model.reasons import LAST_MOMENT
 
 register = template.Library()
 register.filter(amounts.say_all)
@@ -103,6 +106,11 @@ def moment(seconds: int) -> datetime:
 
 
 @register.filter
+def stamp(seconds: int) -> str:
+    return dateformat.format(moment(min(seconds, LAST_MOMENT)), r"j M, H:i:s \U\T\C")
+
+
+@register.filter
 def words(code: str) -> str:
     """`AtCapability` and `pods_not_ready` as people write them."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", code).capitalize()
@@ -168,7 +176,7 @@ def ahead(context: template.Context, at: int, roughly: bool = False) -> str:
     """To the minute, since a page that is not refreshed does not count it down."""
     minutes = round((at - context["page"].now) / 60)
     left = f"{'~' * roughly}{duration(minutes * 60)}" if minutes > 0 else "<1m"
-    return format_html('<time datetime="{}">in {}</time>', moment(at).isoformat(), left)
+    return format_html('<time datetime="{}">in {}</time>', moment(min(at, LAST_MOMENT)).isoformat(), left)
 
 
 @register.simple_tag(takes_context=True)
@@ -183,6 +191,12 @@ def link(context: template.Context, route: str, name: str, look: str = "") -> st
     return (
         format_html('<a class="{}" href="{}">{}</a>', look, context["page"].url(route, name), name) if name else _NONE
     )
+
+
+@register.simple_tag(takes_context=True)
+def job_links(context: template.Context, jobs: Sequence[str], most: int) -> str:
+    links = format_html_join(", ", "{}", ([link(context, "job", job, "link")] for job in jobs[:most]))
+    return format_html("{} and {} more", links, f"{len(jobs) - most:,}") if len(jobs) > most else links
 
 
 @register.simple_tag(takes_context=True)

@@ -5,7 +5,7 @@ from django.db.models.functions import Length
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
-from clusters import forecasts, queries, services, whatif
+from clusters import forecasts, queries, risks, services, whatif
 from clusters.errors import CostRose
 from clusters.filters import JobFilter
 from clusters.models import JobRow
@@ -48,6 +48,8 @@ def detail(page: Page, key: str) -> HttpResponse:
         advice=standing.advice,
         remedies=previews.offers(page, remedies, key),
         job=job,
+        risk=risks.risk_of(job),
+        shelter=risks.shelter_of(job),
         reservation=queries.job_reservation(job),
         lineage=queries.lineage(queries.queue_parents(page.cluster), job.queue)[::-1],
         queue_exists=page.cluster.queues.filter(name=job.queue).exists(),

@@ -15,8 +15,11 @@ from dashboard.forms import QueueForm
 from dashboard.listing import paged
 from dashboard.marks import Marker
 from dashboard.pages import Page, live_page
+from dashboard.past_use import PastUseCard
 from dashboard.tree import ROWS_SHOWN, Row, TreeTable
+from scheduler_core.manifests.values import format_duration
 from scheduler_core.model.amounts import resource_label
+from scheduler_core.queues.edits import DURATION_FIELDS
 from scheduler_core.whatif.explanation import say_level
 
 _WAITS_SHOWN = 4
@@ -68,6 +71,7 @@ def detail(page: Page, name: str) -> HttpResponse:
         marks=marker(queue),
         valid=valid,
         standings=[Standing.of(queue, resource, cluster.pool) for resource in page.resources],
+        past=PastUseCard(page, queue, parents) if cluster.policy.half_life else None,
         levels=[(level, say_level(level, page.resource)) for level in levels],
         waterfall=levels and charts.share_waterfall(page, levels),
         children=[Row(page, marker, child) for child in children[:_CHILDREN_SHOWN]],
@@ -77,10 +81,16 @@ def detail(page: Page, name: str) -> HttpResponse:
         chart=metering_charts.queue_history(history(cluster, name, SPANS[span]), page.resource),
         jobs=jobs,
         starts=[(job, outlook.starts.get(job.key)) for job in jobs],
+        durations={field: _duration(page, queue, field) for field in DURATION_FIELDS},
         action=page.url("queue-edit", name),
         operates=page.access.operates(name),
         form=QueueForm(None, page, queue) if page.access.can_edit(name) else None,
     )
+
+
+def _duration(page: Page, queue: QueueRow, field: str) -> str:
+    own = getattr(queue.spec, field)
+    return page.inheritance.say(queue.name, field) if own is None else format_duration(own)
 
 
 def _tile(standing: Standing) -> PoolTile:

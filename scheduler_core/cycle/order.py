@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.session import Session
@@ -43,6 +43,13 @@ def surplus_steps(gang: Gang) -> Iterator[Step]:
                 passed_over.add(member.profile)
 
 
+def use_for_weight(claims: Iterable[int], past_use: Iterable[int], pool: Iterable[int], weight: int) -> float:
+    """Among siblings of one priority, the least goes first. The amounts are by resource."""
+    figures = zip(claims, past_use, pool, strict=True)
+    use = max([(claimed + past) / whole for claimed, past, whole in figures if whole], default=0)
+    return use / weight if weight else math.inf
+
+
 class _Lane:
     """A queue with steps left in this pass."""
 
@@ -62,9 +69,7 @@ class _Lane:
         session, account = self._session, self.account
         if not session.settings.half_life:
             return math.inf if (share := account.scaled_share()) is None else share
-        figures = zip(account.claims, session.past_use.of(account), session.pool, strict=True)
-        use = max([(claims + past) / pool for claims, past, pool in figures if pool], default=0)
-        return use / account.branch.weight if account.branch.weight else math.inf
+        return use_for_weight(account.claims, session.past_use.of(account), session.pool, account.branch.weight)
 
     def find_oldest(self) -> None:
         while len(self.by_age) > 1 and not self.by_age[-1].counts[WAITING]:

@@ -1,6 +1,6 @@
 """Reads the decisions off a session whose passes have run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from scheduler_core.cycle import nominations
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import JobMemo
-from scheduler_core.model.plan import Binding
+from scheduler_core.model.plan import Binding, Eviction
 from scheduler_core.model.pod_state import WAITING, PodState
 from scheduler_core.queues.accounts import levels_within_deserved
 from scheduler_core.workloads.workload import memo_of
@@ -41,9 +41,13 @@ def memos(session: Session, planner: ReservationPlanner, reclaimed: Mapping[Gang
     return found
 
 
-def entitled_leaves(session: Session) -> list[str]:
-    """Those that are left with a step waiting within their deserved share."""
-    return [
+def entitled_leaves(session: Session, evictions: Iterable[Eviction]) -> list[str]:
+    """Those that are left with a step waiting within their deserved share.
+
+    Also those that reclaim now: if the plan is not carried out, their deadline must not begin again.
+    """
+    claimants = {item.for_job for item in evictions if item.for_job and item.reason == "reclaimed"}
+    return [session.cache.gangs[key].account.name for key in claimants] + [
         leaf.name
         for leaf, gangs in session.waiting_in.items()
         if any(

@@ -402,6 +402,11 @@ class Overuse(NamedTuple):
         )
 
 
+def underlying(reason: Reason) -> Reason:
+    """Why a job waits, whether or not it holds a reservation."""
+    return reason.reason if isinstance(reason, Reserving) else reason
+
+
 def _moment(time: int) -> str:
     # A run time can be absurdly long, and the calendar ends.
     return f"{datetime.fromtimestamp(min(time, LAST_MOMENT), UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -6,7 +6,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from scheduler_core.model.objects import Object, Queue
-from scheduler_core.model.plan import Plan
+from scheduler_core.model.plan import Deferral, Plan
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
@@ -76,9 +76,10 @@ class Baseline:
         return copy
 
     @cached_property
-    def spared(self) -> set[str]:
-        """The pods that run only because evictions are off."""
-        return {eviction.pod for _, eviction in self.trial(evictions=True).drain().evictions}
+    def spared(self) -> tuple[set[str], list[Deferral]]:
+        """The pods that run only because evictions are off, and the reclaims that would otherwise be deferred."""
+        trial = self.trial(evictions=True)
+        return {eviction.pod for _, eviction in trial.drain().evictions}, trial.plan.deferred
 
 
 def running_pods(sandbox: Sandbox, job: str) -> int:

@@ -128,6 +128,10 @@ class Levers:
             for queue in keepers[:_OTHERS_TRIED]:
                 yield _lowered_guarantee(queue, reason.resource)
 
+    def haste(self) -> Lever:
+        queue = self._path[0].name
+        return _switch(queue, "reclaim_within", "0s", f"let {queue} reclaim at once, with reclaim-within 0s")
+
     def reclaimables(self) -> Iterator[Lever]:
         hoarders = [
             queue

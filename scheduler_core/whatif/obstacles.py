@@ -42,7 +42,11 @@ def _holders(plan: Plan, jobs: dict[str, Workload], waiting: Waiting, wanted: Am
         yield from (Obstacle(key, jobs[key].queue, "The room is kept for it.") for key in reason.jobs[:_HOLDERS_SHOWN])
     if isinstance(reason, reasons.BehindReservation):
         yield Obstacle(reason.holder, jobs[reason.holder].queue, "It has waited long, and has reserved the room.")
-    if reason.code not in ("AtCapability", "NoRoom") or not wanted:
+    if isinstance(reason, reasons.ReclaimDeferred) and reason.victims:
+        message = "Its queue is borrowing, and it is among the cheapest to evict."
+        yield from (Obstacle(key, jobs[key].queue, message) for key in reason.victims[:_HOLDERS_SHOWN])
+        return
+    if reason.code not in ("AtCapability", "NoRoom", "ReclaimDeferred") or not wanted:
         return
     root, queues = plan.queues[0], {queue.name: queue for queue in plan.queues}
     resource: str = getattr(reason, "resource", None) or max(

@@ -1,4 +1,4 @@
-"""What a change would do: whose share moves, which jobs start, and which pods are evicted."""
+"""What a change would do: whose share moves, which jobs start, and which are evicted, now or later."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -7,11 +7,13 @@ from msgspec import Struct
 
 from scheduler_core.model.amounts import Amounts, display_order, to_json
 from scheduler_core.model.objects import Object, Pod, Queue
-from scheduler_core.model.plan import Eviction, Plan, QueueFigures
+from scheduler_core.model.plan import Deferral, Eviction, Plan, QueueFigures
+from scheduler_core.model.plan_json import deferral_json
 from scheduler_core.sandbox import Changes, Sandbox
 from scheduler_core.sandbox.updates import hold_warnings
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, carry_on, running_pods
 from scheduler_core.whatif.forecast import Moves, compare, forecast
+from scheduler_core.whatif.later import later_reclaims
 
 MOST_PODS_TO_FORECAST = 10_000  # Above this, merely setting two forecasts up would hold a preview back.
 
@@ -56,6 +58,12 @@ class Preview(Struct, frozen=True):
     evictions_if_on: list[Eviction] | None  # None where evictions are on.
     warnings: list[str]
     moves: Moves = Moves()
+    deferred: list[Deferral] = []  # The reclaims that it brings about, or forward, for later.
+    deferred_if_on: list[Deferral] | None = None
+
+    @property
+    def later_victims(self) -> list[str]:
+        return sorted({victim for item in self.deferred for victim in item.victims})
 
     @property
     def starts(self) -> list[str]:
@@ -74,23 +82,28 @@ def preview(
     With `forecast_time`, which allots each forecast its time, it also says how the expected starts move.
     """
     before, after = baseline.sandbox, baseline.trial(queues, applied=applied, explains=True, checkpoint=checkpoint)
-    changes, if_on = after.drain(), None
+    changes, if_on, deferred_if_on = after.drain(), None, None
     if not before.policy.evictions:
-        evicting = baseline.trial(queues, applied=applied, evictions=True, checkpoint=checkpoint)
-        if_on = [eviction for _, eviction in evicting.drain().evictions if eviction.pod not in baseline.spared]
+        evicting = baseline.trial(queues, applied=applied, evictions=True, explains=True, checkpoint=checkpoint)
+        spared, deferred_anyway = baseline.spared
+        if_on = [eviction for _, eviction in evicting.drain().evictions if eviction.pod not in spared]
+        deferred_if_on = later_reclaims(deferred_anyway, evicting)
     submitted = {job for item in applied if (job := after.job_of(item))}
     jobs, moves = _job_shifts(before, after, changes, submitted), Moves()
     if forecast_time and len(after.snapshot[Pod]) <= MOST_PODS_TO_FORECAST:
         old, new = (forecast(sandbox, forecast_time()) for sandbox in (before, after))
         moves = compare(old, new, [job.job for job in jobs if job.starts], submitted)
+    plan, deferred = after.plan, later_reclaims(before.plan.deferred, after)
     return Preview(
-        queues=_queue_shifts(before.plan, after.plan, {queue.name for queue in queues}),
+        queues=_queue_shifts(before.plan, plan, {queue.name for queue in queues}),
         jobs=jobs,
         evictions=[eviction for _, eviction in changes.evictions],
         evictions_if_on=if_on,
         warnings=hold_warnings(before.snapshot, applied)
-        + [warning for warning in after.plan.warnings if warning not in before.plan.warnings],
+        + [warning for warning in plan.warnings if warning not in before.plan.warnings],
         moves=moves,
+        deferred=deferred,
+        deferred_if_on=deferred_if_on,
     )
 
 
@@ -113,6 +126,8 @@ def preview_json(found: Preview) -> dict[str, Any]:
         ],
         "evictions": [_eviction_json(item) for item in found.evictions],
         "evictions_if_on": found.evictions_if_on and [_eviction_json(item) for item in found.evictions_if_on],
+        "deferred": [deferral_json(item) for item in found.deferred],
+        "deferred_if_on": found.deferred_if_on and [deferral_json(item) for item in found.deferred_if_on],
         "warnings": found.warnings,
     }
 

@@ -1,14 +1,14 @@
 """What would start a waiting job. Every remedy has been tried on a copy."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import Amounts, total
+from scheduler_core.model.amounts import Amounts, say_duration, total
 from scheduler_core.model.objects import Object, Queue
-from scheduler_core.model.plan import Eviction, Waiting
+from scheduler_core.model.plan import Deferral, Eviction, Waiting
 from scheduler_core.queues.edits import QueueEditError, change_queues
 from scheduler_core.sandbox.lifecycle import commands, fails_if_resumed
 from scheduler_core.whatif import rewrites
@@ -41,6 +41,7 @@ class Remedy(Struct, frozen=True):
     cost: str = ""  # Empty where nothing could be tried.
     edits: dict[str, dict[str, Any]] | None = None  # None where it is no queue edit.
     evictions: int = 0
+    is_deferred: bool = False  # The job would start only later, by a reclaim.
 
     @property
     def message(self) -> str:
@@ -59,8 +60,7 @@ def advise(baseline: Baseline, job: str, checkpoint: Checkpoint = carry_on) -> A
     waiting, workload = next((item for item in sandbox.plan.pending if item.job == job), None), sandbox.workload(job)
     if waiting is None or workload is None:
         return Advice()
-    if isinstance(waiting.reason, reasons.Reserving):
-        waiting = waiting._replace(reason=waiting.reason.reason)
+    waiting = waiting._replace(reason=reasons.underlying(waiting.reason))
     workload.priority = Priorities(sandbox.snapshot).of_job(workload)
     search = _Search(baseline, workload, waiting, checkpoint)
     remedies: list[Remedy] = []
@@ -72,17 +72,31 @@ def advise(baseline: Baseline, job: str, checkpoint: Checkpoint = carry_on) -> A
         if not remedies:
             raise
     return Advice(
-        sorted(remedies, key=lambda remedy: remedy.evictions),
+        sorted(remedies, key=lambda remedy: (remedy.is_deferred, remedy.evictions)),
         in_the_way(sandbox, waiting, search.wanted),
         list(getattr(waiting.reason, "refusals", ())),
     )
+
+
+class _Outcome(NamedTuple):
+    evicted: Sequence[Eviction] = ()
+    deferral: Deferral | None = None
+
+    def cost(self, now: int) -> str:
+        queues, count = sorted({eviction.queue for eviction in self.evicted}), len(self.evicted)
+        at_once = f"This evicts {count:,} pod{'s' * (count != 1)} in {reasons.say_names(queues)}." if count else ""
+        if self.deferral is None:
+            return at_once or "Nothing is evicted."
+        wait, victims = say_duration(self.deferral.at - now), reasons.say_names(self.deferral.victims)
+        means = f"by evicting {victims}" if victims else "as running jobs end"
+        return f"{at_once} It then starts in about {wait}, {means}.".strip()
 
 
 class _Search:
     def __init__(self, baseline: Baseline, workload: Workload, waiting: Waiting, checkpoint: Checkpoint) -> None:
         self._baseline, self._workload, self._reason, self._checkpoint = baseline, workload, waiting.reason, checkpoint
         self._running = running_pods(baseline.sandbox, workload.key)
-        self._tried: dict[tuple[str, bool], list[Eviction] | None] = {}
+        self._tried: dict[tuple[str, bool], _Outcome | None] = {}
         self.wanted = _wanted(workload)
 
     def remedies(self) -> Iterator[Remedy]:
@@ -95,7 +109,10 @@ class _Search:
                 for remedy in self._other_changes():
                     found = True
                     yield remedy
-        if isinstance(self._reason, reasons.AtJobLimit):
+        if isinstance(self._reason, reasons.ReclaimDeferred):
+            later = _Outcome((), Deferral(self._workload.key, self._reason.at, self._reason.victims))
+            yield self._remedy("change nothing", later)
+        elif isinstance(self._reason, reasons.AtJobLimit):
             yield Remedy(f"Wait for a job of {self._reason.queue} to end, or raise its apportion/max-running-jobs.")
         elif code == "Suspended" and fails_if_resumed(self._workload):
             yield Remedy("Delete it, and submit it again.", commands(self._workload)["resume"])
@@ -110,7 +127,7 @@ class _Search:
             setting = smallest([lever for group in groups for lever in group], works)
             if not setting or not (edits := edits_of(setting)):
                 return []
-            return [self._remedy(say_setting(setting), self._edited(edits, evictions) or [], edits)]
+            return [self._remedy(say_setting(setting), self._edited(edits, evictions) or _Outcome(), edits)]
 
         levers = Levers(self._baseline.sandbox.plan, self._workload.queue, self.wanted)
         gates, limits, weights = list(levers.gates()), list(levers.capabilities()), list(levers.weights())
@@ -120,6 +137,8 @@ class _Search:
         if lifted := tried(gates, limits):
             yield from lifted
             limits = []  # What follows are then other ways, and not additions to this one.
+        if isinstance(self._reason, reasons.ReclaimDeferred):
+            yield from tried([levers.haste()])
         weighted = False
         for weight in weights:
             for remedy in tried(gates, limits, [weight]):
@@ -135,19 +154,19 @@ class _Search:
     def _other_changes(self) -> Iterator[Remedy]:
         sandbox = self._baseline.sandbox
         if not sandbox.policy.evictions:
-            if (evicted := self._edited({}, evictions=True)) is not None:
-                yield self._remedy("turn evictions on", evicted)
+            if outcome := self._edited({}, evictions=True):
+                yield self._remedy("turn evictions on", outcome)
             elif remedy := next(self._queue_edits(evictions=True), None):
                 action = f"Turn evictions on, and {remedy.action[0].lower()}{remedy.action[1:]}"
-                yield Remedy(action, remedy.cost, None, remedy.evictions)
+                yield Remedy(action, remedy.cost, None, remedy.evictions, remedy.is_deferred)
 
         def works(objects: Sequence[Object]) -> bool:
             return self._outcome(replaced=objects) is not None
 
         for words, objects in rewrites.that_work(self._workload, sandbox.snapshot, works):
-            yield self._remedy(f"submit it again {words}", self._outcome(replaced=objects) or [])
+            yield self._remedy(f"submit it again {words}", self._outcome(replaced=objects) or _Outcome())
 
-    def _edited(self, edits: Edits, evictions: bool) -> list[Eviction] | None:
+    def _edited(self, edits: Edits, evictions: bool) -> _Outcome | None:
         key = repr(edits), evictions
         if key not in self._tried:
             try:
@@ -159,17 +178,20 @@ class _Search:
 
     def _outcome(
         self, queues: Iterable[Queue] = (), replaced: Iterable[Object] = (), evictions: bool = False
-    ) -> list[Eviction] | None:
-        """What is evicted on the way, or None if the job does not start."""
+    ) -> _Outcome | None:
+        """None unless the job starts, or comes to have a deferred reclaim that will start it."""
+        key = self._workload.key
         after = self._baseline.trial(queues, replaced=replaced, evictions=evictions, checkpoint=self._checkpoint)
-        started = running_pods(after, self._workload.key) > self._running
-        return [eviction for _, eviction in after.drain().evictions] if started else None
+        evicted = [eviction for _, eviction in after.drain().evictions]
+        if running_pods(after, key) > self._running:
+            return _Outcome(evicted)
+        deferral = next((item for item in after.plan.deferred if item.job == key), None)
+        is_news = deferral and not isinstance(self._reason, reasons.ReclaimDeferred)
+        return _Outcome(evicted, deferral) if is_news else None
 
-    def _remedy(self, words: str, evicted: list[Eviction], edits: Edits | None = None) -> Remedy:
-        victims = sorted({eviction.queue for eviction in evicted})
-        pods = f"{len(evicted):,} pod{'' if len(evicted) == 1 else 's'}"
-        cost = f"This evicts {pods} in {reasons.say_names(victims)}." if evicted else "Nothing is evicted."
-        return Remedy(f"{words[0].upper()}{words[1:]}.", cost, edits, len(evicted))
+    def _remedy(self, words: str, outcome: _Outcome, edits: Edits | None = None) -> Remedy:
+        action, cost = f"{words[0].upper()}{words[1:]}.", outcome.cost(self._baseline.sandbox.now)
+        return Remedy(action, cost, edits, len(outcome.evicted), outcome.deferral is not None)
 
 
 def _wanted(workload: Workload) -> Amounts:

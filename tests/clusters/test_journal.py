@@ -7,8 +7,10 @@ from click.testing import CliRunner
 from apportion.cli import main
 from clusters import journal, pruning, recordings, services
 from clusters.errors import NotFound
+from scheduler_core.model.objects import Queue
 from scheduler_core.model.plan_json import plan_json
 from scheduler_core.model.recording import read_recording
+from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.scheduler import Scheduler
 from tests.clusters.test_cycle import once_during_a_cycle
 
@@ -63,7 +65,7 @@ def test_a_cycle_that_an_edit_overtakes_is_not_listed_and_leaves_no_gap(demo, cy
     once_during_a_cycle(monkeypatch, lambda: services.edit_queue(demo, "research", {"weight": 8}, actor=admin))
     cycle(demo)
     weights = [
-        tuple(item.weight for item in read_recording(file).objects if item.key in ("speech", "research"))
+        tuple(Snapshot(read_recording(file).objects)[Queue][name].weight for name in ("speech", "research"))
         for file in kept(demo, admin)
     ]
     assert {pair for pair in map(frozenset, weights) if 7 in pair} == {frozenset((7, 8))}

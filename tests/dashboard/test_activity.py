@@ -15,7 +15,7 @@ def test_the_ledger_counts_the_hours_that_were_lost(client, make_cluster, cycle,
         return job(name, queue, pods=4, minAvailable=1, pod_spec={"containers": containers})
 
     gpu_node = node("n", cpu=6).replace('"memory"', f'"{GPU}": 8, "memory"')
-    cluster = make_cluster(gpu_node, queue("a"), queue("b"), gpu_job("first", "a"))
+    cluster = make_cluster(gpu_node, queue("a"), queue("b", {"apportion/reclaim-within": "0s"}), gpu_job("first", "a"))
     cycle(cluster, 1800)
     services.apply_manifest(cluster, gpu_job("second", "b"), actor=admin)
     cycle(cluster)

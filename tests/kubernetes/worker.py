@@ -9,7 +9,7 @@ from clusters.backends.kubernetes.client.resources import MIRRORED
 from clusters.backends.kubernetes.sync.reading import key_of, read
 from clusters.cycle import Runner
 from clusters.models import Cluster
-from scheduler_core.model.objects import JobMemo
+from scheduler_core.model.objects import JobMemo, QueueMemo
 
 
 class Worker:
@@ -20,7 +20,7 @@ class Worker:
         old = mirror.Reader()
         self.cluster.refresh_from_db()
         old.catch_up(self.cluster)
-        changes = {(type(item), item.key): None for item in old.snapshot if not isinstance(item, JobMemo)}
+        changes = {(type(item), item.key): None for item in old.snapshot if not isinstance(item, JobMemo | QueueMemo)}
         for kind, resource in MIRRORED.items():
             for item in self.kube.call("GET", resource.collection())["items"]:
                 changes[kind, key_of(item)] = read(resource, item).item

@@ -34,6 +34,15 @@ def test_stored_data_is_migrated_and_goes_on_where_it_was(start_up, tmp_path, du
     assert (served.stop(), "Traceback" in served.log) == (0, False)
 
 
+def test_past_use_is_seeded_from_the_history_of_a_release_that_kept_none(start_up, tmp_path):
+    # As if it had run on for a day, which is one half-life, with sci holding three CPUs and dev one.
+    script = RELEASES[0].read_text() + "UPDATE clusters_cluster SET clock = clock + 86400, paused = 1;"
+    served = start_up("--cluster", "default", data_dir=restored(tmp_path / "data", script))
+    wait_for(lambda: served.get("default/queues/sci/")["past_use"])
+    found = {queue["name"]: queue["past_use"].get("cpu") for queue in served.get("default/queues/")["results"]}
+    assert found == pytest.approx({"root": 2, "sci": 1.5, "dev": 0.5}, abs=0.01)
+
+
 def test_the_data_of_a_later_version_is_refused(tmp_path):
     later = "INSERT INTO django_migrations (app, name, applied) VALUES ('clusters', '9999_later', '2030-01-01');"
     done = apportion("migrate", "--data-dir", restored(tmp_path / "data", RELEASES[-1].read_text() + later))

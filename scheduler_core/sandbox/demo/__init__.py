@@ -6,7 +6,7 @@ from scheduler_core.model.objects import Queue
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.cluster import Sandbox, Scheduler
-from scheduler_core.sandbox.demo.company import fixtures
+from scheduler_core.sandbox.demo.company import fixtures, past
 from scheduler_core.sandbox.demo.stream import Submission, submissions, warm_up
 
 __all__ = ["advance", "fixtures", "next_at", "start"]
@@ -21,7 +21,7 @@ def start(now: int, policy: SchedulerSettings | None = None, scheduler: Schedule
     It looks the same whenever it starts.
     """
     began = now - _WARM_UP_MINUTES * 60
-    sandbox = Sandbox(Snapshot(), began, policy, scheduler)
+    sandbox = Sandbox(Snapshot(past(began)), began, policy, scheduler)
     sandbox.advance(began, fixtures())
     for minute in range(1, _WARM_UP_MINUTES + 1):
         _submit(sandbox, began + minute * 60, warm_up(minute))

@@ -1,7 +1,7 @@
-"""The demo's nodes, priority classes and queues."""
+"""The demo's nodes, priority classes and queues, and their past."""
 
 from scheduler_core.model.amounts import CPU, MEMORY, MILLI, Amounts
-from scheduler_core.model.objects import Node, Object, PriorityClass, Queue
+from scheduler_core.model.objects import Node, Object, PriorityClass, Queue, QueueMemo
 from scheduler_core.model.shapes import Taint
 
 GPU = "nvidia.com/gpu"
@@ -16,7 +16,7 @@ def fixtures() -> list[Object]:
     gpu_only = (Taint(GPU, "NoSchedule"),)
     return [
         *(_node("cpu", number, amounts(32, 128)) for number in range(1, 9)),
-        *(_node("gpu", number, amounts(32, 256, gpu=8), gpu_only) for number in range(1, 11)),
+        *(_node("gpu", number, amounts(32, 256, gpu=8), gpu_only) for number in range(1, 12)),
         PriorityClass(name="low", value=10),
         PriorityClass(name="normal", value=100, global_default=True),
         PriorityClass(name="urgent", value=1000),
@@ -32,13 +32,26 @@ def fixtures() -> list[Object]:
         Queue(name="analytics", parent="data", weight=2),
         Queue(name="reporting", parent="analytics", weight=2),
         Queue(name="ad-hoc", parent="analytics", capability=amounts(cpu=24)),
-        Queue(name="product", weight=2),
+        Queue(name="product", weight=2, reclaim_within=0),
         Queue(name="inference", parent="product", weight=2, guarantee=amounts(32, 256, gpu=8), reclaimable=False),
         Queue(name="recommendations", parent="product"),
         Queue(name="engineering"),
         Queue(name="ci", parent="engineering", weight=2, floor=amounts(16, 64)),
         Queue(name="notebooks", parent="engineering", capability=amounts(gpu=4)),
+        Queue(name="robotics", capability=amounts(gpu=8), reclaim_within=3 * 60),
+        Queue(name="grasping", parent="robotics"),
+        Queue(name="navigation", parent="robotics"),
     ]
+
+
+def past(until: int) -> list[Object]:
+    """The days before the demo, without which past use would take hours to show."""
+    gpus = {"pretraining": 12, "fine-tuning": 6, "vision": 11, "speech": 7, "inference": 4, "recommendations": 9}
+    gpus |= {"notebooks": 3, "grasping": 3, "navigation": 1}
+    cpus = {"etl": 80, "reporting": 56, "ad-hoc": 22, "ci": 28}
+    means = {queue: amounts(4 * count, 32 * count, count) for queue, count in gpus.items()}
+    means |= {queue: amounts(count, 4 * count) for queue, count in cpus.items()}
+    return [QueueMemo(name=queue, at=until, mean=mean) for queue, mean in means.items()]
 
 
 def _node(pool: str, number: int, allocatable: Amounts, taints: tuple[Taint, ...] = ()) -> Node:

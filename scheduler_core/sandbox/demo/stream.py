@@ -1,6 +1,6 @@
 """The demo's jobs. What arrives at a time depends on that time alone, so there is nothing to store."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from random import Random
 from typing import NamedTuple
@@ -133,6 +133,11 @@ _TEAMS = (
     _Team("ci", "engineering", _elastic, ("unit-tests", "build", "e2e"), 60, (2, 5), (1, 2, 4), _pod(4, 16)),
     _Team("notebooks", "engineering", _lone_pod, ("jupyter",), 120, (10, 20), (1,), _gpu_pod(1)),
 )
+# These two share a capability, so a long run of the one keeps the other's short jobs waiting until their deadline.
+_GRASPING = _Team("grasping", "robotics", _gang, ("grasp-policy",), 1800, (25, 40), (2,), _gpu_pod(4))
+_NAVIGATION = _Team("navigation", "robotics", _gang, ("route-eval", "slam"), 900, (2, 4), (2,), _gpu_pod(1))
+# By minute of the warm-up, with run times in minutes. So the demo opens on a deferred reclaim.
+_OPENING = {1: (_GRASPING, 30), 14: (_NAVIGATION, 3)}
 
 
 def submissions(after: int, until: int | None) -> Iterator[tuple[int, list[Submission]]]:
@@ -140,19 +145,25 @@ def submissions(after: int, until: int | None) -> Iterator[tuple[int, list[Submi
     for tick in count(after // TICK + 1):
         if until is not None and tick * TICK > until:
             return
-        if batch := _draw(Random(tick), f"{tick:06x}"[-6:], TICK):
+        if batch := _draw(Random(tick), f"{tick:06x}"[-6:], TICK, (*_TEAMS, _GRASPING, _NAVIGATION)):
             yield tick * TICK, batch
 
 
 def warm_up(minute: int) -> list[Submission]:
     """A minute of the past, in which everything happens on the minute, so that it takes few cycles to live through."""
     random = Random(f"warm-up {minute}")
-    return [submission for tick in range(60 // TICK) for submission in _draw(random, f"{minute:03x}{tick}", 60)]
+    batch = [item for tick in range(60 // TICK) for item in _draw(random, f"{minute:03x}{tick}", 60, _TEAMS)]
+    if minute in _OPENING:
+        team, minutes = _OPENING[minute]
+        name = f"{team.names[0]}-{minute:03x}0"
+        order = _Order(name, team.namespace, team.queue, team.sizes[0], team.pod, minutes * 60, "normal", fails=False)
+        batch.insert(0, Submission(team.queue, team.write(order)))
+    return batch
 
 
-def _draw(random: Random, suffix: str, grain: int) -> list[Submission]:
+def _draw(random: Random, suffix: str, grain: int, teams: Iterable[_Team]) -> list[Submission]:
     batch = []
-    for team in _TEAMS:
+    for team in teams:
         if random.random() < TICK / team.every:
             shortest, longest = team.minutes
             order = _Order(

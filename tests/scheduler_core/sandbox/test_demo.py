@@ -31,12 +31,35 @@ def test_the_first_screen_has_borrowing_a_full_capability_and_a_waiting_gang(ope
     assert not opening.plan.warnings
 
 
-@pytest.mark.parametrize("name", ["research", "speech", "product"])
-def test_raising_a_weight_reclaims_within_a_minute(opening, name):
+def with_weight_raised(opening, name):
     sandbox = Sandbox(opening.snapshot, T0, scheduler=checked_schedule)
     sandbox.apply([replace(sandbox.snapshot[Queue][name], weight=10)])
-    demo.advance(sandbox, T0 + 1)
-    assert {item.reason for _, item in sandbox.drain().evictions} == {"reclaimed"}
+    sandbox.advance(T0)
+    return sandbox
+
+
+def test_raising_the_weight_of_a_queue_with_no_deadline_reclaims_at_once(opening):
+    assert "reclaimed" in {item.reason for _, item in with_weight_raised(opening, "product").drain().evictions}
+
+
+def test_raising_another_weight_defers_reclaims(opening):
+    before = {item.job for item in opening.plan.deferred}
+    assert {item.job for item in with_weight_raised(opening, "speech").plan.deferred} - before
+
+
+@pytest.mark.parametrize("start", [T0, T0 + 100_000])
+def test_it_opens_on_a_deferred_reclaim_whose_victim_then_has_its_turn(start):
+    sandbox, claimant, victim = demo.start(start), "robotics/route-eval-00e0", "robotics/grasp-policy-0010"
+    assert (claimant, start + 120, (victim,)) in sandbox.plan.deferred
+    assert len(sandbox.plan.turns) > 3
+    assert sandbox.plan.past_use["grasping"] != {}
+
+    sandbox.drain()
+    demo.advance(sandbox, start + 130)
+    assert (start + 120, victim, claimant) in {(at, item.job, item.for_job) for at, item in sandbox.drain().evictions}
+    assert "It is its turn" in next(item.reason.message for item in sandbox.plan.pending if item.job == victim)
+    demo.advance(sandbox, start + 600)
+    assert sandbox.workload(victim).started
 
 
 def test_arrivals_depend_on_the_time_alone():

@@ -64,7 +64,8 @@ def test_an_unchanged_cluster_does_exactly_what_the_preview_said():
         baseline = Baseline.of(live.snapshot, live.now, live.policy)
         previews += [assert_comes_true(baseline, live, rng) for _ in range(2)]
     assert sum(bool(item.evictions) for item in previews) > 5
-    assert sum(bool(item.starts) for item in previews) > 10
+    assert sum(bool(item.starts) for item in previews) > 5
+    assert any(item.later_victims for item in previews)
 
 
 def test_that_holds_on_the_demo_with_a_baseline_that_follows_it():
@@ -79,7 +80,9 @@ def test_that_holds_on_the_demo_with_a_baseline_that_follows_it():
 
 
 def test_a_real_pod_does_not_end_because_its_expected_run_time_is_over():
-    snapshot = cluster(nodes(1, 1), queue("a"), queue("b"), pod("late", 1, "a", on="n0", age=99, run_time=10))
+    snapshot = cluster(
+        nodes(1, 1), queue("a"), queue("b", reclaim_within=0), pod("late", 1, "a", on="n0", age=99, run_time=10)
+    )
     snapshot.put(pod("next", 1, "b"))
     baseline = Baseline.of(snapshot, NOON, SchedulerSettings(), simulated=False)
     said = preview(baseline, [queue("a", 0)])
@@ -93,6 +96,40 @@ def test_with_evictions_off_only_the_edits_own_victims_are_named():
     snapshot = cluster(nodes(1, 4), queue("a"), queue("b"), pods("a", 4, 1, "a", on="n0"), pods("b", 4, 1, "b"))
     said = preview(Baseline.of(snapshot, NOON, SchedulerSettings(evictions=False)), [queue("b", 3)])
     assert (said.evictions, said.starts, len(said.evictions_if_on)) == ([], [], 1)
+
+
+def long_running(evictions=True):
+    """a holds its share of three CPUs, with pods that have run for days. b holds one, and wants two more."""
+    held = [pod(f"a{n}", 1, "a", on="n0", age=(5 + n) * 86400) for n in range(3)] + [pod("b0", 1, "b", on="n0")]
+    snapshot = cluster(nodes(1, 4), queue("a", 3), queue("b"), held, pod("b1", 1, "b"), pod("b2", 1, "b"))
+    return Baseline.of(snapshot, NOON, SchedulerSettings(evictions=evictions))
+
+
+def test_later_evictions_are_listed_each_with_its_own_victim_and_come_true():
+    baseline, edited = long_running(), [queue("b", 9, reclaim_within=600)]
+    said = preview(baseline, edited)
+    assert (said.evictions, said.starts, said.deferred_if_on) == ([], [], None)
+    assert said.deferred == [("ns/b1", NOON + 600, ("ns/a0",)), ("ns/b2", NOON + 600, ("ns/a1",))]
+
+    real = baseline.trial(edited)
+    real.advance(NOON + 86400)
+    assert [(item.for_job, at, (item.job,)) for at, item in real.drain().evictions] == said.deferred
+
+
+def test_a_reclaim_that_is_deferred_already_is_listed_only_if_the_edit_brings_it_forward():
+    settled = long_running().trial([queue("b", 9)])
+    baseline = Baseline.of(settled.snapshot, NOON, settled.policy)
+    assert baseline.sandbox.plan.deferred
+    assert preview(baseline, [queue("b", 9, priority=1)]).deferred == []
+    assert preview(baseline, [queue("b", 9, reclaim_within=60)]).deferred == [
+        ("ns/b1", NOON + 60, ("ns/a0",)),
+        ("ns/b2", NOON + 60, ("ns/a1",)),
+    ]
+
+
+def test_with_evictions_off_later_evictions_are_named_apart():
+    said = preview(long_running(evictions=False), [queue("b", 9)])
+    assert (said.deferred, [item.victims for item in said.deferred_if_on]) == ([], [("ns/a0",), ("ns/a1",)])
 
 
 def test_an_idle_queues_edit_shows_in_its_entitlement():

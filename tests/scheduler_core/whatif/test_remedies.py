@@ -13,6 +13,7 @@ from tests.scheduler_core.generated import random_cluster
 
 FREE = " Nothing is evicted."
 FULL = [nodes(1, 12), queue("a"), pods("a", 12, 1, "a", on="n0")]
+BUSY = [nodes(1, 4), queue("a"), pod("long", 4, "a", on="n0", age=86400)]
 CASES = {
     "closed": ([nodes(1, 4), queue("b", state="Closed"), pod("job", 1, "b")], ["Reopen b." + FREE]),
     "paused, under a closed parent, and too large": (
@@ -28,6 +29,20 @@ CASES = {
         [
             "Raise the weight of b to 3. This evicts 9 pods in a.",
             "Raise the floor of b to 9 CPUs. This evicts 9 pods in a.",
+        ],
+    ),
+    "too small a share, and the borrowers have run for long": (
+        [*BUSY, queue("b"), gang("job", 3, 1, "b")],
+        [
+            "Raise the weight of b to 3. It then starts in about 4h, by evicting ns/long.",
+            "Raise the floor of b to 3 CPUs. It then starts in about 10m, by evicting ns/long.",
+        ],
+    ),
+    "a deferred reclaim": (
+        [*BUSY, queue("b"), gang("job", 2, 1, "b")],
+        [
+            "Let b reclaim at once, with reclaim-within 0s. This evicts 1 pod in a.",
+            "Change nothing. It then starts in about 4h, by evicting ns/long.",
         ],
     ),
     "another's guarantee": (

@@ -16,7 +16,7 @@ from scheduler_core.sandbox.lifecycle import group_phase
 from scheduler_core.workloads.workload import Workload
 
 # Autoscalers add nodes for a pod whose reason is Unschedulable, which helps only with these.
-NODES_ARE_SHORT = frozenset(("NoRoom", "NoNodeMatches", "ExceedsCluster"))
+NODES_ARE_SHORT = frozenset(("NoRoom", "ReclaimDeferred", "NoNodeMatches", "ExceedsCluster"))
 WRITES_IN_A_CYCLE = 400  # More wait for the next cycle, so that statuses never hold up binds for long.
 REPEAT_AFTER = 10
 REWORD_AFTER = 30  # Seconds between rewrites of a message for the same reason, whose figures change often.

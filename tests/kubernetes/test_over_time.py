@@ -1,0 +1,80 @@
+"""Deferred reclaims, moves and past use on the real API server, with Apportion's clock put forward."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from clusters import mirror, services
+from clusters.backends.kubernetes import agent
+from scheduler_core.model.objects import QueueMemo
+from tests.kubernetes.world import bound, condition, evicted, node, pod, run
+from tests.sandboxes import queue
+
+
+@pytest.fixture
+def later(worker, monkeypatch):
+    """`later(seconds)` runs a cycle that long from now, with evictions on."""
+    services.configure_cluster(worker.cluster, {"evictions": True})
+
+    def cycle(seconds):
+        monkeypatch.setattr(agent, "time", SimpleNamespace(time=lambda: time.time() + seconds))
+        worker.cycle()
+
+    return cycle
+
+
+def messages(kube, name):
+    return [item["message"] for item in kube.list("Event").values() if item["involvedObject"]["name"] == name]
+
+
+def test_a_deferred_reclaim_falls_due_also_while_scheduling_is_paused(worker, kube, later, admin):
+    kube.create(node("n", 4), queue("a"), queue("b", {"apportion/reclaim-within": "10m"}), pod("train", "a", cpu=4))
+    later(0)
+    run(kube, "train")
+    kube.create(pod("claimant", "b"))
+    later(3600)
+    reason, message = condition(kube.get("Pod", "claimant"))
+    assert (reason, "it evicts team/train at" in message, evicted(kube)) == ("Unschedulable", True, set())
+    assert messages(kube, "claimant") == [message]
+    train = worker.cluster.jobs.get(name="train")
+    assert (train.at_risk_for, train.at_risk_at) == ("team/claimant", pytest.approx(worker.cluster.now + 600, abs=30))
+
+    later(3900)
+    services.pause_scheduling(worker.cluster, True, actor=admin)
+    later(4300)
+    assert not evicted(kube)
+    services.pause_scheduling(worker.cluster, False, actor=admin)
+    later(4310)
+    assert evicted(kube) == {"train"}
+    kube.delete("Pod", "train")
+    later(4320)
+    assert bound(kube) == {"claimant": "n"}
+
+
+def test_a_moved_pods_replacement_gets_the_place_that_was_kept(worker, kube, later):
+    def replica(name, **spec):
+        item = pod(name, "a", **spec)
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
+        item["metadata"]["ownerReferences"] = [owner]
+        return item
+
+    kube.create(node("n1", 4), node("n2", 4), queue("a"), replica("web-1", nodeName="n1"))
+    kube.create(pod("fixed", "a", nodeName="n2"), pod("wide", "a", cpu=4))
+    later(3600)
+    assert evicted(kube) == {"web-1"}, (list(worker.cluster.jobs.values_list("key","reason","message")), worker.cluster.alerts)
+    assert "moved for team/wide" in messages(kube, "web-1")[0]
+    assert [row.reason for row in worker.cluster.evictions.all()] == ["moved"]
+    kube.delete("Pod", "web-1")
+    kube.create(replica("web-2"))
+    later(3610)
+    assert bound(kube) == {"wide": "n1", "fixed": "n2", "web-2": "n2"}
+
+
+def test_past_use_outlasts_the_worker(worker, kube):
+    kube.create(node("n", 4), queue("a"), pod("train", "a", cpu=4, nodeName="n"))
+    worker.cycle()
+    kept = dict(mirror.read_kind(worker.cluster, QueueMemo)[QueueMemo])
+    assert kept["a"].allocated == {"cpu": 4000}
+    worker.successor().cycle()
+    assert mirror.read_kind(worker.cluster, QueueMemo)[QueueMemo] == kept
