@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import JobMemo, Node, Pod, PodGroup, PodPhase, PriorityClass, Queue
+from scheduler_core.model.objects import JobMemo, Node, Pod, PodGroup, PodPhase, PriorityClass, Queue, QueueMemo
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import PodTerm, Requirement, Shape
 from scheduler_core.model.snapshot import Snapshot
@@ -141,6 +141,8 @@ class Outcome:
             after.discard(JobMemo, key)
         for memo in self.plan.memos:
             after.put(memo)
+        for name, memo in self.plan.queue_memos.items():
+            after.put(memo) if memo else after.discard(QueueMemo, name)
         return after
 
     def then(self, *objects, after=1, victims_end=True):

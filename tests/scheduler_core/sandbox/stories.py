@@ -27,7 +27,7 @@ class CheckedScheduler(Scheduler):
 
     def __call__(self, *given):
         full, quick = checked_schedule(*given), super().__call__(*given)
-        assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[])
+        assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[], past_use={}, turns=[])
         return quick
 
 
