@@ -24,7 +24,7 @@ class Guard:
     def fault_in(
         self, plan: Plan, snapshot: Snapshot, jobs: Mapping[str, Workload], settings: SchedulerSettings
     ) -> str | None:
-        """The first way in which it would break room, a gang or a limit, in words. `jobs` are the snapshot's."""
+        """The first way in which it would break room, a gang, a protection or a limit. `jobs` are the snapshot's."""
         if not (plan.bindings or plan.evictions):
             return None
         keys = {item.pod for item in (*plan.bindings, *plan.nominations)} | {item.pod for item in plan.evictions}
@@ -34,6 +34,7 @@ class Guard:
             _pods(plan, {pod.key: pod for job in touched for pod in job.pods}, settings),
             _room(plan, snapshot),
             _gangs(plan, touched, snapshot[Node]),
+            _minimum_run_times(plan, touched),
             _limits(plan, touched, self._claims_but(jobs, touched)),
         )
         return next(faults, None)
@@ -66,6 +67,9 @@ def _pods(plan: Plan, ours: dict[str, Pod], settings: SchedulerSettings) -> Iter
     for key in evicted:
         if not (settings.evictions and ours[key].node and ours[key].preemptable):
             yield f"{key} may not be evicted"
+    for key in (item.pod for item in plan.evictions if item.reason == "moved"):
+        if not (settings.moves and ours[key].is_remade):
+            yield f"{key} may not be moved"
 
 
 def _room(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
@@ -99,6 +103,20 @@ def _gangs(plan: Plan, touched: list[Workload], nodes: Mapping[str, Node]) -> It
             working = [pod for pod in staying if not is_lost(nodes.get(pod.node))]
             if (staying or new) and not is_whole(job, working + new):
                 yield f"{job.key} would be left with part of its minimum"
+
+
+def _minimum_run_times(plan: Plan, touched: list[Workload]) -> Iterator[str]:
+    least: dict[str | None, int] = {}
+    for item in plan.queues if plan.evictions else ():
+        own = item.spec.min_run_time
+        least[item.name] = least.get(item.parent, 0) if own is None else own
+    ages = {item.pod: item.age for item in plan.evictions if item.for_job}
+    for job in (job for job in touched if least.get(job.queue)):
+        evicted = {pod.key for pod in job.pods if pod.key in ages}
+        if evicted and max(map(ages.__getitem__, evicted)) < least[job.queue]:
+            staying = _staying(job, evicted)
+            if not (staying or is_whole(job, staying)):
+                yield f"{job.key} has not had its minimum run time"
 
 
 def _limits(plan: Plan, touched: list[Workload], others: Iterable[tuple[str, Amounts]]) -> Iterator[str]:

@@ -62,7 +62,10 @@ def test_a_moved_pods_replacement_gets_the_place_that_was_kept(worker, kube, lat
     kube.create(node("n1", 4), node("n2", 4), queue("a"), replica("web-1", nodeName="n1"))
     kube.create(pod("fixed", "a", nodeName="n2"), pod("wide", "a", cpu=4))
     later(3600)
-    assert evicted(kube) == {"web-1"}, (list(worker.cluster.jobs.values_list("key","reason","message")), worker.cluster.alerts)
+    assert evicted(kube) == {"web-1"}, (
+        list(worker.cluster.jobs.values_list("key", "reason", "message")),
+        worker.cluster.alerts,
+    )
     assert "moved for team/wide" in messages(kube, "web-1")[0]
     assert [row.reason for row in worker.cluster.evictions.all()] == ["moved"]
     kube.delete("Pod", "web-1")

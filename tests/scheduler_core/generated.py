@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import DisruptionBudget, Job, Node, Pod, PodGroup, PodPhase, Queue
+from scheduler_core.model.objects import DisruptionBudget, Job, JobMemo, Node, Pod, PodGroup, PodPhase, Queue, QueueMemo
 from scheduler_core.model.shapes import HostPort, Spread, Taint, Toleration
 from tests.scheduler_core.builders import (
     HOSTNAME,
@@ -134,6 +134,34 @@ def later(rng, snapshot, now):
     elif draw < 0.65 and len(snapshot[Node]) > 1:
         snapshot.discard(Node, machine.key)
     return snapshot
+
+
+def with_a_past(snapshot, seed):
+    """Jobs have run and waited for hours, some save checkpoints or can move, and queues have deadlines and past use."""
+    rng, objects, drawn = random.Random(seed), [], {}
+
+    def draw_job():
+        stretch, every = rng.choice([1, 5, 30]), rng.choice([None, None, None, 30, 600])
+        return stretch, {"checkpoint_every": every, "replicated": rng.random() < 0.5}
+
+    for item in snapshot:
+        if isinstance(item, Queue):
+            within, least = rng.choice([None, None, 0, 300, 3600]), rng.choice([None] * 5 + [600])
+            item = replace(item, reclaim_within=within, min_run_time=least)
+            entitled = rng.choice([None, NOON - rng.choice([100, 4000, 20_000])])
+            objects.append(QueueMemo(name=item.name, at=NOON, mean=amounts(rng.randint(0, 9)), entitled_since=entitled))
+        elif isinstance(item, Pod | PodGroup):
+            if (name := getattr(item, "group", "") or item.name) not in drawn:
+                drawn[name] = draw_job()
+                if rng.random() < 0.15:
+                    objects.append(JobMemo(name=name, namespace="ns", respite=1800))
+            stretch, fields = drawn[name]
+            item = replace(item, created=NOON - (NOON - item.created) * stretch)
+            if isinstance(item, Pod):
+                run_time = item.run_time and item.run_time * stretch
+                item = replace(item, bound_at=item.bound_at and item.created, run_time=run_time, **fields)
+        objects.append(item)
+    return cluster(objects)
 
 
 def with_volcano_jobs(snapshot):

@@ -9,6 +9,7 @@ from math import inf
 
 from scheduler_core.model.objects import DisruptionBudget, Node, Pod, PodPhase, Queue
 from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, jobs_in, requests
+from tests.scheduler_core.prices import check_moves, check_prices
 
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 # The engine's packing of mixed pods is a bounded search, so only steps up to this size must be found if they fit.
@@ -25,6 +26,8 @@ def check(snapshot, now, policy, plan):
     review.order()
     review.least_harm()
     review.reasons()
+    check_prices(review)
+    check_moves(review)
 
 
 class Model:
@@ -158,7 +161,9 @@ class Model:
         return [list(choice) for choice in choices if self.is_gang(job, [*members, *choice])]
 
     def all_steps(self):
-        """Those that no reservation may bind."""
+        """Those that no reservation may bind. A turn binds nearly all, and the places of a move are kept from all."""
+        if any(memo.move for memo in self.plan.memos) or any(getattr(r, "has_turn", 0) for r in self.waits.values()):
+            return []
         reserving = {self.jobs[memo.key].queue for memo in self.plan.memos if memo.booking}
         return [
             (job, step)
@@ -291,7 +296,9 @@ class Review(Model):
             bound = self.without(self.after, dict(self.plan.nominations))
             allocated = requests(pod for job in jobs for pod in self.members(job, bound))
             assert item.allocated == allocated, f"{name}'s allocated"
-            assert item.reserved == sum((self.claim(job, self.after) for job in jobs), Counter()) - allocated
+            moves = (memo.move for memo in self.plan.memos if memo.move and self.jobs[memo.key] in jobs)
+            places = sum((Counter(dict(asked)) for move in moves for _, asked in move.places), Counter())
+            assert item.reserved == sum((self.claim(job, self.after) for job in jobs), places) - allocated
 
     def no_waste(self):
         for job, step in self.all_steps():
@@ -346,6 +353,8 @@ class Review(Model):
         assert won, f"{eviction.pod} goes for {winner.key}, which gets no place"
         if winner.memo and winner.memo.booking and victim.key in winner.memo.booking.passed_by:
             return
+        if eviction.reason == "moved":
+            return
         if eviction.reason == "preempted":
             assert victim.queue == winner.queue
             assert victim.priority < winner.priority
@@ -380,7 +389,7 @@ class Review(Model):
             if pod.key in self.placed
         )
         drivers = any(self.pods[key].is_spark_driver for key in self.placed)
-        reserved = any(memo.booking for memo in self.plan.memos)
+        reserved = any(memo.booking or memo.move for memo in self.plan.memos)
         assert drivers or reserved or not harmless or self._earns_a_reclaim(job, world), f"{eviction.pod} need not go"
 
     def _earns_a_reclaim(self, job, world):

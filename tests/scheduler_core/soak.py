@@ -10,13 +10,14 @@ import click
 
 from scheduler_core.model.objects import Node
 from tests.scheduler_core.builders import Outcome
-from tests.scheduler_core.generated import large_cluster, later, random_cluster, rivals
+from tests.scheduler_core.generated import large_cluster, later, random_cluster, rivals, with_a_past
 
 KINDS = {
     "trees": random_cluster,
     "pod rules": lambda seed: random_cluster(seed, pod_rules=True),
     "rivals": rivals,
     "reservations": lambda seed: random_cluster(seed, reservations=True),
+    "pasts": lambda seed: with_a_past(random_cluster(seed, reservations=True), seed),
 }
 ONE_LARGE_IN = 21
 
@@ -33,7 +34,9 @@ def play(snapshot, seed):
 
 def cluster_of(seed):
     kinds = list(KINDS.values())
-    return (kinds[seed % len(kinds)] if seed % ONE_LARGE_IN else large_cluster)(seed)
+    if seed % ONE_LARGE_IN:
+        return kinds[seed % len(kinds)](seed)
+    return with_a_past(large_cluster(seed), seed) if seed % 2 else large_cluster(seed)
 
 
 def _tally(seed):

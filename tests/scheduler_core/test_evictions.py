@@ -142,7 +142,7 @@ def test_the_lowest_priority_and_then_the_least_work_goes():
         pod("mid", 1, on="n0", priority="medium"),
     ]
     (eviction,) = run(nodes(1, 3), running, pod("high", 1, priority="high")).plan.evictions
-    assert eviction == ("ns/new", "n0", "ns/new", "default", "preempted", "ns/high", 60, (("cpu", 1000),))
+    assert eviction == ("ns/new", "n0", "ns/new", "default", "preempted", "ns/high", 60, (("cpu", 1000),), 60)
 
 
 @pytest.mark.parametrize(
@@ -302,7 +302,11 @@ class TestPodsOnLostNodes:
 
 def test_a_reservation_that_the_eviction_itself_awakens_does_not_stop_the_claimant():
     """Once its victim has gone, leaf l is below its share, and its reservation binds borrowers such as x."""
-    tree = [queue("p"), queue("o"), *(queue(name, w, parent="p") for name, w in (("a", 9), ("l", 5), ("m", 6)))]
+    tree = [
+        queue("p", reclaim_within=0),
+        queue("o"),
+        *(queue(name, w, parent="p") for name, w in (("a", 9), ("l", 5), ("m", 6))),
+    ]
     running = pod("v", 6, "l", on="n0"), gang("m", 30, 1, "m", min_member=1, on="n1", preemptable=False)
     waiting = gang("w", 2, 8, "l", age=600), gang("o", 20, 1, "o", preempts=False), pod("x", 9, "a")
     result = run(node("n0", 10), node("n1", 30), tree, *running, *waiting)

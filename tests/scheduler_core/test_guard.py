@@ -59,6 +59,24 @@ def test_nothing_is_evicted_while_evictions_are_off():
     assert fault("", "old-0 old-1", evictions=False) == "ns/old-0 may not be evicted"
 
 
+@pytest.mark.parametrize(
+    ("victims", "cause", "age", "settings", "said"),
+    [
+        ("kept-0 kept-1", "preempted", 599, {}, "ns/kept has not had its minimum run time"),
+        ("kept-0 kept-1", "preempted", 600, {}, None),
+        ("kept-1", "reclaimed", 0, {}, None),
+        ("kept-0 kept-1", "moved", 600, {}, None),
+        ("kept-0 kept-1", "moved", 600, {"moves": False}, "ns/kept-0 may not be moved"),
+        ("bare", "moved", 600, {}, "ns/bare may not be moved"),
+    ],
+)
+def test_minimum_run_times_and_moves_are_checked(victims, cause, age, settings, said):
+    running = gang("kept", 2, 1, "leaf", min_member=1, on="n", replicated=True), pod("bare", 1, on="n")
+    outcome = run(node("n", 9), queue("top", min_run_time=600), queue("leaf", parent="top"), *running, **settings)
+    evictions = [Eviction(f"ns/{name}", "", "", "", cause, "ns/x", 0, age=age) for name in victims.split()]
+    assert outcome.fault_in(replace(outcome.plan, evictions=evictions)) == said
+
+
 def test_room_that_is_guaranteed_to_another_queue_is_not_given_away():
     outcome = run(node("n", 4), queue("idle", guarantee=3), pod("x", 2))
     said = outcome.fault_in(replace(outcome.plan, bindings=[Binding("ns/x", "n")]))

@@ -17,7 +17,7 @@ from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod, queue, run
 from tests.scheduler_core.generated import large_cluster, random_cluster, with_volcano_jobs
 from tests.scheduler_core.promises import check
-from tests.scheduler_core.soak import KINDS, cluster_of, play
+from tests.scheduler_core.soak import KINDS, play
 
 SEEDS_IN_A_BATCH = 50
 # Clusters that once broke a promise.
@@ -116,9 +116,9 @@ def _disturb(rng, snapshot, spares):
         snapshot.put(structs.replace(victim, **rng.choice(changes)))
 
 
-@pytest.mark.parametrize("seed", [3255])
-def test_clusters_that_were_hard_through_time(seed):
-    assert not play(cluster_of(seed), seed)[-1].evicted
+@pytest.mark.parametrize(("make", "seed"), [(large_cluster, 3255)])
+def test_clusters_that_were_hard_through_time(make, seed):
+    assert not play(make(seed), seed)[-1].evicted
 
 
 @pytest.mark.parametrize(("kind", "seed"), REGRESSIONS)

@@ -1,0 +1,112 @@
+"""The promises about time, for promises.py: when an eviction is worth it or due, who is spared, and what may move."""
+
+from collections import defaultdict
+
+from scheduler_core.model.objects import QueueMemo
+from tests.scheduler_core.naive import requests
+
+HOUR = 3600
+
+
+def check_prices(model):
+    bills = defaultdict(list)
+    for item in model.victims:
+        _is_not_spared(model, item)
+        if _is_priced(model, item):
+            bills[item.for_job, item.reason].append(item)
+    for (key, reason), items in bills.items():
+        winner = model.jobs[key]
+        loss = sum(_size(model, pod) * _run_at_stake(model, pod) for pod in (model.pods[item.pod] for item in items))
+        gain = sum(_size(model, pod) for pod in model.members(winner, model.placed)) * _longest_wait(model, winner)
+        is_due = reason == "reclaimed" and _deadline(model, winner) <= model.now
+        assert is_due or gain >= loss * 0.999, f"evicting for {key} is neither worth it nor due"
+
+
+def check_moves(model):
+    moved, there = {item.job for item in model.victims if item.reason == "moved"}, model.pairs(model.after)
+    assert model.policy.moves or not moved, "moves are off"
+    for job in (model.jobs[key] for key in sorted(moved)):
+        pods, memo = model.members(job, model.before), next(item for item in model.plan.memos if item.key == job.key)
+        assert not model.members(job, model.after), f"{job.key} is moved in part"
+        assert all(pod.owner_job or pod.replicated for pod in pods), f"nothing makes {job.key} again"
+        assert memo.move, f"{job.key} has no place"
+        assert sorted(asked for _, asked in memo.move.places) == sorted(pod.shape.requests for pod in pods)
+        for name, asked in memo.move.places:
+            node, groups = model.nodes[name], model.node_groups(job)
+            pod = next((p for p in pods if p.shape.requests == asked and model.rules.suits(p, node, groups)), None)
+            assert pod, f"{job.key} may not use {name}"
+            assert model.rules.has_room(pod, node, there), f"{job.key} has no room on {name}"
+            there.append((pod, node))
+
+
+def _is_not_spared(model, eviction):
+    job = model.job_of[eviction.pod]
+    if model.is_gang(job, model.members(job, model.after)):
+        return
+    ran = max(_age(model, pod) for pod in model.members(job, model.before))
+    assert ran >= _setting(model, job, "min_run_time", 0), f"{job.key} is within its minimum run time"
+    if _is_priced(model, eviction) and job.memo and not _has_a_floor(model, model.jobs[eviction.for_job]):
+        assert ran >= job.memo.respite, f"{job.key} is within its respite"
+
+
+def _is_priced(model, eviction):
+    within = _setting(model, model.jobs[eviction.for_job], "reclaim_within", 4 * HOUR)
+    return eviction.reason == "moved" or (eviction.reason == "reclaimed" and within > 0)
+
+
+def _deadline(model, job):
+    within = _setting(model, job, "reclaim_within", 4 * HOUR)
+    memo = model.snapshot[QueueMemo].get(job.queue)
+    entitled = model.now if memo is None or memo.entitled_since is None else memo.entitled_since
+    return max(entitled, _waits_since(job)) + (min(within, 600) if _has_a_floor(model, job) else within)
+
+
+def _longest_wait(model, job):
+    """No job waits beyond the last end. Where an end is unknown, the time that it has waited may stand in."""
+    ends = [_end(model, model.pods[key]) for key in {*model.before, *model.placed} if model.job_of.get(key) is not job]
+    known = [end - model.now for end in ends if end is not None and end > model.now]
+    has_pod_rules = any(pod.shape.affinity or pod.shape.spread or pod.shape.anti_affinity for pod in job.pods)
+    is_certain = len(known) == len(ends) and not has_pod_rules
+    return max([*known, 0 if is_certain else model.now - _waits_since(job)])
+
+
+def _end(model, pod):
+    job = model.job_of.get(pod.key)
+    run_time = _declared(pod, job, "run_time") if job and job.key in model.leaf_of and not model.is_lost(pod) else None
+    return None if run_time is None else model.now - _age(model, pod) + run_time
+
+
+def _waits_since(job):
+    created = min(item.created or 0 for item in (job.job, job.group, *job.pods) if item)
+    return max(created, (job.memo and job.memo.reclaimed_at) or 0)
+
+
+def _run_at_stake(model, pod):
+    every = _declared(pod, model.job_of[pod.key], "checkpoint_every")
+    seconds = _age(model, pod) if every is None else min(_age(model, pod), every)
+    return seconds if seconds > 60 else 0
+
+
+def _age(model, pod):
+    return model.now - pod.bound_at if pod.node and pod.bound_at is not None else 0
+
+
+def _size(model, pod):
+    return max((amount / max(model.plan.pool.get(name, 0), 1) for name, amount in requests([pod]).items()), default=0)
+
+
+def _declared(pod, job, field):
+    values = (getattr(item, field) for item in (pod, job.group, job.job) if item)
+    return next((value for value in values if value is not None), None)
+
+
+def _specs(model, job):
+    return [model.queues[name][1] for name in model.path(model.leaf_of[job.key])]
+
+
+def _setting(model, job, field, default):
+    return next((value for spec in _specs(model, job) if (value := getattr(spec, field)) is not None), default)
+
+
+def _has_a_floor(model, job):
+    return any(spec.floor or spec.guarantee for spec in _specs(model, job))
