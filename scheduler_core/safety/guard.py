@@ -110,7 +110,7 @@ def _minimum_run_times(plan: Plan, touched: list[Workload]) -> Iterator[str]:
     for item in plan.queues if plan.evictions else ():
         own = item.spec.min_run_time
         least[item.name] = least.get(item.parent, 0) if own is None else own
-    ages = {item.pod: item.age for item in plan.evictions if item.for_job}
+    ages = {item.pod: item.age or 0 for item in plan.evictions if item.for_job}
     for job in (job for job in touched if least.get(job.queue)):
         evicted = {pod.key for pod in job.pods if pod.key in ages}
         if evicted and max(map(ages.__getitem__, evicted)) < least[job.queue]:

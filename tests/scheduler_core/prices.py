@@ -39,6 +39,18 @@ def check_moves(model):
             there.append((pod, node))
 
 
+def has_its_turn(model, job, step):
+    """Whether its leaf has gone without for as much as the step will use, of some resource that it asks for."""
+    times = [_declared(pod, job, "run_time") for pod in step]
+    run_time = 4 * HOUR if None in times else max(times)
+    entitlement, past = model.figures[job.queue].entitlement, model.plan.past_use.get(job.queue, {})
+    span = model.policy.half_life + model.now - _waits_since(job)
+    return model.policy.reserve_after is not None and any(
+        (entitlement.get(name, 0) - past.get(name, 0)) * span >= amount * run_time
+        for name, amount in requests(step).items()
+    )
+
+
 def _is_not_spared(model, eviction):
     job = model.job_of[eviction.pod]
     if model.is_gang(job, model.members(job, model.after)):

@@ -9,7 +9,7 @@ from math import inf
 
 from scheduler_core.model.objects import DisruptionBudget, Node, Pod, PodPhase, Queue
 from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, jobs_in, requests
-from tests.scheduler_core.prices import check_moves, check_prices
+from tests.scheduler_core.prices import check_moves, check_prices, has_its_turn
 
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 # The engine's packing of mixed pods is a bounded search, so only steps up to this size must be found if they fit.
@@ -308,6 +308,7 @@ class Review(Model):
         """No newcomer stands where a step with a better right could have stood."""
         newcomers = {self.job_of[key].key for key in self.placed.keys() - self.kept.keys()}
         served = {item.for_job for item in self.victims}
+        spared = {memo.key for memo in self.plan.memos if memo.respite}
         for newcomer in (self.jobs[key] for key in newcomers - served):
             own = [pod for pod in self.members(newcomer, self.placed) if pod.key not in self.kept]
             # Its pods may have come in several steps, of which only the last could have been out of turn.
@@ -319,13 +320,14 @@ class Review(Model):
             # Other newcomers may have come later, so it counts as entitled if it is so without them.
             others = (key for key in self.placed if self.job_of[key] is not newcomer and key not in self.kept)
             entitled = self.is_entitled(newcomer, own, self.without(world, others))
+            in_turn = newcomer.key in spared and has_its_turn(self, newcomer, own)
             for job, step in self.all_steps():
                 if job is newcomer or any(pod.shape.affinity or pod.shape.spread for pod in step):
                     continue
                 if job.queue == newcomer.queue:
                     better = job.priority > newcomer.priority and (not entitled or self.is_entitled(job, step, world))
                 else:
-                    better = not entitled and self.is_entitled(job, step, world)
+                    better = not (entitled or in_turn) and self.is_entitled(job, step, world)
                 assert not (better and self.fits(job, step, world)), f"{newcomer.key} took the room of {job.key}"
 
     def least_harm(self):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from scheduler_core.model.objects import Job, Object, Pod, PodGroup, PodPhase
+from scheduler_core.model.objects import Job, JobMemo, Object, Pod, PodGroup, PodPhase
 from scheduler_core.model.plan import Binding, Eviction, Waiting
 from scheduler_core.model.reasons import NoRoom
 from scheduler_core.model.settings import SchedulerSettings
@@ -16,7 +16,8 @@ from scheduler_core.scheduler import Scheduler, schedule
 from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod, queue, run
 from tests.scheduler_core.generated import large_cluster, random_cluster, with_volcano_jobs
-from tests.scheduler_core.promises import check
+from tests.scheduler_core.prices import check_prices
+from tests.scheduler_core.promises import Model, check
 from tests.scheduler_core.soak import KINDS, play
 
 SEEDS_IN_A_BATCH = 50
@@ -153,6 +154,13 @@ BROKEN_PLANS = {
     "need not go": ([pod("x", priority="high"), pod("y", on="n0")], {"evictions": evict("y")}),
     "does not borrow": ([queue("a"), pod("x"), pod("y", 0, "a", on="n0")], {"evictions": evict("y", "reclaimed")}),
 }
+TRAINING = pod("y", 3, "a", on="n0", age=10**5, run_time=10**5 + 600)
+RECLAIM = {"evictions": evict("y", "reclaimed"), "nominations": bind("x"), "pending": []}
+EARLY_EVICTIONS = {
+    "neither worth it nor due": ([queue("a"), TRAINING], RECLAIM),
+    "within its minimum run time": ([queue("a", min_run_time=10**6), TRAINING], RECLAIM),
+    "within its respite": ([queue("a"), TRAINING, JobMemo(namespace="ns", name="y", respite=10**6)], RECLAIM),
+}
 
 
 @pytest.mark.parametrize("complaint", BROKEN_PLANS)
@@ -161,3 +169,11 @@ def test_the_checker_catches_a_broken_plan(complaint):
     result = run(nodes(1, 3), objects)
     with pytest.raises(AssertionError, match=complaint):
         check(result.snapshot, NOON, SchedulerSettings(), replace(result.plan, **damage))
+
+
+@pytest.mark.parametrize("complaint", EARLY_EVICTIONS)
+def test_the_checker_catches_an_early_eviction(complaint):
+    objects, damage = EARLY_EVICTIONS[complaint]
+    result = run(nodes(1, 3), pod("x", 1), objects)
+    with pytest.raises(AssertionError, match=complaint):
+        check_prices(Model(result.snapshot, NOON, SchedulerSettings(), replace(result.plan, **damage)))

@@ -81,17 +81,28 @@ def test_quota_is_reserved_like_nodes():
     assert (result.bound.keys(), result.reasons) == ({"short"}, {"wide": "AtCapability", "unknown": "Reserved"})
 
 
-def test_it_binds_borrowers_but_never_another_leafs_entitled_jobs():
-    result = run(nodes(1, 8), queue("default"), queue("b"), LONG, WIDE, pods("x", 6, 1, "b"))
+def test_it_binds_borrowers_but_before_its_turn_no_other_leafs_entitled_jobs():
+    wide = gang("wide", 8, 1, age=300, run_time=24 * 3600)
+    result = run(nodes(1, 8), queue("default"), queue("b"), LONG, wide, pods("x", 6, 1, "b"))
     assert by_job(result.bound) == {"x": 4}
     assert result.reasons == {"wide": "NoRoom", "x-4": "Reserved", "x-5": "Reserved"}
-    assert result.messages["wide"].endswith("so other queues can take that room, and it can wait without end.")
+    assert "Its turn comes at 2027-01-16 " in result.messages["wide"]
+
+
+def test_on_its_turn_it_binds_all_but_floors():
+    others = [queue("b"), *pods("x", 2, 1, "b"), queue("c", floor=1), *pods("y", 2, 1, "c")]
+    result = run(nodes(1, 8), queue("default"), LONG, WIDE, others)
+    assert by_job(result.bound) == {"y": 1}
+    assert "It is its turn" in result.messages["wide"]
 
 
 def test_a_leaf_above_its_share_binds_no_borrower():
-    running = pod("long", 5, on="n0", run_time=1000, preemptable=False)
+    running, wide = (
+        pod("long", 5, on="n0", run_time=1000, preemptable=False),
+        gang("wide", 8, 1, age=300, run_time=10**5),
+    )
     result = run(
-        nodes(1, 12), queue("default"), queue("b"), queue("c"), running, WIDE, pod("x", 7, "b"), pod("y", 8, "c")
+        nodes(1, 12), queue("default"), queue("b"), queue("c"), running, wide, pod("x", 7, "b"), pod("y", 8, "c")
     )
     assert result.bound.keys() == {"x"}
 
