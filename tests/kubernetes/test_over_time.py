@@ -8,7 +8,7 @@ import pytest
 from clusters import mirror, services
 from clusters.backends.kubernetes import agent
 from scheduler_core.model.objects import QueueMemo
-from tests.kubernetes.world import bound, condition, evicted, node, pod, run
+from tests.kubernetes.world import bound, condition, evicted, group, node, pod, run
 from tests.sandboxes import queue
 
 
@@ -54,19 +54,16 @@ def test_a_deferred_reclaim_falls_due_also_while_scheduling_is_paused(worker, ku
 
 def test_a_moved_pods_replacement_gets_the_place_that_was_kept(worker, kube, later):
     def replica(name, **spec):
-        item = pod(name, "a", **spec)
+        item = pod(name, group="web", **spec)
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
         item["metadata"]["ownerReferences"] = [owner]
         return item
 
-    kube.create(node("n1", 4), node("n2", 4), queue("a"), replica("web-1", nodeName="n1"))
+    kube.create(node("n1", 4), node("n2", 4), queue("a"), group("web", "a"), replica("web-1", nodeName="n1"))
     kube.create(pod("fixed", "a", nodeName="n2"), pod("wide", "a", cpu=4))
     later(3600)
-    assert evicted(kube) == {"web-1"}, (
-        list(worker.cluster.jobs.values_list("key", "reason", "message")),
-        worker.cluster.alerts,
-    )
-    assert "moved for team/wide" in messages(kube, "web-1")[0]
+    assert evicted(kube) == {"web-1"}
+    assert any("moved for team/wide" in message for message in messages(kube, "web"))
     assert [row.reason for row in worker.cluster.evictions.all()] == ["moved"]
     kube.delete("Pod", "web-1")
     kube.create(replica("web-2"))

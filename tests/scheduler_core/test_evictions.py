@@ -308,7 +308,7 @@ def test_a_reservation_that_the_eviction_itself_awakens_does_not_stop_the_claima
         *(queue(name, w, parent="p") for name, w in (("a", 9), ("l", 5), ("m", 6))),
     ]
     running = pod("v", 6, "l", on="n0"), gang("m", 30, 1, "m", min_member=1, on="n1", preemptable=False)
-    waiting = gang("w", 2, 8, "l", age=600), gang("o", 20, 1, "o", preempts=False), pod("x", 9, "a")
+    waiting = gang("w", 2, 8, "l", age=600, run_time=10**6), gang("o", 20, 1, "o", preempts=False), pod("x", 9, "a")
     result = run(node("n0", 10), node("n1", 30), tree, *running, *waiting)
     assert (result.evicted, result.nominated) == ({"v": "reclaimed"}, {"x": "n0"})
 

@@ -90,17 +90,15 @@ def test_it_binds_borrowers_but_before_its_turn_no_other_leafs_entitled_jobs():
 
 
 def test_on_its_turn_it_binds_all_but_floors():
-    others = [queue("b"), *pods("x", 2, 1, "b"), queue("c", floor=1), *pods("y", 2, 1, "c")]
-    result = run(nodes(1, 8), queue("default"), LONG, WIDE, others)
+    first = run(nodes(1, 8), queue("default"), queue("b"), queue("c", floor=1), LONG, WIDE, pod("z", 8, "b"))
+    result = first.then(pods("x", 2, 1, "b"), pods("y", 2, 1, "c"))
     assert by_job(result.bound) == {"y": 1}
     assert "It is its turn" in result.messages["wide"]
 
 
 def test_a_leaf_above_its_share_binds_no_borrower():
-    running, wide = (
-        pod("long", 5, on="n0", run_time=1000, preemptable=False),
-        gang("wide", 8, 1, age=300, run_time=10**5),
-    )
+    running = pod("long", 5, on="n0", run_time=1000, preemptable=False)
+    wide = gang("wide", 8, 1, age=300, run_time=10**5)
     result = run(
         nodes(1, 12), queue("default"), queue("b"), queue("c"), running, wide, pod("x", 7, "b"), pod("y", 8, "c")
     )

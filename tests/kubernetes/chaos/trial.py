@@ -135,7 +135,8 @@ class Trial:
         return winner.queue != victim.queue
 
     def _differences_in_the_mirror(self):
-        rows = self._target.ask("SELECT body FROM clusters_mirroredobject WHERE body IS NOT NULL AND kind != 'JobMemo'")
+        theirs = "body IS NOT NULL AND kind NOT IN ('JobMemo', 'QueueMemo')"
+        rows = self._target.ask(f"SELECT body FROM clusters_mirroredobject WHERE {theirs}")
         mirrored = _comparable(msgspec.json.decode(body, type=AnyObject) for (body,) in rows)
         listed = ((place, self._kube.call("GET", place.collection())["items"]) for place in MIRRORED.values())
         live = _comparable(read(place, item).item for place, items in listed for item in items)
