@@ -64,11 +64,11 @@ def test_a_moved_pods_replacement_gets_the_place_that_was_kept(worker, kube, lat
     later(3600)
     assert evicted(kube) == {"web-1"}
     assert any("moved for team/wide" in message for message in messages(kube, "web"))
-    assert [row.reason for row in worker.cluster.evictions.all()] == ["moved"]
     kube.delete("Pod", "web-1")
     kube.create(replica("web-2"))
     later(3610)
     assert bound(kube) == {"wide": "n1", "fixed": "n2", "web-2": "n2"}
+    assert [row.reason for row in worker.cluster.evictions.all()] == ["moved"]
 
 
 def test_past_use_outlasts_the_worker(worker, kube):
