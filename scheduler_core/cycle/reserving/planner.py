@@ -8,7 +8,7 @@ from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.order import leaves_in_turn
 from scheduler_core.cycle.reservations import Reservation
 from scheduler_core.cycle.reserving.lookahead import reservation_on, soonest_nodes
-from scheduler_core.cycle.reserving.turns import expected_run_time, turn_at
+from scheduler_core.cycle.reserving.turns import expected_run_time, has_turn, turn_at
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import Booking, JobMemo
 from scheduler_core.queues.accounts import Account, obstacles
@@ -33,15 +33,21 @@ class ReservationPlanner:
         self._starts: dict[Hashable, int | None] = {}
 
     def renew(self) -> None:
-        """Hands out the reservations of the cycle before anew, and to the leaves whose turn now comes before theirs."""
-        booked = {gang.account for gang in self._session.waiting if _booking(gang) and not gang.blocked}
-        for leaf in leaves_in_turn(self._session) if booked else ():
-            gangs = (gang for gang in self._session.waiting_in[leaf] if self._may_reserve(gang) and gang.steps())
+        """Hands out the reservations of the cycle before anew, and to the leaves whose turn now comes before theirs.
+
+        A job whose turn has come goes first. Otherwise each job that it holds up would reserve its room, and take it.
+        """
+        session = self._session
+        booked, steps = {gang.account for gang in session.waiting if _booking(gang) and not gang.blocked}, []
+        for leaf in leaves_in_turn(session) if booked else ():
+            gangs = (gang for gang in session.waiting_in[leaf] if self._may_reserve(gang) and gang.steps())
             if first := min(gangs, key=lambda gang: gang.order, default=None):
-                self.consider(first.steps()[0])
+                steps.append(first.steps()[0])
             booked.discard(leaf)
             if not booked:
                 break
+        for step in sorted(steps, key=lambda step: not has_turn(session, step)):
+            self.consider(step)
 
     def consider(self, step: Step) -> None:
         """Reserves for a step that waits, if it is the first gang of its leaf that may."""
@@ -57,7 +63,7 @@ class ReservationPlanner:
         may_reserve = memo.rests_until is None and len(self._by_leaf) < MOST_RESERVATIONS
         if may_reserve and (reservation := self._find(step, memo.booking)):
             reservation.passed_by.update(filter(self._runs, memo.booking.passed_by if memo.booking else ()))
-            reservation.turn_at = turn_at(self._session, step) if step.exceeds_deserved else None
+            reservation.turn_at = turn_at(self._session, step)
             self._by_leaf[gang.account] = reservation
 
     def expected_start(self, step: Step) -> int | None:

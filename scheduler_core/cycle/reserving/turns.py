@@ -15,9 +15,13 @@ def expected_run_time(step: Step) -> int:
     return ASSUMED_RUN_TIME if end is None else end
 
 
+def has_turn(session: Session, step: Step) -> bool:
+    return turn_at(session, step) == session.now
+
+
 def turn_at(session: Session, step: Step) -> int | None:
     """It may be now. None if it would not come within a year, while the leaf's other jobs hold what they do."""
-    if (resource := dominant_resource(step.ask.claim, session.pool)) is None:
+    if not step.exceeds_deserved or (resource := dominant_resource(step.ask.claim, session.pool)) is None:
         return None
     leaf, half_life = step.gang.account, session.settings.half_life
     entitlement = session.cache.queues.entitlements(resource)[leaf.branch].deserved
