@@ -1,6 +1,7 @@
 """A job in the engine's terms: where its pods stand, what it claims of its queue, and which step it takes next."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import groupby, repeat
 from operator import add, attrgetter, contains, sub
 from typing import TypeVar
@@ -114,7 +115,7 @@ class Gang:
     def placed(self) -> list[Member]:
         return [member for member in self.members if member.state is BOUND or member.state is NOMINATED]
 
-    @property
+    @cached_property
     def is_free_to_evict(self) -> bool:
         """Whether it saves its work so often that evicting it loses nothing, and nothing else protects it."""
         workload, pods = self.workload, [member.pod for member in self.members]

@@ -108,7 +108,8 @@ class Search:
                 seen.add(node)
                 if self._usable[node]:
                     targets = [other for other in self._targets.on_node(node) if self._policy.extends_to(other.gang)]
-                    if self._could_clear(node, targets):
+                    # Asking the policy costs more than adding up, and much less than taking a victim and undoing that.
+                    if self._could_clear(node, targets) and self._could_clear(node, filter(self._may_go, targets)):
                         yield node, targets
 
     def _could_clear(self, node: int, targets: Iterable[Target]) -> bool:
@@ -118,6 +119,11 @@ class Search:
                 free[resource] += amount
         requests = (profile.needs.request for profile, _ in self._step.runs)
         return any(all(free[resource] >= amount for resource, amount in request) for request in requests)
+
+    def _may_go(self, target: Target) -> bool:
+        members = target.members
+        is_open = members and (target.gang, target.member) not in self._barred
+        return bool(is_open) and self._policy.allows(target, members, self._taken)
 
     def _gain_on(self, node: int, targets: Iterator[Target]) -> bool:
         before = self._slots_on(node)
@@ -140,18 +146,12 @@ class Search:
 
     def _take(self, targets: Iterable[Target]) -> Iterator[None]:
         """Evicts one target that the policy allows each time that it is advanced."""
-        for target in targets:
-            members = target.members
-            if (
-                members
-                and (target.gang, target.member) not in self._barred
-                and self._policy.allows(target, members, self._taken)
-            ):
-                self._taken.append(victim := Victim(target, members))
-                self._statement.on_undo(self._taken.pop)
-                self._statement.evict(victim.gang, members, whole=victim.whole)
-                self.looked_at += len(members)
-                yield None
+        for target in filter(self._may_go, targets):
+            self._taken.append(victim := Victim(target, target.members))
+            self._statement.on_undo(self._taken.pop)
+            self._statement.evict(victim.gang, victim.members, whole=victim.whole)
+            self.looked_at += len(victim.members)
+            yield None
 
     def _could_help(self, target: Target) -> bool:
         """A search may pass thousands of targets that cannot, so this is kept quick."""
