@@ -33,6 +33,7 @@ class Start(Struct, frozen=True, omit_defaults=True):
     obstacle: Obstacle | None = None
     jobs: tuple[str, ...] = ()  # The first few whose pods end just then, or that have no run time.
     run_times: dict[Source, int] = {}  # Counts of the jobs that end before it; under `none`, of those that run on.
+    victims: tuple[str, ...] = ()  # The first few jobs that are evicted for it.
 
     @property
     def estimated(self) -> bool:
@@ -50,6 +51,7 @@ class Start(Struct, frozen=True, omit_defaults=True):
             if (count := self.run_times.get(source))
         ]
         room = f"Pods of {named} end just then. " if named else ""
+        room = f"It then evicts {', '.join(self.victims)}. " if self.victims else room
         return f"{room}It rests on: {'; '.join([*grounds, 'no new arrivals'])}."
 
 
@@ -157,7 +159,9 @@ class _Future:
             counts = {source: count for source, count in self._counts.items() if count}
             if self._endless:
                 counts["none"] = len(self._endless)
-            starts |= {job: Start(at, None, _first(freeing - {job}), counts) for job in started & left}
+            for job in started & left:
+                victims = {item.job for _, item in changes.evictions if item.for_job == job}
+                starts[job] = Start(at, None, _first(freeing - {job}), counts, _first(victims))
             self._endless.update(job for job in started if self._sources.get(job) == "none")
             left -= started
         if not self._endless:

@@ -129,3 +129,10 @@ def test_it_goes_by_estimates_and_not_by_actual_run_times():
     waiting, secret = job("next", 1, at=1), {"actual-run-time": "50s"}
     assert starts(at_time(10, nodes(1), job("j", 1, run=200, notes=secret), waiting)) == {"next": 200}
     assert starts(at_time(10, nodes(1), job("j", 1, notes=secret), waiting)) == {"next": "no_run_time"}
+
+
+def test_a_start_that_comes_by_a_reclaim_names_its_victims():
+    running = pod("train", queue="a", cpu=2, run=10**6 + 10**5)
+    sandbox = at_time(10**6, nodes(2), queue("a"), queue("b"), running, pod("nb", 10**6, queue="b"))
+    start = forecast(sandbox).starts["default/nb"]
+    assert (start.at - sandbox.now, start.message.startswith("It then evicts default/train.")) == (4 * 3600, True)
