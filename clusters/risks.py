@@ -43,7 +43,6 @@ def _options(job: JobRow, run: int) -> list[Option]:
         if job.checkpoint_every is None
         else f"It saves every {say_duration(job.checkpoint_every)}. With a shorter interval it would lose less."
     )
-    surplus = " Its pods above the gang's minimum can still go." if job.pods.get("Running", 0) > job.min_member else ""
     return [
         Option(
             "apportion/checkpoint-every",
@@ -52,7 +51,7 @@ def _options(job: JobRow, run: int) -> list[Option]:
         Option(
             "apportion/min-run-time",
             f"On queue {job.queue}, more than {format_duration(run)} puts this off, as no job there is then evicted "
-            f"until it has run for so long.{surplus} Another job may go in its place.",
+            f"until it has run for so long. Another job may go in its place.",
         ),
         Option(
             'volcano.sh/preemptable: "false"',
@@ -79,6 +78,6 @@ def shelter_of(job: JobRow) -> Shelter | None:
             f"{say_duration(job.respite)} of a run. A higher priority in its queue, or a job within its floor or "
             "guarantee, may still evict it."
         )
-    if job.pods.get("Running", 0) > job.min_member:
-        message += " Its pods above the gang's minimum are not spared."
+        if job.pods.get("Running", 0) > job.min_member:
+            message += " Its pods above the gang's minimum are not spared."
     return Shelter(min(job.run_began + max(least, job.respite), LAST_MOMENT), cause, message)

@@ -57,7 +57,7 @@ class Scheduler:
         if self._explains or not cache.is_at_rest:
             self._decide(plan, Session(cache, protection, past_use), timeouts, figures)
         else:
-            plan.queue_memos = past_use.memos_after(())
+            plan.queue_memos = past_use.memos_after((), ())
         self._cache = cache  # Only now, so that after an error the next call starts afresh.
         return plan
 
@@ -79,8 +79,10 @@ class Scheduler:
         plan.bindings, plan.nominations = outcome.placements(session, BOUND), outcome.placements(session, NOMINATED)
         plan.evictions = timeouts.evictions + evictor.victims.evictions()
         plan.memos = outcome.memos(session, planner, evictor.victims.respites())
+        evictor.defer_lookalikes()
         plan.deferred = sorted(session.deferred.values())
-        plan.queue_memos = session.past_use.memos_after(outcome.entitled_leaves(session, plan.evictions))
+        entitled = outcome.entitled_leaves(session, plan.evictions)
+        plan.queue_memos = session.past_use.memos_after(entitled, outcome.unserved_leaves(session))
         plan.wake_at = outcome.wake_at(session, plan.memos, *timeouts.deadlines, *planner.wake_times())
         if self._explains and not (self._replans and (plan.bindings or plan.evictions)):
             plan.queues, plan.past_use = figures.of_queues(), figures.past_use(session.past_use)

@@ -1,6 +1,7 @@
 """A job in the engine's terms: where its pods stand, what it claims of its queue, and which step it takes next."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby, repeat
 from operator import add, attrgetter, contains, sub
@@ -47,20 +48,22 @@ M = TypeVar("M", bound=Member)
 class Step:
     """What is placed at one go: the pods that a gang still needs for its minimum, or one pod above it."""
 
-    __slots__ = ("_ask", "_asked_at", "gang", "members", "runs")
+    __slots__ = ("_ask", "_asked_at", "gang", "likeness", "members", "runs")
 
     def __init__(self, gang: "Gang", members: Sequence[PendingMember]) -> None:
         self.gang, self.members, self.runs = gang, members, runs_of([member.profile for member in members])
         if len(self.runs) > 1:
             self.members = [member for profile, _ in self.runs for member in members if member.profile is profile]
         self._asked_at = -1
+        self.likeness: tuple[Hashable, float] | None = None  # Kept here for `Gang.likeness`, to lapse with the step.
 
     @property
     def waits_since(self) -> int:
-        """Since it was submitted, or last reclaimed. A surplus pod may be much younger than its job."""
-        workload = self.gang.workload
-        made = self.members[0].pod.created if self.gang.complete else None
-        return max(workload.created, made or 0, (workload.memo and workload.memo.reclaimed_at) or 0)
+        """Since it was submitted, or last evicted. The pods of a job that has run may be much younger than it is."""
+        gang, workload = self.gang, self.gang.workload
+        has_run = gang.started or gang.complete or (workload.job and workload.job.retry_count)
+        made = self.members[0].pod.created if has_run else None
+        return max(workload.created, made or 0, (workload.memo and workload.memo.evicted_at) or 0)
 
     @property
     def exceeds_deserved(self) -> bool:
@@ -116,12 +119,10 @@ class Gang:
         return [member for member in self.members if member.state is BOUND or member.state is NOMINATED]
 
     @cached_property
-    def is_free_to_evict(self) -> bool:
-        """Whether it saves its work so often that evicting it loses nothing, and nothing else protects it."""
-        workload, pods = self.workload, [member.pod for member in self.members]
-        intervals = (workload.checkpoint_every(pod) if pod.preemptable and not pod.cooldown else None for pod in pods)
-        is_open = workload.group is None or workload.group.preemptable
-        return is_open and all(every is not None and every <= FREE_RUN_TIME for every in intervals)
+    def saves_often(self) -> bool:
+        """So often that evicting it loses nothing."""
+        intervals = (self.workload.checkpoint_every(member.pod) for member in self.members)
+        return all(every is not None and every <= FREE_RUN_TIME for every in intervals)
 
     def pending_in(self, state: PodState) -> list[PendingMember]:
         return [member for member in self.pending if member.state is state]
@@ -203,6 +204,17 @@ class Gang:
                 self._steps = self._minimums(waiting)
             self._steps_at = self.version
         return [] if self.evicted_whole else self._steps
+
+    def likeness(self) -> tuple[Hashable, float]:
+        """A key that new jobs share if they differ only in age and run time, or else None; and its run time."""
+        if len(steps := self.steps()) != 1 or self.started or self.workload.memo:
+            return None, math.inf
+        if (step := steps[0]).likeness is None:
+            end, retries = self.last_end(step.members, 0), self.workload.job and self.workload.job.retry_count
+            is_plain = not (self.saves_often or retries)
+            like = (self.priority, self.may_evict, step.ask, step.runs) if is_plain else None
+            step.likeness = like, math.inf if end is None else end
+        return step.likeness
 
     def forget_steps(self) -> None:
         """Steps refer back to their gang, so without this only the garbage collector could free it."""

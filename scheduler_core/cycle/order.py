@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.session import Session
@@ -11,21 +11,32 @@ from scheduler_core.nodes.capacity import Profile
 from scheduler_core.queues.accounts import Account
 
 
-def steps_of(gangs: Sequence[Gang]) -> Iterator[Step]:
-    """A leaf's steps in order. Each is offered once, and the caller places it, or not, before asking for the next."""
+def steps_of(gangs: Sequence[Gang], lookalikes: dict[Gang, Gang]) -> Iterator[Step]:
+    """A leaf's steps in order. Each is offered once, and the caller places it, or not, before asking for the next.
+
+    A job is passed over, and noted in `lookalikes`, if one like it that runs no longer has just been left waiting.
+    """
     heap = [(gang.order, gang) for gang in gangs]
     heapq.heapify(heap)
+    left_waiting: dict[Hashable, tuple[float, Gang]] = {}
     while heap:
         _, gang = heapq.heappop(heap)
         if gang.complete:
             yield from surplus_steps(gang)
             continue
+        likeness, run_time = gang.likeness()
+        if likeness in left_waiting and (ahead := left_waiting[likeness])[0] <= run_time:
+            lookalikes[gang] = ahead[1]
+            continue
+        lookalikes.pop(gang, None)
         for step in gang.steps():
             yield step
             if gang.complete:
                 if gang.counts[WAITING]:
                     heapq.heappush(heap, (gang.order, gang))
                 break
+        if likeness and not gang.complete:
+            left_waiting[likeness] = run_time, gang
 
 
 def surplus_steps(gang: Gang) -> Iterator[Step]:
@@ -126,7 +137,7 @@ def _lanes(session: Session) -> _Lane:
                 if account in lanes:
                     break
                 lanes[account] = _Lane(session, account)
-            lanes[leaf].steps = steps_of(waiting)
+            lanes[leaf].steps = steps_of(waiting, session.lookalikes)
             lanes[leaf].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
     for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:
         lanes[account].find_oldest()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.gang import NO_NODE, Gang
 from scheduler_core.cycle import nominations
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
@@ -20,10 +20,10 @@ def placements(session: Session, state: PodState) -> list[Binding]:
     return [Binding(member.pod.key, nodes[member.node].name) for gang in gangs for member in gang.pending_in(state)]
 
 
-def memos(session: Session, planner: ReservationPlanner, reclaimed: Mapping[Gang, int]) -> list[JobMemo]:
-    """What the next cycle must know of each job. `reclaimed` has the respites of the plan's victims."""
+def memos(session: Session, planner: ReservationPlanner, evicted: Mapping[Gang, int]) -> list[JobMemo]:
+    """What the next cycle must know of each job. `evicted` has the respites of the plan's victims."""
     gangs, found = session.cache.gangs, []
-    keys = {gang.key for gang in (*session.nominated, *session.moves, *session.respites, *reclaimed)}
+    keys = {gang.key for gang in (*session.nominated, *session.moves, *session.respites, *evicted)}
     keys.update(item.gang.key for item in session.reservations.by_leaf.values())
     for key in sorted(keys | (session.cache.snapshot[JobMemo].keys() & gangs.keys())):
         gang = gangs[key]
@@ -32,8 +32,8 @@ def memos(session: Session, planner: ReservationPlanner, reclaimed: Mapping[Gang
         if key in keys or not memo.respite or memo.booking or memo.move or memo.lapses or memo.nominated_at is not None:
             since, move = nominations.nominated_since(session, gang), session.moves.get(gang)
             memo = replace(planner.memo_after(gang), nominated_at=since, move=move)
-            if gang in reclaimed:
-                memo = replace(memo, respite=reclaimed[gang], reclaimed_at=session.now)
+            if gang in evicted:
+                memo = replace(memo, respite=evicted[gang], evicted_at=session.now)
             elif gang in session.respites and gang.started:
                 memo = replace(memo, respite=max(memo.respite, session.respites[gang]))
         if memo.respite or memo != JobMemo(namespace=memo.namespace, name=memo.name):
@@ -54,6 +54,12 @@ def entitled_leaves(session: Session, evictions: Iterable[Eviction]) -> list[str
             levels_within_deserved(leaf, step.ask) for gang in gangs if gang.counts[WAITING] for step in gang.steps()
         )
     ]
+
+
+def unserved_leaves(session: Session) -> set[str]:
+    """Those with jobs that wait, of which the plan places none."""
+    waiting = session.waiting_in.items()
+    return {leaf.name for leaf, gangs in waiting if not any(m.node != NO_NODE for g in gangs for m in g.pending)}
 
 
 def wake_at(session: Session, kept: list[JobMemo], *others: int) -> int | None:

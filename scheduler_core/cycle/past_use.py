@@ -21,10 +21,9 @@ class PastUse:
             memo, held = self._memos.get(name), leaf.allocated if leaf and self._half_life else ()
             allocated = dict(compress(zip(cache.resources, held, strict=False), held))
             if allocated != (memo.allocated if memo else {}):
-                mean, since = (memo.past_use(cache.now, self._half_life), memo.entitled_since) if memo else ({}, None)
-                self._changed[name] = QueueMemo(
-                    name=name, at=cache.now, allocated=allocated, mean=mean, entitled_since=since
-                )
+                memo = memo or QueueMemo(name=name)
+                mean = memo.past_use(cache.now, self._half_life)
+                self._changed[name] = replace(memo, at=cache.now, allocated=allocated, mean=mean)
 
     def of(self, account: Account) -> list[int]:
         """For its whole subtree, by resource."""
@@ -38,13 +37,23 @@ class PastUse:
         return self._known[account]
 
     def entitled_since(self, leaf: Account) -> int:
-        memo = self._memos.get(leaf.name)
-        return self._cache.now if memo is None or memo.entitled_since is None else memo.entitled_since
+        return _entitled_since(self._memos.get(leaf.name) or QueueMemo(name=leaf.name), self._cache.now)
 
-    def memos_after(self, entitled: Collection[str]) -> dict[str, QueueMemo | None]:
-        """Those that change. `entitled` are the leaves that the plan leaves with a job waiting within their share."""
-        changed = self._changed
-        for name in {name for name, memo in self._memos.items() if memo.entitled_since is not None} ^ set(entitled):
+    def memos_after(self, entitled: Collection[str], unserved: Collection[str]) -> dict[str, QueueMemo | None]:
+        """Those that change. `entitled` are the leaves that the plan leaves with a job waiting within their share.
+
+        Other queues' demand can take that from a leaf for a moment. While it is `unserved`, its clock only pauses.
+        """
+        changed, now, entitled = self._changed, self._cache.now, set(entitled)
+        timed = {name for name, memo in self._memos.items() if memo.entitled_since is not None or memo.entitled_for}
+        for name in timed | entitled:
             if memo := changed.get(name, self._memos.get(name) or QueueMemo(name=name)):
-                changed[name] = replace(memo, entitled_since=self._cache.now if name in entitled else None)
+                since = _entitled_since(memo, now)
+                clock = (since, 0) if name in entitled else (None, now - since if name in unserved else 0)
+                if clock != (memo.entitled_since, memo.entitled_for):
+                    changed[name] = replace(memo, entitled_since=clock[0], entitled_for=clock[1])
         return dict(sorted(changed.items()))
+
+
+def _entitled_since(memo: QueueMemo, now: int) -> int:
+    return now - memo.entitled_for if memo.entitled_since is None else memo.entitled_since

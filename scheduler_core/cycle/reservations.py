@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.nodes.capacity import ReservedRoom
 from scheduler_core.queues.accounts import Account, first_overuse, floor_covering
+from scheduler_core.workloads.protection import Protection, would_fail_it
 
 
 @dataclass(eq=False)
@@ -35,9 +36,9 @@ class Reservation:
 
 
 class Reservations:
-    def __init__(self, now: int, pool: Sequence[int], *, evictions: bool) -> None:
+    def __init__(self, now: int, pool: Sequence[int], protection: Protection, *, evictions: bool) -> None:
         self.by_leaf: dict[Account, Reservation] = {}  # At most one for a leaf; in the order of their turns.
-        self._now, self._pool, self._evictions = now, pool, evictions
+        self._now, self._pool, self._protection, self._evictions = now, pool, protection, evictions
         self._ends: dict[Step, int | None] = {}
 
     def of(self, gang: Gang) -> Reservation | None:
@@ -65,7 +66,17 @@ class Reservations:
     def in_the_way(self, step: Step) -> list[Reservation]:
         """Those that bind the step, and that it cannot backfill: by ending in time, or at no cost to evict."""
         found = [other for other in self.binding(step) if not self._ends_before(step, other)] if self.by_leaf else []
-        return [] if found and self._evictions and step.gang.is_free_to_evict else found
+        if found and step.gang.saves_often:
+            return [other for other in found if not self.is_free_to_evict(step.gang, other.gang)]
+        return found
+
+    def is_free_to_evict(self, gang: Gang, holder: Gang) -> bool:
+        """Whether the holder of a reservation could take this job's room at any moment, and no work would be lost."""
+        if not (gang.saves_often and self._evictions and holder.may_evict):
+            return False
+        pods = [member.pod for member in gang.members]
+        is_spared = gang.account.branch.setting("min_run_time") or any(would_fail_it(p, gang.workload) for p in pods)
+        return not (is_spared or any(map(self._protection.could_protect, pods)))
 
     def delayed_on(self, step: Step, nodes: Sequence[int], kept_clear: Collection[Reservation]) -> list[Reservation]:
         """If it could delay a reservation on these nodes: all that it could delay anywhere, binding or not."""

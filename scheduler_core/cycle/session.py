@@ -20,7 +20,7 @@ class Session:
         self.resources, self.capacity = cache.resources, cache.occupancy.capacity
         self.root, self.pool, self.by_leaf = cache.queues.root, cache.queues.pool, cache.queues.by_leaf
         self.statement, self.past_use = Statement(cache), past_use
-        self.reservations = Reservations(cache.now, self.pool, evictions=cache.settings.evictions)
+        self.reservations = Reservations(cache.now, self.pool, protection, evictions=cache.settings.evictions)
         self.waiting = sorted(cache.waiting, key=lambda gang: gang.key)
         self.waiting_in: dict[Account, list[Gang]] = {}  # Those that are not blocked, by leaf.
         for gang in self.waiting:
@@ -28,6 +28,7 @@ class Session:
                 self.waiting_in.setdefault(gang.account, []).append(gang)
         self.pinned: set[Member] = set()  # Placed pods that others were evicted for. They are never cancelled.
         self.deferred: dict[Gang, Deferral] = {}
+        self.lookalikes: dict[Gang, Gang] = {}  # Those that the walk passed over, each with the one it is like.
         self.moves: dict[Gang, Move] = {}  # The jobs whose places are being kept.
         self.respites: dict[Gang, int] = {}  # Of the gangs that start on their turn.
         self.wake_times: set[int] = set()  # When time alone could change the plan.

@@ -295,7 +295,7 @@ class JobMemo(Object, frozen=True, kw_only=True):
     booking: Booking | None = None
     lapses: int = 0  # Of its reservations.
     rests_until: int | None = None  # After a lapse, its leaf reserves nothing.
-    reclaimed_at: int | None = None
+    evicted_at: int | None = None  # When it last lost all its pods to another job.
     respite: int = 0  # For how long each of its runs is spared from reclaim.
     move: Move | None = None
 
@@ -306,7 +306,9 @@ class QueueMemo(Object, frozen=True, kw_only=True):
     at: int = 0  # When `allocated` last changed.
     allocated: Amounts = {}
     mean: Amounts = {}  # Its past use at that time.
-    entitled_since: int | None = None  # Since then, it has always had a job that waits within its deserved share.
+    # The clock of its reclaims' deadline, which runs while a job waits within its deserved share.
+    entitled_since: int | None = None  # While it runs: when it would have begun, but for its pauses.
+    entitled_for: int = 0  # While it is paused: what it shows.
 
     def past_use(self, now: int, half_life: int) -> Amounts:
         """A mean of `allocated` over time, in which each moment counts half as much after every `half_life`."""

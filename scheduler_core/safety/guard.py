@@ -112,11 +112,10 @@ def _minimum_run_times(plan: Plan, touched: list[Workload]) -> Iterator[str]:
         least[item.name] = least.get(item.parent, 0) if own is None else own
     ages = {item.pod: item.age or 0 for item in plan.evictions if item.for_job}
     for job in (job for job in touched if least.get(job.queue)):
-        evicted = {pod.key for pod in job.pods if pod.key in ages}
-        if evicted and max(map(ages.__getitem__, evicted)) < least[job.queue]:
-            staying = _staying(job, evicted)
-            if not (staying or is_whole(job, staying)):
-                yield f"{job.key} has not had its minimum run time"
+        # A plan does not say what time it is, but a victim's age does.
+        victim = next((pod for pod in job.pods if pod.key in ages), None)
+        if victim and job.age((victim.bound_at or 0) + ages[victim.key]) < least[job.queue]:
+            yield f"{job.key} has not had its minimum run time"
 
 
 def _limits(plan: Plan, touched: list[Workload], others: Iterable[tuple[str, Amounts]]) -> Iterator[str]:

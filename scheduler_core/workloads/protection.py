@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import DisruptionBudget, LifecyclePolicy, Pod, PodGroup
+from scheduler_core.model.objects import DisruptionBudget, LifecyclePolicy, Pod, PodGroup, PodPhase
 from scheduler_core.model.shapes import selects
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.workloads.priorities import CRITICAL_CLASSES
@@ -38,6 +38,10 @@ class Protection:
             return True
         wanted += Counter({key: count for key, count in self._by_budget(also).items() if key in wanted})
         return all(self._spent[key] + count <= self._allowed[key] for key, count in wanted.items())
+
+    def could_protect(self, pod: Pod) -> bool:
+        """Now, or at some time while it runs."""
+        return bool(pod.cooldown or self._budgets_of(pod)) or self._is_protected(pod)
 
     def spend(self, pods: Sequence[Pod]) -> None:
         self._allowance -= len(pods)
@@ -124,3 +128,11 @@ def would_fail_it(pod: Pod, workload: Workload) -> bool:
     """Whether evicting this pod would restart a Job that has no retry left."""
     job = workload.job
     return bool(job and job.retry_count + 1 >= job.max_retry and takes_others_with_it(pod, workload))
+
+
+def redone_after(pod: Pod, workload: Workload) -> list[tuple[Pod, int]]:
+    """The pods that have succeeded and would run again if this one were evicted, each with the run time at stake."""
+    if not (workload.job and takes_others_with_it(pod, workload)):
+        return []
+    done = (other for other in workload.pods if other.phase is PodPhase.SUCCEEDED)
+    return [(other, workload.at_stake(other, other.finished_at)) for other in done if other.finished_at is not None]

@@ -67,6 +67,10 @@ class Workload(Struct):
             return self.group.run_time
         return self.job.run_time if self.job else None
 
+    def age(self, now: int) -> int:
+        """For how long its oldest running pod has run."""
+        return max((pod.age_on_node(now) for pod in self.running), default=0)
+
     def checkpoint_every(self, pod: Pod) -> int | None:
         for source in (pod, self.group, self.job):
             if source and source.checkpoint_every is not None:

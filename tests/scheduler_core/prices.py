@@ -53,10 +53,10 @@ def has_its_turn(model, job, step):
 
 def _is_not_spared(model, eviction):
     job = model.job_of[eviction.pod]
-    if model.is_gang(job, model.members(job, model.after)):
-        return
     ran = max(_age(model, pod) for pod in model.members(job, model.before))
     assert ran >= _setting(model, job, "min_run_time", 0), f"{job.key} is within its minimum run time"
+    if model.members(job, model.after):
+        return
     if _is_priced(model, eviction) and job.memo and not _has_a_floor(model, model.jobs[eviction.for_job]):
         assert ran >= job.memo.respite, f"{job.key} is within its respite"
 
@@ -69,7 +69,7 @@ def _is_priced(model, eviction):
 def _deadline(model, job):
     within = _setting(model, job, "reclaim_within", 4 * HOUR)
     memo = model.snapshot[QueueMemo].get(job.queue)
-    entitled = model.now if memo is None or memo.entitled_since is None else memo.entitled_since
+    entitled = (memo and memo.entitled_since) or model.now - (memo.entitled_for if memo else 0)
     return max(entitled, _waits_since(job)) + (min(within, 600) if _has_a_floor(model, job) else within)
 
 
@@ -90,7 +90,7 @@ def _end(model, pod):
 
 def _waits_since(job):
     created = min(item.created or 0 for item in (job.job, job.group, *job.pods) if item)
-    return max(created, (job.memo and job.memo.reclaimed_at) or 0)
+    return max(created, (job.memo and job.memo.evicted_at) or 0)
 
 
 def _run_at_stake(model, pod):

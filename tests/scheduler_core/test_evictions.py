@@ -9,6 +9,7 @@ from scheduler_core.model.objects import (
     LifecyclePolicy,
     PodPhase,
     PriorityClass,
+    QueueMemo,
     Script,
     Task,
 )
@@ -365,3 +366,12 @@ def test_a_job_is_not_up_while_a_task_that_it_needs_is_not_ready():
         pod("job-9", 1, group="job", task="lead", on="n", ready=False),
     ]
     assert by_job(run(node("n", 4), job).evicted) == {"job": 3}
+
+
+def test_each_of_many_like_jobs_has_a_deadline_of_its_own():
+    waiting = [pod(f"x{n}", 1, "b", age=3600 * (3 - n), run_time=60 + n) for n in range(3)]
+    entitled = QueueMemo(name="b", entitled_since=NOON - 10**5)
+    result = run(nodes(1, 8), queue("a"), queue("b"), entitled, pod("train", 8, "a", on="n0", age=10**6), waiting)
+    assert [(item.job, item.at - NOON) for item in result.plan.deferred] == [
+        (f"ns/x{n}", 3600 * (n + 1)) for n in range(3)
+    ]

@@ -64,7 +64,7 @@ def test_nothing_is_evicted_while_evictions_are_off():
     [
         ("kept-0 kept-1", "preempted", 599, {}, "ns/kept has not had its minimum run time"),
         ("kept-0 kept-1", "preempted", 600, {}, None),
-        ("kept-1", "reclaimed", 0, {}, None),
+        ("kept-1", "reclaimed", 0, {}, "ns/kept has not had its minimum run time"),
         ("kept-0 kept-1", "moved", 600, {}, None),
         ("kept-0 kept-1", "moved", 600, {"moves": False}, "ns/kept-0 may not be moved"),
         ("bare", "moved", 600, {}, "ns/bare may not be moved"),

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scheduler_core.cache.gang import Gang, Member
+from scheduler_core.cycle.session import Session
 from scheduler_core.queues.accounts import QuotaCharge
-from scheduler_core.workloads.protection import would_fail_it
+from scheduler_core.workloads.protection import redone_after, would_fail_it
+from scheduler_core.workloads.workload import FREE_RUN_TIME
 
 _SIZE_STEPS = 2**32
 
@@ -20,11 +22,12 @@ class Cost(NamedTuple):
     work: int
     job: str
     rank: int  # Among its job's surplus pods.
+    size: int = 0
 
 
 class Costs:
-    def __init__(self, pool: Sequence[int], now: int) -> None:
-        self._pool, self._now = pool, now
+    def __init__(self, session: Session) -> None:
+        self._pool, self._now, self._amounts = session.pool, session.now, session.cache.occupancy.amounts
         self._sizes: dict[QuotaCharge, int] = {}
 
     def of(self, gang: Gang, members: Sequence[Member], rank: int | None) -> Cost:
@@ -33,9 +36,21 @@ class Costs:
         if not any(member.pod.node for member in members):
             return Cost(False, gang.priority, whole, 0, -gang.workload.created, gang.key, rank or 0)
         # A pod that has just started counts as a second old, so that its size still matters.
-        work = sum([self.size(m.charge) * (gang.workload.at_stake(m.pod, self._now) + 1) for m in members])
+        size = work = 0
+        for member in members:
+            size += (own := self.size(member.charge))
+            work += own * (gang.workload.at_stake(member.pod, self._now) + 1)
         fails = whole and would_fail_it(members[0].pod, gang.workload)
-        return Cost(True, whole + fails, work, gang.priority, work, gang.key, rank or 0)
+        work += self.redone(gang, members) if whole else 0
+        return Cost(True, whole + fails, work, gang.priority, work, gang.key, rank or 0, size)
+
+    def redone(self, gang: Gang, members: Sequence[Member]) -> int:
+        """The work of a Job's finished pods, where evicting these restarts it."""
+        if len(gang.workload.pods) == len(gang.members):
+            return 0
+        by_task = {member.pod.task: member.pod for member in members}.values()
+        done = next(filter(None, (redone_after(pod, gang.workload) for pod in by_task)), [])
+        return sum(self.size(self._amounts(pod.shape)[1]) * seconds for pod, seconds in done if seconds > FREE_RUN_TIME)
 
     def size(self, charge: QuotaCharge) -> int:
         """Its largest share of any resource of the pool."""

@@ -20,7 +20,7 @@ from scheduler_core.queues.accounts import UNLIMITED, Account, levels_within_des
 
 class Evictor:
     def __init__(self, session: Session, expected_start: Callable[[Step], int | None]) -> None:
-        costs = Costs(session.pool, session.now)
+        costs = Costs(session)
         self._session, self._targets, self.victims = session, Targets(session, costs), Victims(session)
         self._price = Price(session, costs, expected_start)
         self._entitled, self._borrowers = EntitledLeaves(session), Borrowers()
@@ -28,6 +28,7 @@ class Evictor:
         self._lowest_priority: dict[Account, int] = {}
         # Searches that are not worth repeating until something is placed, with the reclaim that each had to defer.
         self._failed: dict[Hashable, Offer | None] = {}
+        self._offers: dict[Gang, Offer] = {}  # Of the deferred jobs.
         self._moved_for: dict[Account, Gang] = {}  # Only the first gang of a leaf looks for moves.
         self._costly_failures: dict[Hashable, int] = {}  # For the whole cycle, with the fewest pods that failed.
 
@@ -65,6 +66,12 @@ class Evictor:
             elif not offer and search.looked_at > COSTLY:
                 self._costly_failures[kind] = len(step.members)
         return False
+
+    def defer_lookalikes(self) -> None:
+        """The walk passes over jobs that are like one which waits. Where that one is deferred, they are too."""
+        for gang, like in self._session.lookalikes.items():
+            if like in self._session.deferred and not gang.started:
+                self._defers(gang.steps()[0], self._offers[like])
 
     def put_back_unneeded(self) -> bool:
         """Says whether any victim was put back."""
@@ -107,6 +114,7 @@ class Evictor:
         session.wake_times.update(time for time in (at, offer.start) if time is not None)
         if offer.within is not None and (when := at or offer.start):
             session.deferred[step.gang] = Deferral(step.gang.key, when, offer.jobs if at else ())
+            self._offers[step.gang] = offer
         return True
 
     def _place(self, policy: EvictionPolicy, victims: list[Victim]) -> None:

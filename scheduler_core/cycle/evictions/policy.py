@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
 from scheduler_core.cycle.session import Session
-from scheduler_core.model.objects import Pod
 from scheduler_core.model.plan import Cause
+from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.workloads.protection import takes_others_with_it
 
 
@@ -41,7 +41,7 @@ class EvictionPolicy(ABC):
             return False
         if not (running := [member.pod for member in members if member.pod.node]):
             return True
-        if takes_others_with_it(surplus.pod, gang.workload) if surplus else self._is_spared(gang, running):
+        if (surplus and takes_others_with_it(surplus.pod, gang.workload)) or self._is_spared(gang, len(members)):
             return False
         return self.session.protection.allows(running, (m.pod for victim in taken for m in victim.running))
 
@@ -59,11 +59,13 @@ class EvictionPolicy(ABC):
     def finish(self, victims: Sequence[Victim]) -> None:  # noqa: B027 - most policies have nothing to do.
         """Called once the step is placed."""
 
-    def _is_spared(self, gang: Gang, running: Sequence[Pod]) -> bool:
-        if not (spared_for := max(gang.account.branch.setting("min_run_time") or 0, self.respite_of(gang))):
+    def _is_spared(self, gang: Gang, pods: int) -> bool:
+        """A respite keeps a job running, and so covers a surplus pod only if that is its last."""
+        respite = self.respite_of(gang) if pods == gang.counts[BOUND] + gang.counts[NOMINATED] else 0
+        if not (spared_for := max(gang.account.branch.setting("min_run_time") or 0, respite)):
             return False
         now = self.session.now
-        self.session.wake_times.add(until := now - max(pod.age_on_node(now) for pod in running) + spared_for)
+        self.session.wake_times.add(until := now - gang.workload.age(now) + spared_for)
         return until > now
 
     def _is_relied_on(self, member: Member, except_by: Gang | None) -> bool:

@@ -81,7 +81,7 @@ def overrunning(session: Session, holder: Gang) -> set[Gang]:
     reservation, late = session.reservations.of(holder), set()
     for gang in (session.cache.gangs[key] for key in (reservation.passed_by if reservation else ())):
         end = gang.last_end([member for member in gang.members if member.state is BOUND], session.now)
-        if gang.is_free_to_evict:
+        if session.reservations.is_free_to_evict(gang, holder):
             late.add(gang)
         elif end is not None:
             session.wake_times.add(end + OVERRUN_GRACE)

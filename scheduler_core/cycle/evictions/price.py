@@ -30,6 +30,8 @@ class Price:
         loss, growth, most = 0, 0, 0.0
         for victim in victims:
             workload = victim.gang.workload
+            redone = self._costs.redone(victim.gang, victim.running) if victim.whole else 0
+            loss, most = loss + redone, most + redone
             for member in victim.running:
                 size, every = self._costs.size(member.charge), workload.checkpoint_every(member.pod)
                 seconds = workload.at_stake(member.pod, self._session.now)
@@ -50,7 +52,7 @@ class Price:
         now, size, times = self._session.now, self._costs.size(step.ask.charge), []
         if offer.within is not None:
             due = max(step.waits_since, self._session.past_use.entitled_since(step.gang.account)) + offer.within
-            if offer.start is None or offer.start > due + offer.within:
+            if offer.start is None or offer.start > max(due, now) + offer.within:
                 times.append(due)
         if offer.start is not None:
             times += [now] if size * (offer.start - now) >= offer.loss else []

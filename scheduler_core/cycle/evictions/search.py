@@ -1,17 +1,20 @@
 """Finds the fewest and cheapest victims after which a step fits. If there are none, nobody is touched.
 
 It first takes victims cheapest first, wherever they run. If that scatters the freed room, it clears node by node.
+Last, it tries whether fewer and larger jobs would lose less.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice, takewhile
 
 import numpy as np
 
 from scheduler_core.cache.gang import NO_NODE, Gang, Member
 from scheduler_core.cycle.allocation import fits_later
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
-from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
+from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost
 from scheduler_core.model.pod_state import NOMINATED
 from scheduler_core.nodes.capacity import LATER, UNSUITABLE
 from scheduler_core.queues.accounts import obstacles
@@ -20,6 +23,7 @@ from scheduler_core.queues.accounts import obstacles
 _FRUITLESS_VICTIMS = 32  # In a row that free no slot, before it turns to single nodes.
 _FRUITLESS_NODES = 64  # That look promising and yield nothing, before it gives up.
 _STARTING_NODES = 8
+_LARGER_TRIED = 256
 COSTLY = 1000  # Targets looked at, from which on a failed search is not repeated for similar steps.
 
 
@@ -29,6 +33,7 @@ class Search:
         self._statement, self._capacity = policy.session.statement, policy.session.capacity
         self._barred: set[tuple[Gang, Member | None]] = set()  # Those that the policy has objected to.
         self._taken: list[Victim] = []
+        self._most_work: int | None = None  # Once it has found victims, what others must cost less than.
         self.looked_at = 0
         self.reached = 0  # How far into the policy's targets it has come.
 
@@ -39,6 +44,32 @@ class Search:
         self._usable = np.logical_or.reduce([profile.needs.allowed for profile, _ in self._step.runs]).data
         self._has_pod_rules = any(profile.pod_rules for profile, _ in self._step.runs)
         self._listed = self._policy.targets(self._targets)
+        with self._statement.attempt() as attempt:
+            victims = self._find()
+            if not (victims and (larger := self._larger_than(victims))):
+                attempt.commit()
+                return victims
+        self._listed, self._most_work = larger, _work(victims)
+        if cheaper := self._attempt(None):
+            return cheaper
+        for victim in victims:
+            self._statement.evict(victim.gang, victim.members, whole=victim.whole)
+        return victims
+
+    def _larger_than(self, victims: Sequence[Victim]) -> list[Target]:
+        """Many small jobs can each cost less than one large one, and together more. These are such large ones."""
+        costs = [victim.target.cost for victim in victims]
+        if sum(cost.runs and cost.whole > 0 for cost in costs) < 2:
+            return []
+        work, size, last = _work(victims), max(cost.size for cost in costs), max(costs)
+        first = bisect_right(self._listed, last, key=by_cost)
+        dearer = takewhile(lambda target: target.cost.work_in_line < work, self._listed[first : first + _LARGER_TRIED])
+        larger = (target for target in dearer if target.cost.whole == last.whole and target.cost.size > size)
+        # Within its leaf, no target passes a lower priority.
+        lowest = cache(lambda leaf: min((g.priority for g in self._session.by_leaf[leaf] if g.started), default=None))
+        return [target for target in larger if target.gang.priority == lowest(target.gang.account)]
+
+    def _find(self) -> list[Victim] | None:
         if victims := self._attempt(None):
             return victims
         for start in range(_STARTING_NODES):
@@ -78,6 +109,8 @@ class Search:
         fruitless, slots = 0, self._slots()
         self._any_node_helps = self._lacks_more_than_room()
         for _ in self._take(self._in_order(self._could_help)):
+            if self._most_work is not None and _work(self._taken) >= self._most_work:
+                break
             if self._fits():
                 return True
             self._any_node_helps = self._lacks_more_than_room()
@@ -192,3 +225,7 @@ class Search:
             if victim.whole:
                 gone.add(victim.gang)
         return needed[::-1]
+
+
+def _work(victims: Iterable[Victim]) -> int:
+    return sum(victim.target.cost.work for victim in victims)

@@ -53,13 +53,15 @@ class Victims:
         ]
 
     def respites(self) -> dict[Gang, int]:
-        """Each is at least twice the last, so that every job finishes in the end."""
-        found, now = {}, self._session.now
+        """For each job that is left with no pod. A new one is twice the last, so that every job finishes in the end."""
+        found: dict[Gang, int] = {}
         for victim, policy in self.taken_for.items():
-            if victim.whole and policy.gives_respite:
+            if victim.whole or not victim.gang.started:
                 workload = victim.gang.workload
-                lost = max(workload.at_stake(member.pod, now) for member in victim.running)
-                found[victim.gang] = max(2 * lost, 2 * memo_of(workload).respite, LEAST_RESPITE)
+                lost = max(workload.at_stake(member.pod, self._session.now) for member in victim.running)
+                last = memo_of(workload).respite
+                respite = max(2 * lost, 2 * last, LEAST_RESPITE) if policy.gives_respite else last
+                found[victim.gang] = max(respite, found.get(victim.gang, 0))
         return found
 
     def put_back(self, victim: Victim, *, may_move_step: bool) -> bool:

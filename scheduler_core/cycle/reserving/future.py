@@ -37,7 +37,7 @@ class Future:
         # Jobs that backfilled its reservation at no cost to evict are as good as gone.
         memo, gangs = step.gang.workload.memo, session.cache.gangs
         for gang in filter(None, map(gangs.get, memo.booking.passed_by)) if memo and memo.booking else ():
-            for member in gang.placed if gang.is_free_to_evict else ():
+            for member in gang.placed if session.reservations.is_free_to_evict(gang, step.gang) else ():
                 self.end(gang, member)
 
     def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:

@@ -38,15 +38,17 @@ class ReservationPlanner:
         A job whose turn has come goes first. Otherwise each job that it holds up would reserve its room, and take it.
         """
         session = self._session
-        booked, steps = {gang.account for gang in session.waiting if _booking(gang) and not gang.blocked}, []
+        booked = {gang.account for gang in session.waiting if _booking(gang) and not gang.blocked}
+        on_their_turn, others = list[Step](), list[Step]()
         for leaf in leaves_in_turn(session) if booked else ():
             gangs = (gang for gang in session.waiting_in[leaf] if self._may_reserve(gang) and gang.steps())
             if first := min(gangs, key=lambda gang: gang.order, default=None):
-                steps.append(first.steps()[0])
+                if has_turn(session, step := first.steps()[0]):
+                    on_their_turn.append(step)
+                elif booked:
+                    others.append(step)
             booked.discard(leaf)
-            if not booked:
-                break
-        for step in sorted(steps, key=lambda step: not has_turn(session, step)):
+        for step in on_their_turn + others:
             self.consider(step)
 
     def consider(self, step: Step) -> None:

@@ -1,6 +1,7 @@
 """When it is a waiting gang's turn: once its leaf has gone without for as much as the gang will use."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 
 from scheduler_core.cache.gang import Step
 from scheduler_core.cycle.session import Session
@@ -16,22 +17,27 @@ def expected_run_time(step: Step) -> int:
 
 
 def has_turn(session: Session, step: Step) -> bool:
-    return turn_at(session, step) == session.now
+    return _savings(session, step)(0)
 
 
 def turn_at(session: Session, step: Step) -> int | None:
     """It may be now. None if it would not come within a year, while the leaf's other jobs hold what they do."""
+    if (cover := _savings(session, step))(0):
+        return session.now
+    return session.now + bisect_left(range(_HORIZON), True, key=cover) if cover(_HORIZON) else None
+
+
+def _savings(session: Session, step: Step) -> Callable[[int], bool]:
+    """Gives whether its leaf will have saved enough, so many seconds from now. Never for a step within its share."""
     if not step.exceeds_deserved or (resource := dominant_resource(step.ask.claim, session.pool)) is None:
-        return None
+        return lambda _: False
     leaf, half_life = step.gang.account, session.settings.half_life
     entitlement = session.cache.queues.entitlements(resource)[leaf.branch].deserved
     past, held = session.past_use.of(leaf)[resource], leaf.allocated[resource]
     price, waited = dict(step.ask.claim)[resource] * expected_run_time(step), session.now - step.waits_since
 
-    def is_covered(later: int) -> bool:
+    def cover(later: int) -> bool:
         use = held + (past - held) * 0.5 ** (later / half_life) if half_life else 0
         return (entitlement - use) * (half_life + waited + later) >= price
 
-    if is_covered(0):
-        return session.now
-    return session.now + bisect_left(range(_HORIZON), True, key=is_covered) if is_covered(_HORIZON) else None
+    return cover

@@ -68,6 +68,23 @@ CASES = {
         notebook(50 * HOUR, HOUR, cpu=4),
         train=f"Completed {span(0, 100)}", young=f"Completed {span(49, 50)} {span(51, 151)} evicted=1",
         nb=f"Completed {span(50, 51)}"),
+    "one large young job goes before many small old ones": case(
+        nodes(4, 4), TEAMS, [train(100 * HOUR, 1, name=f"s{n}") for n in range(4)], train(100 * HOUR, 4, 7 * HOUR),
+        notebook(10 * HOUR, HOUR, cpu=4),
+        **{f"s{n}": f"Completed {span(0, 100)}" for n in range(4)},
+        train=f"Completed {span(7, 10)} {span(11, 111)} evicted=1", nb=f"Completed {span(10, 11)}"),
+    "finished pods that a restart would run again are part of the loss": case(
+        nodes(8), TEAMS, notebook(49 * HOUR, HOUR),
+        job("train", task("x", cpu=8, run=48 * HOUR), task("y", cpu=8, run=8 * HOUR, after="x"), queue="a", minimum=1,
+            on="PodEvicted RestartJob"),
+        train=f"Completed {span(0, 56)}", nb=f"Completed {span(56, 57)}"),
+    "a late deadline still spares a job that is about to end": case(
+        nodes(8), queue("a", notes={"min-run-time": "20h"}), queue("b"), train(21 * HOUR), notebook(HOUR, HOUR),
+        train=f"Completed {span(0, 21)}", nb=f"Completed {span(21, 22)}"),
+    "a minimum run time covers surplus pods": case(
+        nodes(8), queue("a", notes={"min-run-time": "5h"}), queue("b"), notebook(HOUR, HOUR, cpu=4),
+        job("train", task("w", 2, cpu=4), queue="a", minimum=1, run=20 * HOUR),
+        train=f"Completed {span(0, 26)} evicted=1", nb=f"Completed {span(5, 6)}"),
     "preemption in a leaf has no price": case(
         nodes(8), TEAMS, train(100 * HOUR), train(HOUR, 1, 99 * HOUR, "urgent", priorityClassName="high"),
         train=f"Completed {span(0, 99)} {span(100, 200)} evicted=1", urgent=f"Completed {span(99, 100)}"),
@@ -78,6 +95,45 @@ CASES = {
 @each(CASES)
 def test_the_price_of_a_reclaim(manifests, expected):
     assert stories(play(*manifests)) == expected
+
+
+def test_the_time_that_a_preempted_job_ran_is_no_wait():
+    endless = [pod("other", queue="a", cpu=8), pod("low", queue="b", cpu=4), pod("kept", queue="a", cpu=4)]
+    urgent = pod("urgent", 7 * DAY, queue="b", cpu=4, priorityClassName="high")
+    told = stories(play(nodes(4, 4, 8), TEAMS, endless, urgent, until=7 * DAY + HOUR))
+    assert (told["kept"], told["low"]) == ("Running 0-", f"Pending 0-{7 * DAY} evicted=1 ReclaimDeferred")
+
+
+def test_a_moment_without_entitlement_only_pauses_the_deadline():
+    blips = [pod(f"blip{n}", DAY + n * 3 * HOUR, queue="c", cpu=1, run=MINUTE) for n in range(1, 6)]
+    running = [train(None, 4), train(None, 4, name="more"), train(None, 1, name="small")]
+    record = play(nodes(4, 4, 2), TEAMS, queue("c"), running, blips, notebook(DAY, HOUR, cpu=4), until=2 * DAY)
+    assert record.jobs["default/nb"].runs[0][0] - T0 in (DAY + 4 * HOUR, DAY + 4 * HOUR + MINUTE)
+
+
+def test_the_last_pod_of_an_elastic_job_gets_a_respite():
+    elastic = job("train", task("w", 2, cpu=4), queue="a", minimum=1, run=10 * HOUR)
+    stream = [notebook(n * 3 * HOUR, HOUR, f"nb{n}", 4) for n in range(1, 20)]
+    record = play(nodes(4, 4), TEAMS, elastic, pod("next", 9 * HOUR, queue="a", cpu=4, run=DAY), stream)
+    assert record.jobs["default/train"].finished - T0 < 40 * HOUR
+
+
+@pytest.mark.parametrize(
+    ("queue_notes", "holder"), [({"min-run-time": "5h"}, {}), ({}, {"priorityClassName": "polite"})], ids=str
+)
+def test_a_job_that_could_not_be_taken_back_does_not_backfill(queue_notes, holder):
+    saves = {"checkpoint-every": "1m"}
+    stream = [pod(f"s{n}", n * HOUR, queue="b", cpu=2, run=3 * HOUR, notes=saves) for n in range(12)]
+    wide = train(HOUR, at=MINUTE, **holder)
+    assert stories(play(nodes(8), queue("a"), queue("b", notes=queue_notes), stream, wide))["train"] == (
+        f"Completed {span(3, 4)}"
+    )
+
+
+def test_a_turn_comes_behind_a_queue_of_higher_priority_too():
+    backlog = [notebook(0, (3 + n % 2) * HOUR, f"nb{n}", 4) for n in range(20)]
+    record = play(nodes(4, 4), queue("a"), queue("b", priority=1), backlog, gang("wide", 2, 60, "a", cpu=4, run=HOUR))
+    assert record.jobs["default/wide"].runs[0][0] - T0 <= 8 * HOUR
 
 
 def test_teams_that_each_need_the_whole_cluster_take_turns_by_weight():
