@@ -76,7 +76,7 @@ TERMS = {
     "deferred": Term(
         "Deferred reclaim",
         "A job within its queue's share evicts borrowers only once the wait that this spares it outweighs the work "
-        "that they lose, or at its queue's deadline.",
+        "that they lose, or at its queue's deadline. A job that would move others to gather room waits likewise.",
     ),
     "at_risk": Term(
         "At risk", "It runs on borrowed room, which a waiting job will take back unless other room comes free."

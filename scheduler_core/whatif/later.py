@@ -37,7 +37,7 @@ def _played_out(trial: Sandbox, until: int) -> Iterable[Deferral]:
         trial.advance(at)
     found: dict[str, Deferral] = {}
     for at, eviction in trial.drain().evictions:
-        if eviction.reason == "reclaimed" and (job := eviction.for_job):
+        if eviction.reason in ("reclaimed", "moved") and (job := eviction.for_job):
             first = found.get(job, Deferral(job, at, ()))
             found[job] = first._replace(victims=tuple(sorted({*first.victims, eviction.job})))
     return found.values()

@@ -186,7 +186,7 @@ class _Search:
         if running_pods(after, key) > self._running:
             return _Outcome(evicted)
         deferral = next((item for item in after.plan.deferred if item.job == key), None)
-        is_news = deferral and not isinstance(self._reason, reasons.ReclaimDeferred)
+        is_news = deferral and all(item.job != key for item in self._baseline.sandbox.plan.deferred)
         return _Outcome(evicted, deferral) if is_news else None
 
     def _remedy(self, words: str, outcome: _Outcome, edits: Edits | None = None) -> Remedy:

@@ -375,3 +375,10 @@ def test_each_of_many_like_jobs_has_a_deadline_of_its_own():
     assert [(item.job, item.at - NOON) for item in result.plan.deferred] == [
         (f"ns/x{n}", 3600 * (n + 1)) for n in range(3)
     ]
+
+
+def test_a_move_that_will_be_worth_it_later_is_announced():
+    small = gang("small", 1, 1, on="n0", age=9000, replicated=True)
+    result = run(nodes(2, 4), small, pod("fixed", 1, on="n1"), pod("wide", 4, age=1500))
+    assert (result.evicted, result.plan.deferred) == ({}, [("ns/wide", NOON + 1000, ("ns/small",))])
+    assert result.then(after=1000).evicted == {"small-0": "moved"}

@@ -29,6 +29,7 @@ class Evictor:
         # Searches that are not worth repeating until something is placed, with the reclaim that each had to defer.
         self._failed: dict[Hashable, Offer | None] = {}
         self._offers: dict[Gang, Offer] = {}  # Of the deferred jobs.
+        self._later_moves: dict[Gang, Deferral] = {}
         self._moved_for: dict[Account, Gang] = {}  # Only the first gang of a leaf looks for moves.
         self._costly_failures: dict[Hashable, int] = {}  # For the whole cycle, with the fewest pods that failed.
 
@@ -37,6 +38,7 @@ class Evictor:
         self._note_change(gang.account)
         self._failed.clear()
         self._session.deferred.pop(gang, None)
+        self._later_moves.pop(gang, None)
 
     def make_room(self, step: Step) -> bool:
         """Call it where `allocate` has just failed, so that the step stays clear of the same reservations."""
@@ -67,11 +69,12 @@ class Evictor:
                 self._costly_failures[kind] = len(step.members)
         return False
 
-    def defer_lookalikes(self) -> None:
-        """The walk passes over jobs that are like one which waits. Where that one is deferred, they are too."""
+    def deferrals(self) -> list[Deferral]:
+        """Once the passes are over. The walk skips jobs like one that waits: if that one is deferred, so are they."""
         for gang, like in self._session.lookalikes.items():
             if like in self._session.deferred and not gang.started:
                 self._defers(gang.steps()[0], self._offers[like])
+        return sorted((self._later_moves | self._session.deferred).values())
 
     def put_back_unneeded(self) -> bool:
         """Says whether any victim was put back."""
@@ -115,6 +118,8 @@ class Evictor:
         if offer.within is not None and (when := at or offer.start):
             session.deferred[step.gang] = Deferral(step.gang.key, when, offer.jobs if at else ())
             self._offers[step.gang] = offer
+        elif at:
+            self._later_moves[step.gang] = Deferral(step.gang.key, at, offer.jobs)
         return True
 
     def _place(self, policy: EvictionPolicy, victims: list[Victim]) -> None:

@@ -83,6 +83,8 @@ class Submissions:
             form, at = "a date", self._moment(date)
         elif re.search(r"[A-Za-z]{3}|/", text) and not _CLOCK.fullmatch(text):
             raise ValueError(f"{quote(text)} is not a time. Write it like 2026-01-31 09:00:00, or in seconds.")
+        elif re.fullmatch("[0-9]{13}", text):  # Only in milliseconds is that a time of this age.
+            form, at = "a Unix time", int(text) // 1000
         elif (seconds := duration(text, self._unit, self._separator)) >= _FIRST_UNIX_TIME:
             form, at = "a Unix time", seconds
         else:
