@@ -308,7 +308,9 @@ class Review(Model):
         """No newcomer stands where a step with a better right could have stood."""
         newcomers = {self.job_of[key].key for key in self.placed.keys() - self.kept.keys()}
         served = {item.for_job for item in self.victims}
-        spared = {memo.key for memo in self.plan.memos if memo.respite}
+        # A job that starts on its turn kept entitled steps out of its room until then.
+        spared = (self.jobs[memo.key] for memo in self.plan.memos if memo.respite and memo.key in newcomers)
+        in_turn = any(has_its_turn(self, job, self._first_step(job)) for job in spared)
         for newcomer in (self.jobs[key] for key in newcomers - served):
             own = [pod for pod in self.members(newcomer, self.placed) if pod.key not in self.kept]
             # Its pods may have come in several steps, of which only the last could have been out of turn.
@@ -320,7 +322,6 @@ class Review(Model):
             # Other newcomers may have come later, so it counts as entitled if it is so without them.
             others = (key for key in self.placed if self.job_of[key] is not newcomer and key not in self.kept)
             entitled = self.is_entitled(newcomer, own, self.without(world, others))
-            in_turn = newcomer.key in spared and has_its_turn(self, newcomer, own)
             for job, step in self.all_steps():
                 if job is newcomer or any(pod.shape.affinity or pod.shape.spread for pod in step):
                     continue
@@ -329,6 +330,11 @@ class Review(Model):
                 else:
                     better = not (entitled or in_turn) and self.is_entitled(job, step, world)
                 assert not (better and self.fits(job, step, world)), f"{newcomer.key} took the room of {job.key}"
+
+    def _first_step(self, job):
+        """No larger than the one that it really took."""
+        pods = sorted(self.members(job, self.placed), key=lambda pod: pod.shape.requests)
+        return pods[: 1 if job.started else job.min_member]
 
     def least_harm(self):
         evicted = [item.pod for item in self.plan.evictions]

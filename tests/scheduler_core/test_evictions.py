@@ -382,3 +382,12 @@ def test_a_move_that_will_be_worth_it_later_is_announced():
     result = run(nodes(2, 4), small, pod("fixed", 1, on="n1"), pod("wide", 4, age=1500))
     assert (result.evicted, result.plan.deferred) == ({}, [("ns/wide", NOON + 1000, ("ns/small",))])
     assert result.then(after=1000).evicted == {"small-0": "moved"}
+
+
+def test_a_job_that_only_a_reservation_holds_up_is_priced_by_when_other_room_comes_free():
+    """Were its start taken as unknown, the day that it has waited would stand in for its gain."""
+    running = [pod("short", 3, "a", on="n0", age=3600, run_time=4200)]
+    running += [pod(f"train{n}", 4, "a", on="n1", age=3600, run_time=4800) for n in range(2)]
+    waiting = [pod("wide", 4, "b", age=10**5, preempts=False), pod("x", 1, "b", age=86400)]
+    result = run(node("n0", 4), node("n1", 8), queue("a"), queue("b"), running, waiting)
+    assert (result.evicted, result.reasons["x"]) == ({}, "ReclaimDeferred")

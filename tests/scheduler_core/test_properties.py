@@ -18,7 +18,7 @@ from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod,
 from tests.scheduler_core.generated import large_cluster, random_cluster, with_volcano_jobs
 from tests.scheduler_core.prices import check_prices
 from tests.scheduler_core.promises import Model, check
-from tests.scheduler_core.soak import KINDS, play
+from tests.scheduler_core.soak import KINDS, cluster_of, play
 
 SEEDS_IN_A_BATCH = 50
 # Clusters that once broke a promise.
@@ -117,7 +117,7 @@ def _disturb(rng, snapshot, spares):
         snapshot.put(structs.replace(victim, **rng.choice(changes)))
 
 
-@pytest.mark.parametrize(("make", "seed"), [(large_cluster, 3255)])
+@pytest.mark.parametrize(("make", "seed"), [(large_cluster, 3255), (cluster_of, 1743)])
 def test_clusters_that_were_hard_through_time(make, seed):
     assert not play(make(seed), seed)[-1].evicted
 

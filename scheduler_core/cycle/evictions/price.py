@@ -44,8 +44,7 @@ class Price:
 
     def with_start(self, offer: Offer, step: Step) -> Offer:
         """Call it while the victims are in their places."""
-        start = self._expected_start(step)
-        return offer._replace(start=start if start is not None and start > self._session.now else None)
+        return offer._replace(start=self._expected_start(step))
 
     def evict_at(self, step: Step, offer: Offer) -> int | None:
         """When the step will take these victims, which may be now. None if it starts first, or never will."""

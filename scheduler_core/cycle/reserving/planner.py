@@ -70,13 +70,21 @@ class ReservationPlanner:
 
     def expected_start(self, step: Step) -> int | None:
         """When it would fit, as the pods in its way end. None where that is unknown."""
-        if reservation := self._reservations.of(step.gang):
-            return reservation.at
+        own, now, in_the_way = self._reservations.of(step.gang), self._session.now, self._session.statement.reserved
+        start = own.at if own else self._soonest_start(step, frozenset())
+        if start is None or start > now:
+            return start
+        # There is room, but it is reserved. So it waits until other room comes free, or until a holder has started.
+        elsewhere = self._soonest_start(step, frozenset(node for other in in_the_way for node in other.nodes))
+        times = (elsewhere, *(other.at for other in in_the_way))
+        return min((time for time in times if time is not None and time > now), default=None)
+
+    def _soonest_start(self, step: Step, taken: frozenset[int]) -> int | None:
         limited = {obstacle.account for obstacle in obstacles(step.gang.account, step.ask)} - {self._session.root}
-        if (case := (step.runs, frozenset(limited))) not in self._starts and len(self._starts) < _MOST_ATTEMPTS:
+        if (case := (step.runs, frozenset(limited), taken)) not in self._starts and len(self._starts) < _MOST_ATTEMPTS:
             with self._session.statement.attempt():
                 self._session.statement.reserve(())
-                nodes = soonest_nodes(self._session, step, ())
+                nodes = soonest_nodes(self._session, step, taken)
                 found = reservation_on(self._session, step, nodes) if nodes else None
             self._starts[case] = found.at if found else None
         return self._starts.get(case)
