@@ -17,7 +17,7 @@ from scheduler_core.scheduler import Scheduler
 
 START = 1_800_000_000
 NODES, CORES = 16, 16
-# Among four equal queues the widest jobs are larger than their entitlement, and a reservation cannot protect those.
+# Among four equal queues the widest jobs are larger than their entitlement, so they need a turn.
 QUEUE_COUNTS = (1, 2, 4)
 LOAD = 0.9
 WIDE_PART = 0.02
