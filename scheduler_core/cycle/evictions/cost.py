@@ -24,6 +24,11 @@ class Cost(NamedTuple):
     rank: int  # Among its job's surplus pods.
     size: int = 0
 
+    @property
+    def least_loss(self) -> int:
+        """Its work, less the first minute of each pod, which may be free."""
+        return max(self.work - self.size * (FREE_RUN_TIME + 1), 0)
+
 
 class Costs:
     def __init__(self, session: Session) -> None:

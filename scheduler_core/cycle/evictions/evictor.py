@@ -92,7 +92,7 @@ class Evictor:
         if step.gang.priority > self._lowest_priority[leaf]:
             yield PreemptionPolicy(session, step, self._entitled, cancels_only=displaced)
         if not displaced and may_move_for(session, step) and self._moved_for.setdefault(leaf, step.gang) is step.gang:
-            yield MovePolicy(session, step)
+            yield MovePolicy(session, step, self._price.most_gain(step))
 
     def _take(self, policy: EvictionPolicy, search: Search) -> tuple[list[Victim], Offer | None]:
         """Evicts the victims that the search finds. If they are not worth it yet, it gives their price instead."""

@@ -33,15 +33,25 @@ class MovePolicy(EvictionPolicy):
     scope = "moves"
     is_priced = gives_respite = True
 
+    def __init__(self, session: Session, step: Step, most_gain: float) -> None:
+        super().__init__(session, step)
+        self._most_gain = most_gain
+        self._affordable: set[Gang] = set()
+
     def targets(self, listed: Targets) -> list[Target]:
-        leaves = {gang.account for gang in self.session.cache.movable}
-        return sorted((item for leaf in leaves for item in listed.in_leaf(leaf) if not item.member), key=by_cost)
+        movable = self.session.cache.movable - {self.step.gang}
+        everything = (item for leaf in {gang.account for gang in movable} for item in listed.in_leaf(leaf))
+        found = [item for item in everything if not item.member and item.cost.least_loss <= self._most_gain]
+        self._affordable = movable.intersection(item.gang for item in found)
+        return sorted(found, key=by_cost)
 
     def extends_to(self, gang: Gang) -> bool:
-        return gang in self.session.cache.movable and gang is not self.step.gang
+        return gang in self._affordable
 
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         """A job moves whole. Rules about other pods cannot be judged for pods that do not exist yet."""
+        if target.cost.least_loss + sum(victim.target.cost.least_loss for victim in taken) > self._most_gain:
+            return False
         has_rules, workload = self.session.cache.occupancy.pod_rules.applies_to, target.gang.workload
         plain = all(m.pod.node and m.pod.is_remade and not (m.counters or m.lost or has_rules(m.pod)) for m in members)
         is_sound = not target.member and target.gang.complete and not would_fail_it(members[0].pod, workload)

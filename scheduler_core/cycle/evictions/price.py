@@ -46,6 +46,11 @@ class Price:
         """Call it while the victims are in their places."""
         return offer._replace(start=self._expected_start(step))
 
+    def most_gain(self, step: Step) -> float:
+        """With no deadline, victims that lose more will never be worth it."""
+        start = self._expected_start(step)
+        return math.inf if start is None else self._costs.size(step.ask.charge) * (start - self._session.now)
+
     def evict_at(self, step: Step, offer: Offer) -> int | None:
         """When the step will take these victims, which may be now. None if it starts first, or never will."""
         now, size, times = self._session.now, self._costs.size(step.ask.charge), []
