@@ -84,7 +84,9 @@ class FirefoxTab(Tab):
 
     def fill(self, selector, text):
         field = self._find(selector)
-        field.clear()
+        # WebDriver's own clear sends no input event, as a person's keys do, so a refresh could put the value back.
+        empty = "arguments[0].value = ''; arguments[0].dispatchEvent(new Event('input', { bubbles: true }))"
+        self._driver.execute_script(empty, [field])
         field.send_keys(text)
 
     def press(self, selector, key):
