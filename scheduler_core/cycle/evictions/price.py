@@ -49,7 +49,7 @@ class Price:
     def most_gain(self, step: Step) -> float:
         """With no deadline, victims that lose more will never be worth it."""
         start = self._expected_start(step)
-        return math.inf if start is None else self._costs.size(step.ask.charge) * (start - self._session.now)
+        return math.inf if start is None else self._gain(step, start)
 
     def evict_at(self, step: Step, offer: Offer) -> int | None:
         """When the step will take these victims, which may be now. None if it starts first, or never will."""
@@ -59,7 +59,7 @@ class Price:
             if offer.start is None or offer.start > max(due, now) + offer.within:
                 times.append(due)
         if offer.start is not None:
-            times += [now] if size * (offer.start - now) >= offer.loss else []
+            times += [now] if self._gain(step, offer.start) >= offer.loss else []
         elif (short := offer.loss - size * (now - step.waits_since)) <= 0:
             times.append(now)
         elif size:
@@ -67,3 +67,7 @@ class Price:
             times += [now + math.ceil(short / (size - offer.growth))] if size > offer.growth else []
             times += [step.waits_since + math.ceil(offer.most / size)] if offer.most < math.inf else []
         return max(min(times), now) if times else None
+
+    def _gain(self, step: Step, start: int) -> int:
+        """Of starting now, for a step that would otherwise start then."""
+        return self._costs.size(step.ask.charge) * (start - self._session.now)
