@@ -45,6 +45,8 @@ class Passes:
         return self._freed > freed or (self._placed > placed and self._any_waits_for_other_pods())
 
     def _try(self, step: Step) -> bool:
+        # Asked first: once placed, the step would count twice, and seem to borrow.
+        binding = self._session.reservations.binding(step) if self._session.reservations.by_leaf else []
         if allocate(self._session, step):
             self._evictor.note_placement(step.gang)
         elif self._evictor.make_room(step):
@@ -52,7 +54,7 @@ class Passes:
         else:
             return False
         self._placed += 1
-        self._freed += self._planner.note_placement(step)
+        self._freed += self._planner.note_placement(step, binding)
         return True
 
     def _place_entitled_surplus(self, gang: Gang) -> None:

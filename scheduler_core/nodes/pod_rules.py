@@ -58,6 +58,10 @@ class PodCounter:
         for row in _COUNTED_IN[state] if domain != self.topology.missing else ():
             cells[row, domain] += pods
 
+    def later_near(self, node: int) -> int:
+        """Its pods in this node's domain, once the leaving ones have gone and the nominated ones have come."""
+        return int(self.counts[_LATER, self._domains[node]])
+
     def by_node(self, row: int) -> NDArray[np.int32]:
         if self.topology.is_each_node:
             return self.counts[row, :-1]

@@ -122,6 +122,20 @@ def test_clusters_that_were_hard_through_time(make, seed):
     assert not play(make(seed), seed)[-1].evicted
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3313, id="pods that ran before a reservation are no backfill"),
+        pytest.param(8499, id="nor are those of a gang that another pod would complete"),
+        pytest.param(6444, id="nor is an entitled job of another leaf"),
+        pytest.param(10831, id="a victim is not put back beside the first of its kind"),
+        pytest.param(15057, id="a step is not moved from under its surplus pods"),
+    ],
+)
+def test_clusters_that_broke_a_promise(seed):
+    assert not play(cluster_of(seed), seed)[-1].evicted
+
+
 @pytest.mark.parametrize(("kind", "seed"), REGRESSIONS)
 def test_known_hard_clusters(kind, seed):
     assert not Outcome(KINDS[kind](seed)).until_settled()[-1].evicted

@@ -8,6 +8,7 @@ from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_c
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import BOUND, WAITING
 from scheduler_core.queues.accounts import Account, levels_within_deserved
+from scheduler_core.workloads.workload import memo_of
 
 # A pod's run time does not count pulling its image or starting up.
 OVERRUN_GRACE = 60
@@ -80,6 +81,8 @@ def overrunning(session: Session, holder: Gang) -> set[Gang]:
     """The jobs that backfilled its reservation, and cost nothing to evict or have not ended when they said."""
     reservation, late = session.reservations.of(holder), set()
     for gang in (session.cache.gangs[key] for key in (reservation.passed_by if reservation else ())):
+        if gang.workload.running and not _runs_as_backfill(gang, holder):
+            continue
         end = gang.last_end([member for member in gang.members if member.state is BOUND], session.now)
         if session.reservations.is_free_to_evict(gang, holder):
             late.add(gang)
@@ -88,3 +91,10 @@ def overrunning(session: Session, holder: Gang) -> set[Gang]:
             if end + OVERRUN_GRACE <= session.now:
                 late.add(gang)
     return late
+
+
+def _runs_as_backfill(gang: Gang, holder: Gang) -> bool:
+    """Pods that ran before the reservation was made are not at its mercy because one more was placed, or nominated."""
+    if not (booking := memo_of(holder.workload).booking) or gang.key not in booking.passed_by:
+        return False
+    return any(pod.bound_at is None or pod.bound_at >= booking.since for pod in gang.workload.running)

@@ -11,6 +11,7 @@ from scheduler_core.cycle.session import Session
 from scheduler_core.model.plan import Eviction
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.capacity import LATER
+from scheduler_core.nodes.pod_rules import PodCounter
 from scheduler_core.queues.accounts import Account, Limit, Obstacle, obstacles
 from scheduler_core.workloads.workload import memo_of
 
@@ -87,7 +88,10 @@ class Victims:
         with self._statement.attempt() as attempt:
             self._statement.unplace(step.gang, step.members)
             if self._unevict(victim) and allocate(self._session, step):
-                attempt.commit()
+                # Surplus pods may have been bound on the strength of a minimum that is now only nominated.
+                is_split = any(step.gang.pending_in(BOUND)) and step.gang.minimum.missing(nominated=False)
+                if not is_split:
+                    attempt.commit()
         return attempt.committed
 
     def _unevict(self, victim: Victim) -> bool:
@@ -112,7 +116,9 @@ class Victims:
     def _has_its_place(self, member: Member) -> bool:
         if member.node == NO_NODE:
             return True
-        return self._session.capacity.has_room(member.request, member.node, LATER) and not any(
+        if not self._session.capacity.has_room(member.request, member.node, LATER):
+            return False
+        return not any(self._was_replaced_as_first(member, counter) for counter in member.counters) and not any(
             topology.joins(other.node, member.node)
             for counter in member.counters
             for other in self._statement.repelled.get(counter, ())
@@ -120,6 +126,16 @@ class Victims:
             for limiting, topology in other.profile.pod_rules.limits()
             if limiting is counter
         )
+
+    def _was_replaced_as_first(self, member: Member, counter: PodCounter) -> bool:
+        """Pods with an affinity to their own kind may start anywhere only while no other of that kind runs."""
+        alike = [
+            other.node
+            for other in self._statement.attracted.get(counter, ())
+            if (rules := other.profile.pod_rules) and rules.may_be_first and counter in rules.affinity
+        ]
+        elsewhere = [node for node in alike if not counter.topology.joins(node, member.node)]
+        return any(counter.later_near(a) <= sum(counter.topology.joins(a, b) for b in alike) for a in set(elsewhere))
 
     def _undermines_a_reclaim(self, gang: Gang) -> bool:
         """A queue that reclaims from others must give up what it has borrowed itself."""

@@ -1,6 +1,6 @@
 """Who gets a reservation, and for how long."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -89,8 +89,8 @@ class ReservationPlanner:
             self._starts[case] = found.at if found else None
         return self._starts.get(case)
 
-    def note_placement(self, step: Step) -> bool:
-        """Notes which reservations the step has backfilled, and says whether it has ended its own."""
+    def note_placement(self, step: Step, binding: Sequence[Reservation]) -> bool:
+        """Notes which of the reservations that bound it the step has backfilled. Says whether it has ended its own."""
         if own := self._reservations.of(step.gang):
             if own.turn_at == self._session.now:
                 self._session.pinned.update(step.members)
@@ -99,9 +99,9 @@ class ReservationPlanner:
             del self._by_leaf[step.gang.account]
             return True
         nodes, leaf = {member.node for member in step.members}, step.gang.account
-        near = [item for owner, item in self._by_leaf.items() if owner is leaf or not nodes.isdisjoint(item.nodes)]
-        for reservation in set(near).intersection(self._reservations.binding(step)) if near else ():
-            reservation.passed_by.add(step.gang.key)
+        for reservation in binding:
+            if reservation.gang.account is leaf or not nodes.isdisjoint(reservation.nodes):
+                reservation.passed_by.add(step.gang.key)
         return False
 
     def memo_after(self, gang: Gang) -> JobMemo:
