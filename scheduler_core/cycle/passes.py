@@ -1,12 +1,14 @@
 """The two passes: first the steps that keep their queues within deserved, then those that borrow.
 
 The rounds end because each makes progress that no later one undoes. A step that pods are evicted for is placed at
-once and pinned. A step that has been cancelled may only cancel lower priorities of its own leaf.
+once and pinned. A step that has been cancelled may only cancel lower priorities of its own leaf. Loans are taken back
+only if a pod has since been evicted or cancelled for the first time.
 """
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.allocation import allocate
 from scheduler_core.cycle.evictions.evictor import Evictor
+from scheduler_core.cycle.loans import Loans
 from scheduler_core.cycle.order import surplus_steps, walk
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
@@ -23,9 +25,10 @@ class Passes:
     def __init__(self, session: Session, evictor: Evictor, planner: ReservationPlanner) -> None:
         self._session, self._evictor, self._planner = session, evictor, planner
         self._walked = self._placed = self._freed = 0
+        self._displaced_at_first_loan = 0
 
     def run(self) -> None:
-        while self._round() or self._evictor.put_back_unneeded():
+        while self._round() or self._evictor.put_back_unneeded() or self._take_back_loans():
             pass
         self._session.statement.reserve(())
 
@@ -36,7 +39,7 @@ class Passes:
         for entitled_only in (True, False):
             for step in walk(self._session):
                 before = self._freed
-                if (entitled_only and not _is_entitled(step)) or not self._try(step):
+                if not (_is_entitled(step) and self._try(step) if entitled_only else self._try_to_borrow(step)):
                     self._planner.consider(step)
                 elif not entitled_only:
                     self._place_entitled_surplus(step.gang)
@@ -55,6 +58,27 @@ class Passes:
             return False
         self._placed += 1
         self._freed += self._planner.note_placement(step, binding)
+        return True
+
+    def _try_to_borrow(self, step: Step) -> bool:
+        session, claims, is_loan = self._session, step.gang.claims, not _is_entitled(step)
+        if (placed := self._try(step)) and is_loan and step.members[0] not in session.pinned:
+            if not session.loans.of:
+                self._displaced_at_first_loan = len(self._evictor.displaced)
+            session.loans.add(step, claims)
+        return placed
+
+    def _take_back_loans(self) -> bool:
+        """An eviction can leave its leaf entitled to room that was lent before it."""
+        session = self._session
+        if not session.loans.of or len(self._evictor.displaced) == self._displaced_at_first_loan:
+            return False
+        loans, session.loans = session.loans, Loans()
+        # A job that starts on its turn keeps its place, so those ahead of it in its leaf must keep theirs.
+        on_their_turn = {gang.account for gang in session.respites}
+        for gang, loan in loans.of.items():
+            if gang.account not in on_their_turn:
+                self._evictor.cancel(gang, loan.placed)
         return True
 
     def _place_entitled_surplus(self, gang: Gang) -> None:

@@ -2,6 +2,7 @@
 
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.gang import Gang, Member
+from scheduler_core.cycle.loans import Loans
 from scheduler_core.cycle.past_use import PastUse
 from scheduler_core.cycle.reservations import Reservations
 from scheduler_core.cycle.statement import Statement
@@ -27,6 +28,7 @@ class Session:
             if not gang.blocked:
                 self.waiting_in.setdefault(gang.account, []).append(gang)
         self.pinned: set[Member] = set()  # Placed pods that others were evicted for. They are never cancelled.
+        self.loans = Loans()
         self.deferred: dict[Gang, Deferral] = {}
         self.lookalikes: dict[Gang, Gang] = {}  # Those that the walk passed over, each with the one it is like.
         self.moves: dict[Gang, Move] = {}  # The jobs whose places are being kept.

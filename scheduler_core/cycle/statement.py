@@ -97,6 +97,10 @@ class Statement:
         members = self._cache.occupancy.pods_on(node, self._cache.gangs.values()) | self._newcomers.get(node, {})
         return [(gang, member) for member, gang in members.items() if member.node == node]
 
+    def is_leaned_on(self, members: Iterable[Member]) -> bool:
+        """Whether a pod that it has placed has an affinity or a spread that counts any of these."""
+        return any(self.attracted.get(counter) for member in members for counter in member.counters)
+
     def _roll_back(self, length: int, reserved: frozenset[Reservation], mark: int) -> None:
         while len(self._undo) > length:
             self._undo.pop()()

@@ -26,7 +26,9 @@ def check_moves(model):
     moved, there = {item.job for item in model.victims if item.reason == "moved"}, model.pairs(model.after)
     assert model.policy.moves or not moved, "moves are off"
     for job in (model.jobs[key] for key in sorted(moved)):
-        pods, memo = model.members(job, model.before), next(item for item in model.plan.memos if item.key == job.key)
+        # Its surplus pods may have been reclaimed first.
+        pods = [model.pods[item.pod] for item in model.victims if (item.job, item.reason) == (job.key, "moved")]
+        memo = next(item for item in model.plan.memos if item.key == job.key)
         assert not model.members(job, model.after), f"{job.key} is moved in part"
         assert all(pod.owner_job or pod.replicated for pod in pods), f"nothing makes {job.key} again"
         assert memo.move, f"{job.key} has no place"
@@ -55,7 +57,9 @@ def _is_not_spared(model, eviction):
     job = model.job_of[eviction.pod]
     ran = max(_age(model, pod) for pod in model.members(job, model.before))
     assert ran >= _setting(model, job, "min_run_time", 0), f"{job.key} is within its minimum run time"
-    if model.members(job, model.after):
+    # A respite does not cover the surplus pods that went before its last ones.
+    last = [item for item in model.victims if model.job_of[item.pod] is job][-1]
+    if model.members(job, model.after) or eviction is not last:
         return
     if _is_priced(model, eviction) and job.memo and not _has_a_floor(model, model.jobs[eviction.for_job]):
         assert ran >= job.memo.respite, f"{job.key} is within its respite"

@@ -57,12 +57,17 @@ class Model:
             if key not in timed_out and (not self.pods[key].terminating or self.is_stuck(self.pods[key]))
         }
         self.placed = {**dict(plan.bindings), **dict(plan.nominations)}
-        self.kept = {key: node for key, node in self.placed.items() if self.pods[key].nominated_node}
+        self.kept = {key: node for key, node in self.placed.items() if self.had_a_place(key)}
         self.after = {**self.without(self.before, (item.pod for item in self.victims)), **self.placed}
         self.resources = {name for pod in self.pods.values() for name, _ in pod.shape.requests} | set(plan.pool)
         self.in_play = {name for node in self.nodes.values() for name in node.allocatable}
         self.in_play.update(requests(self.pods[key] for key in self.present))
         self.deserved, self.guarantee = {}, {}
+
+    def had_a_place(self, key):
+        """By a nomination, or as a moved job's replacement."""
+        memo = self.job_of[key].memo
+        return self.pods[key].nominated_node or (memo and memo.move and self.placed[key] in dict(memo.move.places))
 
     def is_stuck(self, pod):
         return pod.gone_by is not None and (
@@ -314,10 +319,11 @@ class Review(Model):
         for newcomer in (self.jobs[key] for key in newcomers - served):
             own = [pod for pod in self.members(newcomer, self.placed) if pod.key not in self.kept]
             # Its pods may have come in several steps, of which only the last could have been out of turn.
-            rest = self.members(newcomer, self.without(self.after, [own[-1].key]))
-            if self.is_gang(newcomer, rest) and len({pod.shape for pod in own}) > 1:
+            everyone = self.members(newcomer, self.after)
+            surplus = [pod for pod in own if self.is_gang(newcomer, [other for other in everyone if other is not pod])]
+            if surplus and len({pod.shape for pod in own}) > 1:
                 continue
-            own = own[-1:] if self.is_gang(newcomer, rest) else own
+            own = surplus[-1:] or own
             world = self.without(self.after, (pod.key for pod in own))
             # Other newcomers may have come later, so it counts as entitled if it is so without them.
             others = (key for key in self.placed if self.job_of[key] is not newcomer and key not in self.kept)

@@ -130,6 +130,14 @@ def test_clusters_that_were_hard_through_time(make, seed):
         pytest.param(6444, id="nor is an entitled job of another leaf"),
         pytest.param(10831, id="a victim is not put back beside the first of its kind"),
         pytest.param(15057, id="a step is not moved from under its surplus pods"),
+        pytest.param(8568, id="a loan is taken back from a queue that is not reclaimable"),
+        pytest.param(16044, id="and from a leaf that borrows only through its parent"),
+        pytest.param(28235, id="and for a step that was cancelled"),
+        pytest.param(32143, id="but not from ahead of a job on its turn"),
+        pytest.param(13755, id="a running pod does not pay for a loan of the same plan"),
+        pytest.param(13180, id="a job that ran already takes no more of max-running-jobs"),
+        pytest.param(16218, id="a job below its minimum is put back with all its pods"),
+        pytest.param(19593, id="the places of a move do not follow the order of its pods"),
     ],
 )
 def test_clusters_that_broke_a_promise(seed):

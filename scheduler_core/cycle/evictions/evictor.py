@@ -1,6 +1,6 @@
 """Makes room for one step at a time: tries each eviction policy that applies, and places the step."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.allocation import place
@@ -24,7 +24,7 @@ class Evictor:
         self._session, self._targets, self.victims = session, Targets(session, costs), Victims(session)
         self._price = Price(session, costs, expected_start)
         self._entitled, self._borrowers = EntitledLeaves(session), Borrowers()
-        self._cancelled: set[Member] = set()  # Pods that this plan placed, and then gave the room of to another.
+        self.displaced: set[Member] = set()  # Pods whose room this plan has given to another, if only for a time.
         self._lowest_priority: dict[Account, int] = {}
         # Searches that are not worth repeating until something is placed, with the reclaim that each had to defer.
         self._failed: dict[Hashable, Offer | None] = {}
@@ -43,7 +43,7 @@ class Evictor:
     def make_room(self, step: Step) -> bool:
         """Call it where `allocate` has just failed, so that the step stays clear of the same reservations."""
         gang, session = step.gang, self._session
-        displaced = self.victims.include(gang) or not self._cancelled.isdisjoint(step.members)
+        displaced = self.victims.include(gang) or not self.displaced.isdisjoint(step.members)
         reservations = session.reservations.of(gang), session.statement.reserved
         case = gang.account, gang.priority, displaced, step.ask, step.runs, reservations
         session.deferred.pop(gang, None)
@@ -68,6 +68,15 @@ class Evictor:
             elif not offer and search.looked_at > COSTLY:
                 self._costly_failures[kind] = len(step.members)
         return False
+
+    def cancel(self, gang: Gang, members: Sequence[Member]) -> None:
+        """Sends pods that this plan placed back to wait their turn, unless the rest of the plan rests on them."""
+        session = self._session
+        if not (self.victims.include(gang) or session.statement.is_leaned_on(members)) and session.pinned.isdisjoint(
+            members
+        ):
+            session.statement.unplace(gang, members)
+            self.note_placement(gang)
 
     def deferrals(self) -> list[Deferral]:
         """Once the passes are over. The walk skips jobs like one that waits: if that one is deferred, so are they."""
@@ -132,7 +141,7 @@ class Evictor:
         policy.finish(victims)
         for victim in victims:
             self._note_change(victim.gang.account)
-            self._cancelled.update(member for member in victim.members if not member.pod.node)
+            self.displaced.update(victim.members)
         if any(victim.running for victim in victims):
             self._session.pinned.update(step.members)
         self.note_placement(step.gang)

@@ -70,11 +70,12 @@ class MovePolicy(EvictionPolicy):
 
     def _keep_places(self, victim: Victim) -> Move | None:
         session, groups = self.session, victim.gang.account.branch.node_groups
-        profiles = {member: session.cache.occupancy.profiles.of(member.pod, groups) for member in victim.members}
+        by_name = sorted(victim.members, key=lambda member: member.pod.name)
+        profiles = {member: session.cache.occupancy.profiles.of(member.pod, groups) for member in by_name}
         runs = runs_of(list(profiles.values()))
         if (nodes := find_nodes(session.capacity, runs, NOMINATED)) is None:
             return None
-        members = [member for profile, _ in runs for member in victim.members if profiles[member] is profile]
+        members = [member for profile, _ in runs for member in by_name if profiles[member] is profile]
         names = (session.capacity.nodes.nodes[node].name for node in nodes)
         move = Move(session.now, tuple(zip(names, (member.pod.shape.requests for member in members), strict=True)))
         session.statement.keep_places(victim.gang, move)

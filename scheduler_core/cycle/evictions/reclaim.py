@@ -83,8 +83,12 @@ class ReclaimPolicy(EvictionPolicy):
             held.update(resource for resource, amount in enumerate(target.gang.min_resources) if amount)
         held &= self._resources
         contested = held & set().union(*map(self._lacking_on, {member.node for member in members})) or held
-        borrows = all(map(_borrows, self._paths[target.gang.account], repeat(contested)))
-        return borrows and super().allows(target, members, taken)
+        # A pod that runs does not pay for a loan of this same plan, which may yet be taken back.
+        is_lent = self.session.loans.of and any(member.pod.node for member in members)
+        borrows = self.session.loans.borrows_without if is_lent else _borrows
+        return all(map(borrows, self._paths[target.gang.account], repeat(contested))) and super().allows(
+            target, members, taken
+        )
 
     def objections(self, victims: Sequence[Victim]) -> list[Victim]:
         """A victim that could come back entitled would take its room back, and so on for ever."""

@@ -73,30 +73,36 @@ class Victims:
             or (victim.gang.evicted_whole and not victim.whole)
         ):
             return False
-        if not (self._unevict(victim) or (may_move_step and self._unevict_by_moving_step(victim))):
-            return False
-        del self.taken_for[victim]
-        self._of_gang[victim.gang] -= 1
-        self._session.protection.refund([member.pod for member in victim.running])
+        back = [victim]
+        if not (self._unevict(back) or (may_move_step and self._unevict_by_moving_step(victim))):
+            # A job that was below its minimum can come back only with all that it had.
+            if self._of_gang[victim.gang] == 1 or not victim.whole or not victim.gang.pending:
+                return False
+            if not self._unevict(back := [other for other in self.taken_for if other.gang is victim.gang]):
+                return False
+        for other in back:
+            del self.taken_for[other]
+            self._of_gang[other.gang] -= 1
+            self._session.protection.refund([member.pod for member in other.running])
         return True
 
     def _unevict_by_moving_step(self, victim: Victim) -> bool:
         step = self.taken_for[victim].step
-        is_relied_on = any(self._statement.attracted.get(item) for member in step.members for item in member.counters)
+        is_relied_on = self._statement.is_leaned_on(step.members)
         if is_relied_on or not any(self._session.capacity.ranking(p.needs, NOMINATED).total for p, _ in step.runs):
             return False
         with self._statement.attempt() as attempt:
             self._statement.unplace(step.gang, step.members)
-            if self._unevict(victim) and allocate(self._session, step):
+            if self._unevict([victim]) and allocate(self._session, step):
                 # Surplus pods may have been bound on the strength of a minimum that is now only nominated.
                 is_split = any(step.gang.pending_in(BOUND)) and step.gang.minimum.missing(nominated=False)
                 if not is_split:
                     attempt.commit()
         return attempt.committed
 
-    def _unevict(self, victim: Victim) -> bool:
-        """Lets its pods stay, if nothing that the plan places is in their way."""
-        gang, members = victim.gang, victim.running
+    def _unevict(self, victims: list[Victim]) -> bool:
+        """Lets these pods of one job stay, if nothing that the plan places is in their way."""
+        gang, members = victims[0].gang, [member for victim in victims for member in victim.running]
         self._statement.reserve(())
         # Nearly always the answer, and far cheaper than the attempt below, in which each pod also meets the others.
         if not all(map(self._has_its_place, members)):
@@ -108,7 +114,7 @@ class Victims:
                     return False
                 self._statement.unevict(gang, [(member, BOUND, member.node)])
             # Its surplus pods may have gone on the strength of pods that the plan has since cancelled.
-            is_split = self._of_gang[gang] > 1 and gang.minimum.missing(nominated=False)
+            is_split = self._of_gang[gang] > len(victims) and gang.minimum.missing(nominated=False)
             if not (is_split or any(map(self._is_raised_by_plan, exceeded)) or self._undermines_a_reclaim(gang)):
                 attempt.commit()
         return attempt.committed
@@ -161,8 +167,10 @@ class Victims:
 
 def _adds_to(gang: Gang, obstacle: Obstacle) -> bool:
     is_placed, resource = any(member.node != NO_NODE for member in gang.pending), obstacle.resource
-    if not is_placed or obstacle.limit is not Limit.HOLDING:
+    if not is_placed or obstacle.limit is Limit.DRIVERS:
         return is_placed
     running = [member for member in gang.members if member.pod.node and member.state is BOUND]
+    if obstacle.limit is Limit.JOBS:
+        return not running
     used = sum(dict(member.charge).get(resource, 0) for member in running)
     return gang.claims[resource] > (max(used, gang.min_resources[resource]) if running else 0)

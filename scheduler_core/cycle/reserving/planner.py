@@ -96,7 +96,7 @@ class ReservationPlanner:
                 self._session.pinned.update(step.members)
                 self._session.respites[step.gang] = expected_run_time(step)
             self._session.statement.reserve(())
-            del self._by_leaf[step.gang.account]
+            del self._by_leaf[step.gang.account], self._considered[step.gang.account]
             return True
         nodes, leaf = {member.node for member in step.members}, step.gang.account
         for reservation in binding:
