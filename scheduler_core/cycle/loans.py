@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from scheduler_core.cache.gang import Gang, PendingMember, Step
+from scheduler_core.cache.gang import Gang, Member, PendingMember, Step
 from scheduler_core.model.pod_state import WAITING
 from scheduler_core.queues.accounts import Account
 
@@ -22,6 +22,7 @@ class Loan(NamedTuple):
 class Loans:
     def __init__(self) -> None:
         self.of: dict[Gang, Loan] = {}
+        self.recalled: set[Member] = set()
         self._below: dict[Account, list[Gang]] = {}
 
     def add(self, step: Step, claims_before: list[int]) -> None:

@@ -1,8 +1,8 @@
 """The two passes: first the steps that keep their queues within deserved, then those that borrow.
 
 The rounds end because each makes progress that no later one undoes. A step that pods are evicted for is placed at
-once and pinned. A step that has been cancelled may only cancel lower priorities of its own leaf. Loans are taken back
-only if a pod has since been evicted or cancelled for the first time.
+once and pinned. A step that has been cancelled may only cancel lower priorities of its own leaf, and each loan once.
+All loans are taken back only if a pod has since been evicted or cancelled for the first time.
 """
 
 from scheduler_core.cache.gang import Gang, Step
@@ -64,14 +64,14 @@ class Passes:
         session, claims, is_loan = self._session, step.gang.claims, not _is_entitled(step)
         if (placed := self._try(step)) and is_loan and step.members[0] not in session.pinned:
             if not session.loans.of:
-                self._displaced_at_first_loan = len(self._evictor.displaced)
+                self._displaced_at_first_loan = len(session.displaced)
             session.loans.add(step, claims)
         return placed
 
     def _take_back_loans(self) -> bool:
         """An eviction can leave its leaf entitled to room that was lent before it."""
         session = self._session
-        if not session.loans.of or len(self._evictor.displaced) == self._displaced_at_first_loan:
+        if not session.loans.of or len(session.displaced) == self._displaced_at_first_loan:
             return False
         loans, session.loans = session.loans, Loans()
         # A job that starts on its turn keeps its place, so those ahead of it in its leaf must keep theirs.

@@ -28,6 +28,7 @@ class Session:
             if not gang.blocked:
                 self.waiting_in.setdefault(gang.account, []).append(gang)
         self.pinned: set[Member] = set()  # Placed pods that others were evicted for. They are never cancelled.
+        self.displaced: set[Member] = set()  # Pods whose room this plan has given to another, if only for a time.
         self.loans = Loans()
         self.deferred: dict[Gang, Deferral] = {}
         self.lookalikes: dict[Gang, Gang] = {}  # Those that the walk passed over, each with the one it is like.

@@ -132,7 +132,7 @@ def test_clusters_that_were_hard_through_time(make, seed):
         pytest.param(15057, id="a step is not moved from under its surplus pods"),
         pytest.param(8568, id="a loan is taken back from a queue that is not reclaimable"),
         pytest.param(16044, id="and from a leaf that borrows only through its parent"),
-        pytest.param(28235, id="and for a step that was cancelled"),
+        pytest.param(28235, id="a step that was cancelled takes the room of a loan"),
         pytest.param(32143, id="but not from ahead of a job on its turn"),
         pytest.param(13755, id="a running pod does not pay for a loan of the same plan"),
         pytest.param(13180, id="a job that ran already takes no more of max-running-jobs"),

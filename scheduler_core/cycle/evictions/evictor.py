@@ -9,7 +9,7 @@ from scheduler_core.cycle.evictions.moves import MovePolicy, may_move_for
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.preemption import EntitledLeaves, OverrunPolicy, PreemptionPolicy, overrunning
 from scheduler_core.cycle.evictions.price import Offer, Price
-from scheduler_core.cycle.evictions.reclaim import Borrowers, ReclaimPolicy
+from scheduler_core.cycle.evictions.reclaim import Borrowers, RecallPolicy, ReclaimPolicy
 from scheduler_core.cycle.evictions.search import COSTLY, Search
 from scheduler_core.cycle.evictions.targets import Targets, Victim
 from scheduler_core.cycle.evictions.victims import Victims
@@ -24,7 +24,6 @@ class Evictor:
         self._session, self._targets, self.victims = session, Targets(session, costs), Victims(session)
         self._price = Price(session, costs, expected_start)
         self._entitled, self._borrowers = EntitledLeaves(session), Borrowers()
-        self.displaced: set[Member] = set()  # Pods whose room this plan has given to another, if only for a time.
         self._lowest_priority: dict[Account, int] = {}
         # Searches that are not worth repeating until something is placed, with the reclaim that each had to defer.
         self._failed: dict[Hashable, Offer | None] = {}
@@ -43,7 +42,7 @@ class Evictor:
     def make_room(self, step: Step) -> bool:
         """Call it where `allocate` has just failed, so that the step stays clear of the same reservations."""
         gang, session = step.gang, self._session
-        displaced = self.victims.include(gang) or not self.displaced.isdisjoint(step.members)
+        displaced = self.victims.include(gang) or not session.displaced.isdisjoint(step.members)
         reservations = session.reservations.of(gang), session.statement.reserved
         case = gang.account, gang.priority, displaced, step.ask, step.runs, reservations
         session.deferred.pop(gang, None)
@@ -94,8 +93,8 @@ class Evictor:
         session, leaf = self._session, step.gang.account
         if not displaced and (late := overrunning(session, step.gang)):
             yield OverrunPolicy(session, step, late)
-        if not displaced and (levels := levels_within_deserved(leaf, step.ask)):
-            yield ReclaimPolicy(session, step, levels, self._borrowers)
+        if (session.loans.of or not displaced) and (levels := levels_within_deserved(leaf, step.ask)):
+            yield (RecallPolicy if displaced else ReclaimPolicy)(session, step, levels, self._borrowers)
         if leaf not in self._lowest_priority:
             self._lowest_priority[leaf] = min(gang.priority for gang in session.by_leaf[leaf])
         if step.gang.priority > self._lowest_priority[leaf]:
@@ -141,7 +140,7 @@ class Evictor:
         policy.finish(victims)
         for victim in victims:
             self._note_change(victim.gang.account)
-            self.displaced.update(victim.members)
+            self._session.displaced.update(victim.members)
         if any(victim.running for victim in victims):
             self._session.pinned.update(step.members)
         self.note_placement(step.gang)

@@ -133,6 +133,24 @@ class ReclaimPolicy(EvictionPolicy):
         return levels_within_deserved(gang.account, gang.ask(members)) >= len(self._paths[gang.account])
 
 
+class RecallPolicy(ReclaimPolicy):
+    """For a step that this plan has displaced: it takes only the plan's own loans, and each of those only once."""
+
+    def __init__(self, session: Session, step: Step, levels: int, borrowers: Borrowers) -> None:
+        super().__init__(session, step, levels, borrowers)
+        self.scope = self.scope, "loans"
+
+    def extends_to(self, gang: Gang) -> bool:
+        return gang in self.session.loans.of and super().extends_to(gang)
+
+    def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
+        is_new = self.session.loans.recalled.isdisjoint(members) and not any(member.pod.node for member in members)
+        return is_new and super().allows(target, members, taken)
+
+    def finish(self, victims: Sequence[Victim]) -> None:
+        self.session.loans.recalled.update(member for victim in victims for member in victim.members)
+
+
 def _is_reclaimable(account: Account, resources: Set[int]) -> bool:
     return account.branch.spec.reclaimable and _borrows(account, resources)
 
