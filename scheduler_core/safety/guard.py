@@ -124,7 +124,8 @@ def _limits(plan: Plan, touched: list[Workload], others: Iterable[tuple[str, Amo
     before, after, unmoved = [], [], list(others)
     for job in touched:
         staying, new = _staying(job, evicted), [pod for pod in job.pods if not pod.node and pod.key in placed]
-        before.append((job.queue, _claims(job, staying)))
+        # A job whose new pods take over from its victims never stops, so its minResources are no new claim.
+        before.append((job.queue, _claims(job, staying or job.running[: len(new) > 0])))
         after.append((job.queue, _claims(job, staying + new)))
     for resource in dict.fromkeys(resource for _, claims in after for resource in claims):
         rest = _by_queue(unmoved, resource, {})

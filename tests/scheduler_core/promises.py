@@ -289,9 +289,12 @@ class Review(Model):
                 assert self.is_gang(job, self.members(job, self.after)), f"{job.key} is nominated in part"
 
     def limits(self):
-        assert not self.breaks_limits(self.without(self.after, self.placed), self.after, pool_shrinks=False), (
-            "a placement breaks a limit"
-        )
+        base = self.without(self.after, self.placed)
+        # A job whose new pods take over from its victims never stops, so its minResources are no new claim.
+        for job in (self.job_of[key] for key in self.placed):
+            if not self.members(job, base):
+                base.update((pod.key, pod.node) for pod in self.members(job, self.before)[:1])
+        assert not self.breaks_limits(base, self.after, pool_shrinks=False), "a placement breaks a limit"
         for job in self.jobs.values():
             if self.members(job, self.placed) and not job.started:
                 assert not self.figures[job.queue].paused, f"{job.key} starts in a paused queue"

@@ -138,6 +138,7 @@ def test_clusters_that_were_hard_through_time(make, seed):
         pytest.param(13180, id="a job that ran already takes no more of max-running-jobs"),
         pytest.param(16218, id="a job below its minimum is put back with all its pods"),
         pytest.param(19593, id="the places of a move do not follow the order of its pods"),
+        pytest.param(38913, id="the guard lets a nominee take over from a victim of its own job"),
     ],
 )
 def test_clusters_that_broke_a_promise(seed):
