@@ -76,7 +76,7 @@ class Passes:
         loans, session.loans = session.loans, Loans()
         # A job that starts on its turn keeps its place, so those ahead of it in its leaf must keep theirs.
         on_their_turn = {gang.account for gang in session.respites}
-        for gang, loan in loans.of.items():
+        for gang, loan in reversed(loans.of.items()):
             if gang.account not in on_their_turn:
                 self._evictor.cancel(gang, loan.placed)
         return True

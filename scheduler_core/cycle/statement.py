@@ -101,6 +101,15 @@ class Statement:
         """Whether a pod that it has placed has an affinity or a spread that counts any of these."""
         return any(self.attracted.get(counter) for member in members for counter in member.counters)
 
+    def relies_on(self, member: Member, except_by: Gang | None) -> bool:
+        """Whether a pod that it places may have passed its affinity or spread only because this one is there."""
+        return any(
+            other.profile.pod_rules and other.profile.pod_rules.relies_on(member.counters, member.node, other.node)
+            for counter in member.counters
+            for other, gang in self.attracted.get(counter, {}).items()
+            if other is not member and gang is not except_by
+        )
+
     def _roll_back(self, length: int, reserved: frozenset[Reservation], mark: int) -> None:
         while len(self._undo) > length:
             self._undo.pop()()
@@ -153,7 +162,7 @@ class Statement:
             if rules:
                 alike = dict.fromkeys(run, gang)
                 attracted = [self.attracted[counter] for counter in rules.supports()]
-                for readers in attracted + [self.repelled[counter] for counter, _ in rules.limits()]:
+                for readers in attracted + [self.repelled[counter] for counter, _ in rules.conflicts]:
                     if state is WAITING:
                         for member in alike:
                             readers.pop(member, None)

@@ -133,11 +133,6 @@ class PodRules:
             for skew in self.skews
         )
 
-    def limits(self) -> list[tuple[PodCounter, Topology]]:
-        """The counters of which one more pod in the same domain may be too many."""
-        repelling = [(counter, counter.topology) for counter, _ in self.conflicts]
-        return repelling + [(skew.counter, skew.topology) for skew in self.skews if skew.spread.hard]
-
 
 class _Index:
     """Finds the terms that match a pod without trying them all."""

@@ -256,12 +256,12 @@ class Review(Model):
                 assert not self.rules.is_repelled(pod, node, others), f"{key} breaks an anti-affinity on {name}"
         assert self._can_be_ordered(), "no order of the placements meets pod affinity and topology spread"
 
-    def _can_be_ordered(self):
+    def _can_be_ordered(self, staying=()):
         """Placing pods one at a time, with the victims gone at any moment, each must find its rules met."""
         fussy = {key for key in self.placed if self.pods[key].shape.affinity or self.pods[key].shape.spread}
         if not fussy - self.kept.keys() or len(self.placed) > 12:
             return True
-        victims = frozenset(item.pod for item in self.victims)
+        victims = frozenset(item.pod for item in self.victims).difference(staying)
         places, failed = {**self.before, **self.placed}, set()
 
         def goes_on(there):
@@ -405,6 +405,7 @@ class Review(Model):
             for pod, node in pairs
             if pod.key in self.placed
         )
+        harmless = harmless and self._can_be_ordered(staying=[pod.key for pod in back])
         drivers = any(self.pods[key].is_spark_driver for key in self.placed)
         reserved = any(memo.booking or memo.move for memo in self.plan.memos)
         assert drivers or reserved or not harmless or self._earns_a_reclaim(job, world), f"{eviction.pod} need not go"

@@ -139,6 +139,8 @@ def test_clusters_that_were_hard_through_time(make, seed):
         pytest.param(16218, id="a job below its minimum is put back with all its pods"),
         pytest.param(19593, id="the places of a move do not follow the order of its pods"),
         pytest.param(38913, id="the guard lets a nominee take over from a victim of its own job"),
+        pytest.param(50536, id="a victim is put back once a later pod has evened out the spread"),
+        pytest.param(49140, id="a loan is taken back after the loans that lean on it"),
     ],
 )
 def test_clusters_that_broke_a_promise(seed):

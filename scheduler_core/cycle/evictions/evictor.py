@@ -71,9 +71,8 @@ class Evictor:
     def cancel(self, gang: Gang, members: Sequence[Member]) -> None:
         """Sends pods that this plan placed back to wait their turn, unless the rest of the plan rests on them."""
         session = self._session
-        if not (self.victims.include(gang) or session.statement.is_leaned_on(members)) and session.pinned.isdisjoint(
-            members
-        ):
+        is_needed = self.victims.include(gang) or any(session.statement.relies_on(member, gang) for member in members)
+        if not is_needed and session.pinned.isdisjoint(members):
             session.statement.unplace(gang, members)
             self.note_placement(gang)
 

@@ -37,7 +37,9 @@ class EvictionPolicy(ABC):
         gang, surplus = target.gang, target.member
         if (surplus and not gang.is_surplus(surplus)) or not self.session.pinned.isdisjoint(members):
             return False
-        if any(self._is_relied_on(member, None if surplus else gang) for member in members if member.counters):
+        if any(
+            self.session.statement.relies_on(member, None if surplus else gang) for member in members if member.counters
+        ):
             return False
         if not (running := [member.pod for member in members if member.pod.node]):
             return True
@@ -67,12 +69,3 @@ class EvictionPolicy(ABC):
         now = self.session.now
         self.session.wake_times.add(until := now - gang.workload.age(now) + spared_for)
         return until > now
-
-    def _is_relied_on(self, member: Member, except_by: Gang | None) -> bool:
-        """Whether a pod that this plan places may have passed its affinity or spread only because this one is there."""
-        return any(
-            other.profile.pod_rules and other.profile.pod_rules.relies_on(member.counters, member.node, other.node)
-            for counter in member.counters
-            for other, gang in self.session.statement.attracted.get(counter, {}).items()
-            if other is not member and gang is not except_by
-        )

@@ -11,7 +11,7 @@ from scheduler_core.cycle.session import Session
 from scheduler_core.model.plan import Eviction
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.capacity import LATER
-from scheduler_core.nodes.pod_rules import PodCounter
+from scheduler_core.nodes.placement import fit_on
 from scheduler_core.queues.accounts import Account, Limit, Obstacle, obstacles
 from scheduler_core.workloads.workload import memo_of
 
@@ -115,7 +115,8 @@ class Victims:
                 self._statement.unevict(gang, [(member, BOUND, member.node)])
             # Its surplus pods may have gone on the strength of pods that the plan has since cancelled.
             is_split = self._of_gang[gang] > len(victims) and gang.minimum.missing(nominated=False)
-            if not (is_split or any(map(self._is_raised_by_plan, exceeded)) or self._undermines_a_reclaim(gang)):
+            is_too_much = any(map(self._is_raised_by_plan, exceeded)) or self._undermines_a_reclaim(gang)
+            if not (is_split or is_too_much or self._breaks_a_pod_rule(members)):
                 attempt.commit()
         return attempt.committed
 
@@ -124,24 +125,23 @@ class Victims:
             return True
         if not self._session.capacity.has_room(member.request, member.node, LATER):
             return False
-        return not any(self._was_replaced_as_first(member, counter) for counter in member.counters) and not any(
-            topology.joins(other.node, member.node)
-            for counter in member.counters
-            for other in self._statement.repelled.get(counter, ())
-            if other.profile.pod_rules
-            for limiting, topology in other.profile.pod_rules.limits()
-            if limiting is counter
+        repelled = (
+            (counter, other) for counter in member.counters for other in self._statement.repelled.get(counter, ())
         )
+        return not any(counter.topology.joins(other.node, member.node) for counter, other in repelled)
 
-    def _was_replaced_as_first(self, member: Member, counter: PodCounter) -> bool:
-        """Pods with an affinity to their own kind may start anywhere only while no other of that kind runs."""
-        alike = [
-            other.node
-            for other in self._statement.attracted.get(counter, ())
-            if (rules := other.profile.pod_rules) and rules.may_be_first and counter in rules.affinity
-        ]
-        elsewhere = [node for node in alike if not counter.topology.joins(node, member.node)]
-        return any(counter.later_near(a) <= sum(counter.topology.joins(a, b) for b in alike) for a in set(elsewhere))
+    def _breaks_a_pod_rule(self, members: list[Member]) -> bool:
+        """With these back, the plan's pods with an affinity or a spread must still pass, one after another."""
+        statement = self._statement
+        if not statement.is_leaned_on(members):
+            return False
+        fussy = {other: gang for readers in statement.attracted.values() for other, gang in readers.items()}
+        others = sorted(fussy, key=lambda other: other.pod.key)
+        nodes = [other.node for other in others]
+        with statement.attempt():
+            for other in others:
+                statement.unplace(fussy[other], [other])
+            return not fit_on(self._session.capacity, [other.profile for other in others], nodes, NOMINATED)
 
     def _undermines_a_reclaim(self, gang: Gang) -> bool:
         """A queue that reclaims from others must give up what it has borrowed itself."""
