@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import product
 
 from django.db.models import Count
 from django.utils import timezone
@@ -38,6 +39,7 @@ class StoredResults(Collector):
         yield from _cluster_figures(list(clusters.values()))
         yield from _totals(list(clusters.values()))
         yield from _queue_figures(clusters)
+        yield from _node_pool_figures({pk: cluster for pk, cluster in clusters.items() if cluster.stored_node_pools})
         yield _waiting_jobs(clusters)
 
 
@@ -79,7 +81,7 @@ def _queue_figures(clusters: dict[int, Cluster]) -> Iterator[Metric]:
     info, weight = gauge("info", "Always 1.", "parent", "state", "leaf"), gauge("weight", "0 while it is paused.")
     jobs = gauge("jobs", "In its whole subtree.", "state")
     amounts = {name: gauge(name, meaning, "resource") for name, meaning in _QUEUE_AMOUNTS.items()}
-    for queue in QueueRow.objects.filter(cluster__in=clusters):
+    for queue in QueueRow.objects.filter(cluster__in=clusters).defer("node_pools"):
         cluster = clusters[queue.cluster_id]
         labels, zeros = [cluster.name, queue.name], dict.fromkeys(cluster.pool, 0)
         info.add_metric([*labels, queue.parent, queue.state, str(queue.leaf).lower()], 1)
@@ -91,6 +93,26 @@ def _queue_figures(clusters: dict[int, Cluster]) -> Iterator[Metric]:
             figures = zeros | getattr(queue, name) if hasattr(queue, name) else getattr(queue.spec, name)
             _add_amounts(family, labels, figures)
     yield from (info, weight, jobs, *amounts.values())
+
+
+def _node_pool_figures(clusters: dict[int, Cluster]) -> Iterator[Metric]:
+    if not clusters:
+        return
+    labels = ["cluster", "node_pool", "resource"]
+    sizes = GaugeMetricFamily("apportion_node_pool_size", "What the queues divide in one node pool.", labels=labels)
+    amounts = {
+        name: GaugeMetricFamily(f"apportion_node_pool_queue_{name}", _QUEUE_AMOUNTS[name], labels=["queue", *labels])
+        for name in ("demand", "entitlement", "deserved", "allocated")
+    }
+    for cluster in clusters.values():
+        pools = cluster.node_pools
+        for name, own in pools.items():
+            _add_amounts(sizes, [cluster.name, name], own.pool)
+        for queue, figures in cluster.queues.values_list("name", "node_pools"):
+            for name, (figure, family) in product(figures.keys() & pools, amounts.items()):
+                zeros = dict.fromkeys(pools[name].pool, 0)
+                _add_amounts(family, [queue, cluster.name, name], zeros | figures[name].get(figure, {}))
+    yield from (sizes, *amounts.values())
 
 
 def _waiting_jobs(clusters: dict[int, Cluster]) -> Metric:

@@ -7,6 +7,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from clusters.models import AuditEntry, Cluster, Event, EvictionRecord, JobRow, KeptSnapshot, NodeRow, PodRow, QueueRow
+from clusters.models.cluster import NodePool
 from clusters.past_use import PastUse
 from clusters.queries import (
     Branch,
@@ -21,6 +22,7 @@ from clusters.risks import Option, Risk, Shelter, risk_of, shelter_of
 from scheduler_core.manifests.values import format_duration
 from scheduler_core.model.amounts import Amounts, to_json
 from scheduler_core.model.plan import Deferral
+from scheduler_core.model.plan_json import node_pools_json
 
 _RECLAIM_WITHIN = "How long its jobs wait for their share before they evict borrowers, as in 1h30m. Null inherits."
 _MIN_RUN_TIME = "How long its jobs run before they may be evicted for others, as in 10m. Null inherits."
@@ -71,9 +73,18 @@ class WouldEvictSerializer(serializers.Serializer[Any]):
     for_job = OptionalText()
 
 
+class NodePoolSerializer(serializers.Serializer[NodePool]):
+    pool = AmountsField()
+    allocated = AmountsField()
+    demand = AmountsField()
+
+
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     pool = AmountsField()
     allocated = AmountsField()
+    node_pools = serializers.DictField(
+        child=NodePoolSerializer(), help_text="Cheapest first. Empty for one kind of node."
+    )
     stale = serializers.BooleanField(help_text="No cycle has been stored for 30 s, or the mirror is not current.")
     settled = serializers.BooleanField(help_text="The figures take in every edit so far.")
     now = ClockField(help_text="The cluster's own time, which is that of its jobs and events.")
@@ -90,7 +101,7 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
     class Meta:
         model = Cluster
         fields = [
-            *("name", "mode", "pool", "allocated", "as_of", "stale", "settled"),
+            *("name", "mode", "pool", "allocated", "node_pools", "as_of", "stale", "settled"),
             *("now", "paused", "speed", "evictions", "moves", "half_life", "warnings"),
             *("alerts", "autoscaled", "synced_at", "would_evict", "would_evict_count"),
         ]
@@ -102,6 +113,24 @@ class SnapshotSerializer(serializers.ModelSerializer[KeptSnapshot]):
     class Meta:
         model = KeptSnapshot
         fields = ["id", "at", "cause", "bound", "evicted"]
+
+
+class PoolSettingsSerializer(serializers.Serializer[Any]):
+    weight = serializers.IntegerField(required=False, allow_null=True, min_value=0, help_text="Null for the plain one.")
+    guarantee = QuantitiesField(required=False)
+    floor = QuantitiesField(required=False)
+    capability = QuantitiesField(required=False)
+
+
+class PoolFiguresSerializer(PoolSettingsSerializer):
+    """A queue's own settings for one node pool and, if that has nodes, its figures there."""
+
+    in_force = PoolSettingsSerializer(required=False, help_text="With the part of its plain settings that falls here.")
+    share = serializers.FloatField(required=False, allow_null=True)
+
+    def get_fields(self) -> dict[str, Any]:
+        figures = ("demand", "entitlement", "deserved", "allocated", "reserved", "available", "past_use")
+        return super().get_fields() | {name: AmountsField(required=False) for name in figures}
 
 
 class QueueSerializer(serializers.ModelSerializer[QueueRow]):
@@ -120,6 +149,7 @@ class QueueSerializer(serializers.ModelSerializer[QueueRow]):
     reserved = AmountsField()
     available = AmountsField()
     past_use = serializers.SerializerMethodField(help_text="A mean of `allocated` that forgets with the half-life.")
+    node_pools = serializers.SerializerMethodField()
     as_of = serializers.SerializerMethodField()
     _past_use: PastUse | None = None  # One serializer makes a whole list or tree, so this is read once.
 
@@ -129,13 +159,21 @@ class QueueSerializer(serializers.ModelSerializer[QueueRow]):
             *("name", "parent", "weight", "state", "cause", "leaf", "reclaimable", "priority"),
             *("reclaim_within", "min_run_time"),
             *("guarantee", "floor", "capability", "demand", "entitlement", "deserved", "allocated", "reserved"),
-            *("available", "past_use", "share", "running_jobs", "waiting_jobs", "as_of"),
+            *("available", "past_use", "share", "node_pools", "running_jobs", "waiting_jobs", "as_of"),
         ]
 
     @extend_schema_field(AmountsField)
     def get_past_use(self, queue: QueueRow) -> Any:
+        return to_json(self._past(queue).of(queue.name))
+
+    @extend_schema_field(serializers.DictField(child=PoolFiguresSerializer()))
+    def get_node_pools(self, queue: QueueRow) -> Any:
+        figures = {name: queue.pool_figures[name] for name in queue.cluster.node_pools if name in queue.node_pools}
+        return node_pools_json(queue.spec, figures, self._past(queue).with_node_pools(queue.name))
+
+    def _past(self, queue: QueueRow) -> PastUse:
         self._past_use = self._past_use or PastUse(queue.cluster)
-        return to_json(self._past_use.of(queue.name))
+        return self._past_use
 
     @extend_schema_field(serializers.DateTimeField(allow_null=True))
     def get_as_of(self, queue: QueueRow) -> datetime | None:
@@ -165,6 +203,11 @@ class QueueChangeSerializer(serializers.Serializer[Any]):
     state = serializers.ChoiceField(["Open", "Closed"], required=False)
     reclaim_within = DurationField(required=False, allow_null=True, help_text=_RECLAIM_WITHIN)
     min_run_time = DurationField(required=False, allow_null=True, help_text=_MIN_RUN_TIME)
+    node_pools = serializers.DictField(
+        child=PoolSettingsSerializer(),
+        required=False,
+        help_text="It replaces those of all pools. A key such as node_pools.H100.weight sets one.",
+    )
 
 
 class NewQueueSerializer(QueueChangeSerializer):
@@ -237,6 +280,9 @@ class JobSerializer(serializers.ModelSerializer[JobRow]):
     started = ClockField(allow_null=True)
     finished = ClockField(allow_null=True)
     retry_at = ClockField(allow_null=True)
+    node_pools = serializers.ListField(
+        child=serializers.CharField(), help_text="Those that could take its waiting pods."
+    )
     deferred = serializers.SerializerMethodField()
     at_risk = serializers.SerializerMethodField()
 
@@ -245,7 +291,7 @@ class JobSerializer(serializers.ModelSerializer[JobRow]):
         fields = [
             *("job", "kind", "queue", "state", "phase", "priority", "min_member", "pods", "reason", "message"),
             *("scheduler_message", "position", "requests", "allocated", "submitted", "started", "finished"),
-            *("retries", "requeues", "retry_at", "deferred", "at_risk"),
+            *("retries", "requeues", "retry_at", "deferred", "at_risk", "node_pools"),
         ]
 
     @extend_schema_field(DeferralSerializer(allow_null=True))
@@ -300,7 +346,7 @@ class NodeSerializer(serializers.ModelSerializer[NodeRow]):
 
     class Meta:
         model = NodeRow
-        fields = ["name", "state", "allocatable", "allocated", "free", "pod_count", "labels", "taints"]
+        fields = ["name", "state", "node_pool", "allocatable", "allocated", "free", "pod_count", "labels", "taints"]
 
 
 class NodeDetailSerializer(NodeSerializer):

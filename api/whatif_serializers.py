@@ -35,12 +35,20 @@ class ShiftSerializer(_Shape):
     after = AmountsField()
 
 
-class QueueShiftSerializer(ShiftSerializer):
+class PoolShiftSerializer(ShiftSerializer):
+    """`before` and `after` are its deserved share."""
+
+    entitlement = ShiftSerializer()
+    allocated = ShiftSerializer()
+
+
+class QueueShiftSerializer(PoolShiftSerializer):
     """`before` and `after` are its deserved share."""
 
     name = serializers.CharField()
-    entitlement = ShiftSerializer()
-    allocated = ShiftSerializer()
+    node_pools = serializers.DictField(
+        child=PoolShiftSerializer(), required=False, help_text="Those in which a figure moves."
+    )
 
 
 class JobShiftSerializer(_Shape):

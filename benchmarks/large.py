@@ -2,6 +2,7 @@
 
 At scale 1 it has 5,000 nodes (a quarter with tainted GPUs, in three zones), 1,000 leaves on three levels, 100,000
 running pods, and 20,000 pending ones in gangs of 1 to 64. `python -m benchmarks.large > large.json` writes it.
+Its nodes are one pool, or with `pools`, one for the CPU nodes and the rest for models, which half the GPU jobs name.
 """
 
 import json
@@ -17,6 +18,8 @@ Document = dict[str, Any]
 
 NOW = 1_800_000_000
 GPU = "nvidia.com/gpu"
+MODEL = "nvidia.com/gpu.product"
+POOL_LABEL = "apportion/pool"
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
@@ -35,7 +38,8 @@ class Resources(NamedTuple):
 
 
 class _Generator:
-    def __init__(self, case: str, scale: float) -> None:
+    def __init__(self, case: str, scale: float, pools: int) -> None:
+        self._pools = pools
         self._case, self._rng, self._uid = case, random.Random(case), 0
         self._nodes, self._leaves, self._pending = int(5000 * scale), int(1000 * scale), int(20_000 * scale)
         self._is_full = case in ("full", "reclaim")
@@ -51,7 +55,12 @@ class _Generator:
         name, has_gpus = f"node-{number:04}", number % 4 == 0
         cores = "60" if self._case == "reclaim" else "64"
         allocatable = {"cpu": cores, "memory": "512Gi", "pods": "110"} | ({GPU: "8"} if has_gpus else {})
-        return self._object("v1", "Node", name, labels={HOSTNAME: name, ZONE: f"zone-{number % 3}"}) | {
+        labels = {HOSTNAME: name, ZONE: f"zone-{number % 3}"}
+        if self._pools == 1:
+            labels[POOL_LABEL] = "all"
+        elif has_gpus:
+            labels[MODEL] = f"model-{number // 4 % (self._pools - 1)}"
+        return self._object("v1", "Node", name, labels=labels) | {
             "spec": {"taints": [{"key": GPU, "effect": "NoSchedule"}]} if has_gpus else {},
             "status": {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]},
         }
@@ -102,9 +111,12 @@ class _Generator:
             "labels": {"job": name},
             "annotations": {"scheduling.k8s.io/group-name": name},
         }
+        spec = pod_spec(shape, name if apart else "")
+        if shape.gpus and self._pools > 2 and age % 2:
+            spec["nodeSelector"] = spec.get("nodeSelector", {}) | {MODEL: f"model-{age // 2 % (self._pools - 1)}"}
         for index, node in enumerate(nodes):
             yield self._object("v1", "Pod", f"{name}-{index}", age, **metadata) | {
-                "spec": pod_spec(shape, name if apart else "") | ({"nodeName": node} if node else {}),
+                "spec": spec | ({"nodeName": node} if node else {}),
                 "status": {"phase": "Running", "startTime": timestamp(age)} if node else {"phase": "Pending"},
             }
 
@@ -139,15 +151,16 @@ def timestamp(age: int) -> str:
     return f"{datetime.fromtimestamp(NOW - age, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def as_json(case: str = "mixed", scale: float = 1) -> str:
-    return json.dumps({"apiVersion": "v1", "kind": "List", "items": list(_Generator(case, scale).documents())})
+def as_json(case: str = "mixed", scale: float = 1, pools: int = 1) -> str:
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": list(_Generator(case, scale, pools).documents())})
 
 
 @click.command()
 @click.option("--case", type=click.Choice(CASES), default="mixed", show_default=True)
 @click.option("--scale", default=1.0, show_default=True)
-def main(case: str, scale: float) -> None:
-    sys.stdout.write(as_json(case, scale))
+@click.option("--pools", default=1, show_default=True)
+def main(case: str, scale: float, pools: int) -> None:
+    sys.stdout.write(as_json(case, scale, pools))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 
 from clusters import queries
 from clusters.models import Cluster, Grant, Token
-from scheduler_core.model.amounts import say_named
+from scheduler_core.model.amounts import in_node_pool, say_named
 from scheduler_core.model.objects import ROOT, Queue
 from scheduler_core.queues.tree import Branch, Tree, queue_specs
 
@@ -110,5 +110,10 @@ class Access:
 
 def _owed(branch: Branch, field: str) -> Counter[str]:
     below = sum((_owed(child, field) for child in branch.children), Counter[str]())
-    most = below | Counter(branch.spec.guarantee) | Counter(getattr(branch.spec, field))
+    most, by_pool = below | Counter(branch.spec.guarantee) | Counter(getattr(branch.spec, field)), Counter[str]()
+    for pool, own in branch.spec.node_pools.items():
+        there = Counter(own.guarantee) | Counter(getattr(own, field))
+        most |= Counter({in_node_pool(pool, name): amount for name, amount in there.items()})
+        by_pool += there
+    most |= by_pool
     return Counter({name: min(amount, branch.spec.capability.get(name, amount)) for name, amount in most.items()})

@@ -4,8 +4,9 @@ from django.db import transaction
 
 from clusters.access import Actor
 from clusters.models import AuditEntry, Cluster
+from scheduler_core.manifests import node_pools
 from scheduler_core.model.amounts import to_json
-from scheduler_core.model.objects import Queue
+from scheduler_core.model.objects import AMOUNT_FIELDS, Queue
 from scheduler_core.queues import edits as queue_edits
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ def audit(
 
 def audited(queue: Queue) -> dict[str, object]:
     """The fields that can be edited, in the form that would set them again."""
-    amounts = {field: to_json(getattr(queue, field)) for field in queue_edits.AMOUNT_FIELDS}
+    amounts: dict[str, object] = {field: to_json(getattr(queue, field)) for field in AMOUNT_FIELDS}
     own = {field: getattr(queue, field) for field in queue_edits.FIELDS}
+    amounts["node_pools"] = node_pools.typed(queue.node_pools)
     return own | amounts | queue_edits.typed_durations(queue) | {"weight": 0 if queue.paused else queue.weight}

@@ -7,14 +7,14 @@ import time
 from django.conf import settings
 from django.utils import timezone
 
-from clusters import counters, journal, lease, mirror
+from clusters import counters, journal, lease, mirror, pool_changes
 from clusters.backends import backend_of
 from clusters.backends.base import OvertakenByEdit, Step, Workspace
 from clusters.metering import seeding
 from clusters.metering.recorder import Recorder
 from clusters.models import Cluster
 from clusters.quarantine import Quarantine
-from clusters.results import activity
+from clusters.results import activity, rows
 from clusters.results.writer import Writer
 from clusters.watchdog import Overrun, Watchdog
 from scheduler_core.memory import collector_paused
@@ -94,14 +94,16 @@ class Runner:
             self._store(cluster, warm, step, began)
 
     def _store(self, cluster: Cluster, warm: _Warm, step: Step, began: float) -> None:
+        pools = warm.writer.node_pools.cheapest_first
+        about_pools = pool_changes.note(cluster, int(step.clock), warm.writer.moved_nodes, pools)
         warm.writer.store()
         activity.record(cluster, step.events, step.evictions)
         warm.recorder.record(cluster, step.moments, step.events)
         set_aside = [*warm.reader.unreadable.values(), *self._quarantine.warnings]
-        cluster.warnings = [*set_aside, *step.plan.warnings, *cluster.sync_warnings][:MOST_WARNINGS]
+        cluster.warnings = [*set_aside, *about_pools, *step.plan.warnings, *cluster.sync_warnings][:MOST_WARNINGS]
         cluster.cycle_alerts = [*step.alerts, *self._overrun_alerts()]
         cluster.pool, cluster.allocated = step.plan.pool, step.plan.queues[0].allocated
-        cluster.turns = step.plan.turns
+        cluster.turns, cluster.stored_node_pools = step.plan.turns, rows.node_pools_of(step.plan)
         cluster.clock, cluster.wake_at = step.clock, step.wake_at
         cluster.planned_revision, cluster.as_of = warm.reader.revision, timezone.now()
         cluster.ticked_at, cluster.lease_expires = step.ticked_at or cluster.as_of, cluster.as_of + lease.TERM

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from django import forms
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter, OrderingFilter, TypedChoiceFilter
 
 from clusters import queries
@@ -77,6 +77,7 @@ class JobFilter(ClusterFilterSet):
     )
     reason = CharFilter(lookup_expr="iexact")
     blocked = _flag()
+    node_pool = CharFilter(method="in_node_pool", help_text="Those that run in this node pool, or wait and could.")
     at_risk = _flag(field_name="at_risk_at", lookup_expr="isnull", exclude=True)
     ordering = Ordering(
         *("name", "namespace", "queue", "kind", "state", "phase", "priority", "position", "reason", "min_member"),
@@ -84,12 +85,19 @@ class JobFilter(ClusterFilterSet):
         job="key",
     )
 
+    def in_node_pool(self, rows: Rows, _name: str, pool: str) -> Rows:
+        nodes = self.cluster.nodes.filter(node_pool=pool).values("name")
+        there = self.cluster.pods.filter(node__in=nodes, finished=None).values("job")
+        waiting = self.cluster.jobs.exclude(reason="").values_list("pk", "node_pools")
+        return rows.filter(Q(key__in=there) | Q(pk__in=[pk for pk, pools in waiting if pool in pools]))
+
 
 class NodeFilter(ClusterFilterSet):
     search = _search("name")
     name = CharFilter()
     state = ChoiceFilter(choices=NodeRow.State.choices)
-    ordering = Ordering("name", "state", "pod_count")
+    node_pool = CharFilter()
+    ordering = Ordering("name", "state", "pod_count", "node_pool")
 
 
 class EventFilter(ClusterFilterSet):

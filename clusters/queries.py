@@ -28,12 +28,12 @@ class Branch:
             stack.extend(reversed(branch.children))
 
 
-def queue_tree(cluster: Cluster) -> Branch:
+def queue_tree(cluster: Cluster, node_pool: str = "") -> Branch:
     """The root's branch. Invalid queues are outside the tree: see `invalid_queues`."""
     children: defaultdict[str, list[QueueRow]] = defaultdict(list)
     # In the engine's order, whatever the database's collation.
     for queue in sorted(cluster.queues.exclude(state=QueueRow.INVALID).order_by(), key=str):
-        children[queue.parent].append(queue)
+        children[queue.parent].append(queue.in_node_pool(node_pool))
     root = Branch(children[""][0])
     for branch in root.walk():
         branch.children = [Branch(queue, branch.depth + 1) for queue in children[branch.queue.name]]

@@ -20,12 +20,13 @@ from clusters.questions.kinds import ADVICE, PREVIEW, Proposal
 from clusters.services.editing import busy_queues, rules_mark
 from clusters.services.manifests import read_manifest
 from clusters.services.queues import naming_the_queue
-from scheduler_core.manifests import Loaded
-from scheduler_core.model.objects import Queue
+from scheduler_core.manifests import Loaded, node_pools
+from scheduler_core.model.objects import AMOUNT_FIELDS, Queue
+from scheduler_core.model.plan import PoolFigures
 from scheduler_core.model.reasons import say_names
 from scheduler_core.queues import edits as queue_edits
 from scheduler_core.queues.tree import queue_specs
-from scheduler_core.whatif.explanation import Level, explain
+from scheduler_core.whatif.explanation import Level, explain, summed
 from scheduler_core.whatif.preview import gitops_warning
 from scheduler_core.whatif.remedies import Advice
 
@@ -100,9 +101,12 @@ def reversal(entry: AuditEntry) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for field in queue_edits.FIELDS:
         before, after = entry.before.get(field), entry.after.get(field)
-        if field in queue_edits.AMOUNT_FIELDS:
+        if field in AMOUNT_FIELDS:
             before, after = before or {}, after or {}
             changes |= {f"{field}.{r}": before.get(r) for r in before | after if before.get(r) != after.get(r)}
+        elif field == "node_pools":
+            before, after = (node_pools.by_path(side or {}) for side in (before, after))
+            changes |= {path: before.get(path) for path in before | after if before.get(path) != after.get(path)}
         elif before != after:
             changes[field] = "Closed" if field == "state" and before != "Open" else before
     return changes
@@ -132,13 +136,25 @@ def advice_for(job: JobRow, *, actor: Actor) -> Standing:
     return Standing(ADVICE.answer_of(last), working, last.cause if last else "")
 
 
-def explanation(queue: QueueRow, resources: Collection[str]) -> dict[str, list[Level]]:
+def explanation(queue: QueueRow, resources: Collection[str], node_pool: str = "") -> dict[str, list[Level]]:
     """By resource. It repeats the division on the stored demands, which schedules nothing. Empty outside the tree."""
-    rows = queue.cluster.queues.exclude(state=QueueRow.INVALID).values_list("name", "stored_spec", "demand")
-    specs, pool = {name: msgspec.convert(spec, Queue) for name, spec, _ in rows}, queue.cluster.pool
-    found = {}
-    for resource in resources:
-        demand = {name: amounts.get(resource, 0) for name, _, amounts in rows}
-        if levels := explain(specs, demand, resource, pool.get(resource, 0), queue.name):
-            found[resource] = levels
-    return found
+    cluster = queue.cluster
+    rows = cluster.queues.exclude(state=QueueRow.INVALID).values_list("name", "stored_spec", "demand", "node_pools")
+    specs = {name: msgspec.convert(spec, Queue) for name, spec, *_ in rows}
+
+    def explained(pool: str) -> dict[str, list[Level]]:
+        own = {name: msgspec.convert(pools[pool], PoolFigures) for name, *_, pools in rows if pool in pools}
+        queues = specs | {name: figures.as_spec(specs[name]) for name, figures in own.items()}
+        demands = {name: own[name].demand if name in own else {} if pool else demand for name, _, demand, _ in rows}
+        whole, found = cluster.pool_in(pool), {}
+        for resource in resources:
+            demand = {name: amounts.get(resource, 0) for name, amounts in demands.items()}
+            if levels := explain(queues, demand, resource, whole.get(resource, 0), queue.name):
+                found[resource] = levels
+        return found
+
+    if node_pool or not cluster.node_pools:
+        return explained(node_pool)
+    by_pool = {pool: explained(pool) for pool in cluster.node_pools}
+    known = next(iter(by_pool.values()))
+    return {resource: summed({pool: found[resource] for pool, found in by_pool.items()}) for resource in known}

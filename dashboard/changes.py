@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from clusters.models import AuditEntry
+from scheduler_core.manifests import node_pools
 from scheduler_core.manifests.values import format_duration, parse_quantity
 from scheduler_core.model.amounts import display_order, resource_label, say
-from scheduler_core.queues.edits import AMOUNT_FIELDS, DURATION_FIELDS, FIELDS
+from scheduler_core.model.objects import AMOUNT_FIELDS
+from scheduler_core.queues.edits import DURATION_FIELDS, FIELDS, IN_A_POOL
 
 MOST_LINES = 12
 _NAMING = ("kind", "namespace", "name", "uid", "created")
@@ -34,6 +36,12 @@ def difference(entry: AuditEntry) -> Difference:
         old, new = before.get(field), after.get(field)
         if entry.kind == "Queue" and field in AMOUNT_FIELDS:
             lines += _amounts(field, old or {}, new or {}, "no limit" if field == "capability" else "none")
+        elif entry.kind == "Queue" and field == "node_pools":
+            old, new = (node_pools.by_path(side or {}) for side in (old, new))
+            changed = (path for path in sorted(old | new) if old.get(path) != new.get(path))
+            lines += [
+                Line(say_setting(path), *(str(own.get(path, "not set")) for own in (old, new))) for path in changed
+            ]
         elif entry.kind == "Queue" and field in DURATION_FIELDS:
             lines += _differences(field, old or "inherited", new or "inherited")
         elif entry.kind == "Cluster" and field == "half_life" and before and after:
@@ -49,6 +57,13 @@ def difference(entry: AuditEntry) -> Difference:
     if not (before and after):
         lines = [line._replace(**{"before" if after else "after": ""}) for line in lines]
     return Difference(lines[:MOST_LINES], max(len(lines) - MOST_LINES, 0))
+
+
+def say_setting(path: str) -> str:
+    """`capability.cpu` is `capability of cpu`."""
+    if named := path.startswith("node_pools.") and IN_A_POOL.fullmatch(path.removeprefix("node_pools.")):
+        return f"{resource_label(named['resource'] or '')} {named['field']} in {named['pool']}".strip()
+    return path.replace(".", " of ", 1)
 
 
 def _amounts(field: str, old: dict[str, Any], new: dict[str, Any], unset: str) -> Iterator[Line]:

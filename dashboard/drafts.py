@@ -11,7 +11,7 @@ from dashboard.forms import QueueForm
 from dashboard.pages import Page, ServiceForm
 from scheduler_core.model.objects import ROOT
 
-MOST_DRAFTS = 20  # Each has some thirty fields, and Django takes a thousand.
+MOST_DRAFTS = 20
 
 Typed = Mapping[str, Mapping[str, object]]
 

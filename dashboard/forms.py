@@ -1,7 +1,9 @@
 """Forms pass on what was typed. The services judge it, so that a page and the API refuse the same things."""
 
+import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -9,15 +11,16 @@ from django.http import QueryDict
 from django.shortcuts import get_object_or_404
 
 from clusters import queries, services
-from clusters.models import QueueRow
+from clusters.models import Cluster, QueueRow
+from dashboard.changes import say_setting
 from dashboard.pages import Page, ServiceForm
 from scheduler_core.manifests.values import format_duration, format_for_edit
 from scheduler_core.model.amounts import CPU, MEMORY, display_order, resource_label
-from scheduler_core.model.objects import ROOT, Queue
-from scheduler_core.model.settings import SchedulerSettings
-from scheduler_core.queues.edits import AMOUNT_FIELDS, DURATION_FIELDS, typed_durations
+from scheduler_core.model.objects import AMOUNT_FIELDS, ROOT, PoolSettings, Queue
+from scheduler_core.queues.edits import DURATION_FIELDS, typed_durations
 
 _MOST_AMOUNTS = 60
+AmountRows = list[tuple[str, list[forms.BoundField]]]  # For each resource, its guarantee, floor and capability.
 
 
 def _number(label: str) -> forms.CharField:
@@ -26,6 +29,17 @@ def _number(label: str) -> forms.CharField:
 
 def _duration(label: str, **options: Any) -> forms.CharField:
     return forms.CharField(label=label, required=False, widget=forms.TextInput({"autocomplete": "off"}), **options)
+
+
+def _amount_field(pool: str, kind: str, resource: str) -> str:
+    return f"node_pools.{pool}.{kind}.{resource}" if pool else f"{kind}.{resource}"
+
+
+class PoolFields(NamedTuple):
+    name: str
+    weight: forms.BoundField | None
+    amounts: AmountRows
+    is_set: bool
 
 
 class Confirmation(ServiceForm):
@@ -56,25 +70,48 @@ class SettingsForm(ServiceForm):
             inherited = page.inheritance.say(spec.name, name) if spec.name else "as its parent"
             self.fields[name].widget.attrs["placeholder"] = inherited
         self.resources = display_order(
-            [CPU, MEMORY, *page.resources, *spec.guarantee, *spec.floor, *spec.capability, *more]
+            [CPU, MEMORY, *page.cluster.pool, *spec.guarantee, *spec.floor, *spec.capability, *more]
         )
-        for resource in self.resources:
-            for kind in AMOUNT_FIELDS:
-                amount = getattr(spec, kind).get(resource)
-                attributes = {
-                    "aria-label": f"{resource_label(resource)} {kind}",
-                    "placeholder": "no limit" if kind == "capability" else "none",
-                    "autocomplete": "off",
-                }
-                self.fields[f"{kind}.{resource}"] = forms.CharField(required=False, widget=forms.TextInput(attributes))
-                self.initial[f"{kind}.{resource}"] = "" if amount is None else format_for_edit(resource, amount)
+        self._add_amounts("", spec, self.resources)
+        self._pools: dict[str, list[str]] = {}  # With the resources that each shows.
+        pools = {name: own.pool for name, own in page.cluster.node_pools.items()}
+        for pool in {**pools, **spec.node_pools}:
+            own, name = spec.in_node_pool(pool), f"node_pools.{pool}.weight"
+            self._pools[pool] = display_order([*pools.get(pool, ()), *own.guarantee, *own.floor, *own.capability])
+            self._add_amounts(pool, own, self._pools[pool])
+            if spec.name != ROOT:
+                widget = forms.TextInput({"inputmode": "numeric", "autocomplete": "off", "placeholder": "as above"})
+                self.fields[name] = forms.CharField(label=f"Weight in {pool}", required=False, widget=widget)
+                self.initial[name] = "" if own.weight is None else own.weight
         if spec.name == ROOT:
             for name in ("weight", "priority", "reclaimable"):
                 del self.fields[name]
 
+    def _add_amounts(self, pool: str, settings: Queue | PoolSettings, resources: Iterable[str]) -> None:
+        for resource, kind in product(resources, AMOUNT_FIELDS):
+            amount, name = getattr(settings, kind).get(resource), _amount_field(pool, kind, resource)
+            attributes = {
+                "aria-label": f"{resource_label(resource)} {kind}{pool and f' in {pool}'}",
+                "placeholder": "no limit" if kind == "capability" else "none",
+                "autocomplete": "off",
+            }
+            self.fields[name] = forms.CharField(required=False, widget=forms.TextInput(attributes))
+            self.initial[name] = "" if amount is None else format_for_edit(resource, amount)
+
     @property
-    def amounts(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
-        return ((resource, [self[f"{kind}.{resource}"] for kind in AMOUNT_FIELDS]) for resource in self.resources)
+    def amounts(self) -> AmountRows:
+        return self._rows("", self.resources)
+
+    @property
+    def node_pools(self) -> Iterator[PoolFields]:
+        for pool, resources in self._pools.items():
+            name, rows = f"node_pools.{pool}.weight", self._rows(pool, resources)
+            weight = self[name] if name in self.fields else None
+            fields = [field for _, own in rows for field in own] + ([weight] if weight else [])
+            yield PoolFields(pool, weight, rows, any(field.value() not in (None, "") for field in fields))
+
+    def _rows(self, pool: str, resources: Iterable[str]) -> AmountRows:
+        return [(name, [self[_amount_field(pool, kind, name)] for kind in AMOUNT_FIELDS]) for name in resources]
 
     @property
     def heaviest(self) -> int:
@@ -89,6 +126,8 @@ class SettingsForm(ServiceForm):
     def add_refusal(self, field: str, cause: str) -> None:
         """A service names `capability` where this form has a field for each resource."""
         field = field.rpartition(".")[2]  # A preview puts the queue's name before it.
+        if field == "node_pools" and (named := re.match(r"(\S+), (\w+): ", cause)):
+            field, cause = f"node_pools.{named[1]}.{named[2]}", cause[named.end() :]
         resource, _, rest = cause.partition(": ")
         if f"{field}.{resource}" in self.fields:
             self.add_error(f"{field}.{resource}", rest)
@@ -119,7 +158,7 @@ class QueueForm(SettingsForm, Confirmation):
             data[name] = str(self.changes.get(name, value))
             data[f"initial-{name}"] = str(value)
         theirs = [
-            f"{name.replace('.', ' of ', 1)} is now {str(value) or 'not set'}"
+            f"{say_setting(name)} is now {str(value) or 'not set'}"
             for name, value in current.items()
             if name != "etag" and str(value) != self.data.get(f"initial-{name}", "")
         ]
@@ -201,8 +240,21 @@ class PolicyForm(ServiceForm):
         "nodes, if a waiting job gains more than they lose. It needs evictions to be on.",
     )
 
-    def __init__(self, data: QueryDict | None, policy: SchedulerSettings) -> None:
+    pool_order = forms.CharField(
+        label="Order of node pools",
+        required=False,
+        widget=forms.TextInput({"autocomplete": "off"}),
+        help_text="Jobs take the first of these that has room. Pools that you leave out follow: those without "
+        "accelerators, and then by GPU memory.",
+    )
+
+    def __init__(self, data: QueryDict | None, cluster: Cluster) -> None:
+        policy = cluster.policy
         super().__init__(data, initial={"half_life": format_duration(policy.half_life), "moves": policy.moves})
+        self.initial["pool_order"] = ", ".join(policy.pool_order)
+        self.fields["pool_order"].widget.attrs["placeholder"] = ", ".join(cluster.node_pools)
+        if not (cluster.node_pools or policy.pool_order):
+            del self.fields["pool_order"]
         # Only what was changed in this form is saved, so another admin's change of the rest stands.
         for field in self.fields.values():
             field.show_hidden_initial = True

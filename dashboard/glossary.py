@@ -10,6 +10,11 @@ class Term(NamedTuple):
 
 TERMS = {
     "pool": Term("Pool", "What the queues divide: the room on usable nodes, less what other schedulers' pods hold."),
+    "node_pool": Term(
+        "Node pool",
+        "Nodes of one kind, such as one GPU model. The tree divides each pool on its own, and jobs take the cheapest "
+        "that has room.",
+    ),
     "weight": Term(
         "Weight",
         "How siblings split their parent's share when they all want more. Weight 2 gets twice as much as weight 1, "

@@ -46,7 +46,9 @@ class Marker:
             marks.append(Mark("closed"))
         if queue.paused:
             marks.append(Mark("paused"))
-        if queue.name in self._short and queue.share is not None and queue.share < 1 - _SLACK:
+        # In one node pool's figures, a queue may be short only of another's room.
+        is_short = queue.name in self._short and queue.demand != queue.allocated
+        if is_short and queue.share is not None and queue.share < 1 - _SLACK:
             marks.append(Mark("starved"))
         if queue.parent and queue.allocated.get(self._resource, 0) > queue.deserved.get(self._resource, 0) * (
             1 + _SLACK

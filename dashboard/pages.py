@@ -23,7 +23,7 @@ from clusters.access import Access
 from clusters.errors import Conflict, Unreachable
 from clusters.models import AuditEntry, Cluster
 from dashboard.inheritance import Inheritance
-from scheduler_core.model.amounts import CPU, display_order
+from scheduler_core.model.amounts import CPU, Amounts, display_order, is_accelerator, resource_label
 
 SPEEDS = (1, 10, 60)
 _CHART_STEP = 15  # Seconds by which a time axis may lag while nothing else changes.
@@ -117,13 +117,33 @@ class Page(BasePage):
         return hashlib.sha256(repr((marks, standing)).encode()).hexdigest()[:16]
 
     @cached_property
+    def node_pool(self) -> str:
+        """The one that the page shows. Empty for the sum."""
+        chosen = self.request.GET.get("node_pool", "")
+        return chosen if chosen in self.cluster.node_pools else ""
+
+    @cached_property
+    def pool(self) -> Amounts:
+        return self.cluster.pool_in(self.node_pool)
+
+    @cached_property
     def resources(self) -> list[str]:
-        return display_order(resource for resource, amount in self.cluster.pool.items() if amount) or [CPU]
+        return display_order(resource for resource, amount in self.pool.items() if amount) or [CPU]
 
     @cached_property
     def resource(self) -> str:
         chosen = self.request.GET.get("resource", "")
-        return chosen if chosen in self.resources else self.resources[0]
+        if chosen in self.resources:
+            return chosen
+        # A pool of accelerators is there for those.
+        added = self.cluster.policy.accelerators if self.node_pool else None
+        return next(
+            (name for name in self.resources if added is not None and is_accelerator(name, added)), self.resources[0]
+        )
+
+    @property
+    def subject(self) -> str:
+        return resource_label(self.resource) + (self.node_pool and f" in {self.node_pool}")
 
     @cached_property
     def inheritance(self) -> Inheritance:

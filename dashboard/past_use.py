@@ -39,9 +39,9 @@ class Turn(NamedTuple):
 class PastUseCard:
     def __init__(self, page: Page, queue: QueueRow, parents: dict[str, str]) -> None:
         past_use = PastUse(page.cluster)
-        used = past_use.of(queue.name)
+        used = past_use.of(queue.name, page.node_pool)
         self.balances = [Balance(name, used.get(name, 0), queue.entitlement.get(name, 0)) for name in page.resources]
-        order = [leaf.name for leaf in past_use.turns()]
+        order = [leaf.name for leaf in past_use.turns(page.node_pool)]
         own = [leaf for leaf in order if queue.name in queries.lineage(parents, leaf)]
         shown = {*order[:_TURNS_SHOWN], *own[:1]}
         firsts = dict(page.cluster.jobs.filter(queue__in=shown, position=1).values_list("queue", "key"))

@@ -17,13 +17,26 @@ from clusters.questions.kinds import PREVIEW, Proposal
 from dashboard.bars import meter
 from dashboard.changes import Line, difference
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.model.amounts import display_order, resource_label
+from scheduler_core.model.amounts import display_rank, in_node_pool, resource_label
 from scheduler_core.model.plan import Deferral, Eviction
-from scheduler_core.whatif.preview import JobShift, Shift
+from scheduler_core.whatif.preview import JobShift, QueueShift, Shift
 from scheduler_core.whatif.remedies import Remedy
 
 ROWS_SHOWN = 12
 _UNSEEN = "unseen"  # Confirms an edit for which no preview could be had.
+
+
+class Divided(NamedTuple):
+    node_pool: str
+    resource: str
+
+    @property
+    def key(self) -> str:
+        return in_node_pool(self.node_pool, self.resource) if self.node_pool else self.resource
+
+    @property
+    def label(self) -> str:
+        return f"{self.node_pool} {resource_label(self.resource)}".strip()
 
 
 class ShareRow(NamedTuple):
@@ -74,27 +87,39 @@ class Panel:
     @cached_property
     def figure(self) -> str:
         """Idle queues deserve nothing either way, so then it is their entitlement that tells."""
-        moves = self.found and any(queue.deserved.moves for queue in self.found.queues)
+        moves = any(part.deserved.moves for _, part in self._parts)
         return "deserved" if moves else "entitlement"
 
     @cached_property
-    def shares(self) -> dict[str, list[ShareRow]]:
+    def _parts(self) -> list[tuple[str, QueueShift]]:
+        """Each queue's shift, by node pool where there are any."""
+        queues = self.found.queues if self.found else []
+        return [part for queue in queues for part in queue.node_pools.items() or [("", queue)]]
+
+    @cached_property
+    def shares(self) -> dict[Divided, list[ShareRow]]:
         moves = defaultdict(list)
-        for queue in self.found.queues if self.found else ():
+        for pool, queue in self._parts:
             shift: Shift = getattr(queue, self.figure)
             for resource, before, after in shift.by_resource():
-                moves[resource].append((queue.name, before, after))
-        return {resource: _share_rows(resource, moves[resource]) for resource in display_order(moves)}
+                moves[Divided(pool, resource)].append((queue.name, before, after))
+        order = sorted(moves, key=lambda key: (key.node_pool, display_rank(key.resource)))
+        return {key: _share_rows(key.resource, moves[key]) for key in order}
 
     @property
     def cut_short(self) -> bool:
         return any(len(rows) == ROWS_SHOWN for rows in self.shares.values())
 
     @property
-    def resource(self) -> str:
-        """The one in which the largest part of the pool changes hands."""
-        pool = self._page.cluster.pool
-        return max(self.shares, key=lambda name: max(row.change for row in self.shares[name]) / (pool.get(name) or 1))
+    def largest(self) -> Divided:
+        """The one of which the largest part changes hands."""
+        cluster = self._page.cluster
+
+        def part(key: Divided) -> float:
+            pool = own.pool if (own := cluster.node_pools.get(key.node_pool)) else cluster.pool
+            return max(row.change for row in self.shares[key]) / (pool.get(key.resource) or 1)
+
+        return max(self.shares, key=part)
 
     @cached_property
     def jobs(self) -> list[JobShift]:
@@ -213,7 +238,11 @@ def panel_of(page: Page, form: ServiceForm, propose: Callable[[], Proposal]) -> 
 
 def _problem(field: str, cause: str) -> str:
     queue, _, setting = field.removeprefix("queues.").rpartition(".")
-    return f"{setting.capitalize()} of {queue}: {cause}" if queue and setting != "name" else cause
+    return (
+        f"{setting.replace('_pools', ' pools').capitalize()} of {queue}: {cause}"
+        if queue and setting != "name"
+        else cause
+    )
 
 
 def _evicts(page: Page) -> bool:

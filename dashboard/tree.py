@@ -33,7 +33,7 @@ class Row:
 
     @cached_property
     def standing(self) -> Standing:
-        return Standing.of(self.queue, self.page.resource, self.page.cluster.pool)
+        return Standing.of(self.queue, self.page.resource, self.page.pool)
 
     @property
     def marks(self) -> list[Mark]:

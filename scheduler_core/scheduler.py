@@ -52,7 +52,8 @@ class Scheduler:
         timeouts.enforce()
         cache.divide()
         figures = self._figures_of(cache)
-        plan = Plan(figures.named(cache.queues.pool), list(cache.queues.tree.invalid.values()))
+        plan = Plan(figures.summed(cache.queues.pool), list(cache.queues.tree.invalid.values()), figures.node_pools())
+        plan.node_pool_of = cache.node_pools.of if plan.node_pools else {}
         past_use = PastUse(cache)
         if self._explains or not cache.is_at_rest:
             self._decide(plan, Session(cache, protection, past_use), timeouts, figures)
@@ -85,7 +86,7 @@ class Scheduler:
         plan.wake_at = outcome.wake_at(session, plan.memos, *timeouts.deadlines, *planner.wake_times())
         if self._explains and not (self._replans and (plan.bindings or plan.evictions)):
             plan.queues, plan.past_use = figures.of_queues(), figures.past_use(session.past_use)
-            plan.turns = [leaf.name for leaf in leaves_in_turn(session)]
+            plan.turns = list({leaf.name: None for pool in session.pools for leaf in leaves_in_turn(session, pool)})
             plan.pending, plan.warnings = waiting_jobs(session, held_back), warnings_of(session.cache)
 
     def validate_state(self) -> None:

@@ -7,6 +7,7 @@ from clusters.cycle import Runner
 from clusters.models import Cluster
 
 NOON = 1_767_268_800
+GPU, MODEL = "nvidia.com/gpu", "nvidia.com/gpu.product"
 
 
 def _manifest(version, kind, name, annotations=None, namespace=None, **sections):
@@ -16,6 +17,19 @@ def _manifest(version, kind, name, annotations=None, namespace=None, **sections)
 
 def node(name, cpu=12):
     return _manifest("v1", "Node", name, status={"allocatable": {"cpu": cpu, "memory": "64Gi"}})
+
+
+def gpu_node(name, model, gpus=8):
+    found = json.loads(_manifest("v1", "Node", name, status={"allocatable": {"cpu": 64, GPU: gpus}}))
+    found["metadata"]["labels"] = {MODEL: model, "nvidia.com/gpu.memory": "15360" if model == "T4" else "81559"}
+    return json.dumps(found)
+
+
+def gpu_job(name, queue, pods, model=None):
+    """Elastic, with a GPU for each pod."""
+    containers = [{"name": "main", "image": "busybox", "resources": {"limits": {GPU: 1}}}]
+    spec = {"containers": containers, "nodeSelector": {MODEL: model} if model else {}}
+    return job(name, queue, pods, pod_spec=spec, minAvailable=1)
 
 
 def queue(name, annotations=None, **spec):
@@ -56,6 +70,12 @@ TEAMS = together(
     queue("sci"),
     job("build", "dev", pods=12, minAvailable=1),
     job("fold", "sci", pods=12, minAvailable=1),
+)
+# dev and sci each want all 8 H100s and hold half. dev also holds 2 of the 8 T4s, and the CPU node is idle.
+MODELS = together(
+    *(node("cpu"), gpu_node("small", "T4"), gpu_node("large", "H100")),
+    *(queue("eng"), queue("dev", parent="eng"), queue("prod", parent="eng"), queue("sci")),
+    *(gpu_job("train", "dev", 8, "H100"), gpu_job("fold", "sci", 8, "H100"), gpu_job("try", "dev", 2)),
 )
 
 

@@ -1,7 +1,7 @@
 from typing import Any
 from uuid import UUID
 
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, status
 from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
@@ -15,6 +15,7 @@ from clusters import services, whatif
 from clusters.access import Access
 from clusters.models import Question
 from clusters.questions.kinds import PREVIEW
+from scheduler_core.manifests.problems import not_one_of
 from scheduler_core.model.amounts import display_order, to_json
 from scheduler_core.whatif.preview import preview_json
 
@@ -70,9 +71,12 @@ class Explanations(RowsViewSet):
     rows = "queues"
     serializer_class = shapes.ExplanationSerializer
 
+    @extend_schema(parameters=[OpenApiParameter("node_pool", description="The default is the sum over them.")])
     def retrieve(self, request: Request, cluster: str, name: str) -> Response:
         """How a queue's deserved share of each resource came about, from the root down."""
-        found = whatif.explanation(self.find("queue", name=name), display_order(self.cluster.pool))
+        if (pool := request.query_params.get("node_pool", "")) and pool not in (known := self.cluster.node_pools):
+            raise ValidationError({"node_pool": [not_one_of(pool, known) if known else "This cluster has only one."]})
+        found = whatif.explanation(self.find("queue", name=name), display_order(self.cluster.pool_in(pool)), pool)
         deserved = {resource: amount for resource, levels in found.items() if (amount := levels[-1].own.deserved)}
         resources = {name: [shapes.level_json(level, name) for level in levels] for name, levels in found.items()}
         return Response(

@@ -8,7 +8,16 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from apportion.cli.inputs import printable
-from scheduler_core.model.amounts import display_order, in_units, is_bytes, resource_label, say, say_all, say_duration
+from scheduler_core.model.amounts import (
+    Amounts,
+    display_order,
+    in_units,
+    is_bytes,
+    resource_label,
+    say,
+    say_all,
+    say_duration,
+)
 from scheduler_core.model.plan import Binding, Deferral, Eviction, Plan, QueueFigures, Waiting
 from scheduler_core.model.reasons import say_names
 from scheduler_core.model.settings import SchedulerSettings
@@ -28,12 +37,18 @@ def print_plan(
     plan: Plan, snapshot: Snapshot, now: int, policy: SchedulerSettings, effect: Preview | None = None
 ) -> None:
     page = _Page()
-    page.line(f"Pool: {say_all(plan.pool)}", "bold")
     branches = _branches(plan.queues)
-    # A resource that no queue wants or limits would be a table of zeros.
-    resources = display_order(name for queue in plan.queues for name in queue.demand | queue.spec.capability)
-    for resource in resources or display_order(plan.pool)[:1] or ["cpu"]:
-        page.queues(plan, branches, resource)
+    for name, pool in (plan.node_pools or {"": plan.pool}).items():
+        page.line(f"Node pool {name}: {say_all(pool)}" if name else f"Pool: {say_all(pool)}", "bold")
+        queues = [queue.in_node_pool(name) for queue in plan.queues]
+        # A resource that no queue wants or limits would be a table of zeros.
+        resources = display_order(name for queue in queues for name in queue.demand | queue.spec.capability)
+        for resource in (
+            [r for r in resources if r in pool] if name else resources or display_order(pool)[:1] or ["cpu"]
+        ):
+            page.queues(queues, pool, branches, resource)
+        if name:
+            page.line("")
     page.legend()
 
     job_of = {pod.key: key for key, job in workloads(snapshot, policy).items() for pod in job.pods}
@@ -87,9 +102,9 @@ class _Page:
     def line(self, text: str, style: str = "") -> None:
         self._console.print(self._text(text, style))
 
-    def queues(self, plan: Plan, branches: Mapping[str, str], resource: str) -> None:
+    def queues(self, queues: Sequence[QueueFigures], pool: Amounts, branches: Mapping[str, str], resource: str) -> None:
         figures = [Column(title, justify="right", no_wrap=True) for title in ("Weight", "Allocated", "Deserved")]
-        capped = any(resource in queue.spec.capability for queue in plan.queues)
+        capped = any(resource in queue.spec.capability for queue in queues)
         table = Table(
             Column(Text(resource_label(resource)), overflow="fold"),
             *figures,
@@ -98,7 +113,7 @@ class _Page:
             box=None,
             pad_edge=False,
         )
-        for queue in plan.queues:
+        for queue in queues:
             allocated, deserved = queue.allocated.get(resource, 0), queue.deserved.get(resource, 0)
             capability = queue.spec.capability.get(resource)
             name = self._text(branches[queue.name], "dim") + self._text(queue.name, "" if queue.leaf else "bold")
@@ -109,7 +124,7 @@ class _Page:
                 str(queue.weight) if queue.parent else "",
                 *(_amount(resource, amount) for amount in (allocated, deserved)),
                 _amount(resource, capability if capped else queue.demand.get(resource, 0)),
-                self._coloured(bar(allocated, deserved, capability, plan.pool.get(resource, 0))),
+                self._coloured(bar(allocated, deserved, capability, pool.get(resource, 0))),
             )
         self._console.print("", table)
 
@@ -117,11 +132,13 @@ class _Page:
         figures = [Column(title, justify="right", no_wrap=True) for title in ("Before", "After", "Change")]
         table = Table(Column("Queue", overflow="fold"), "Deserved", *figures, box=None, pad_edge=False)
         for queue in effect.queues:
-            for place, (resource, before, after) in enumerate(queue.deserved.by_resource()):
+            parts = queue.node_pools.items() or [("", queue)]
+            moves = ((pool, *move) for pool, part in parts for move in part.deserved.by_resource())
+            for place, (pool, resource, before, after) in enumerate(moves):
                 sign, style = ("+", "green") if after > before else ("-", "red")
                 table.add_row(
                     self._text("" if place else queue.name),
-                    self._text(resource_label(resource)),
+                    self._text(resource_label(resource) + (pool and f" in {pool}")),
                     *(_amount(resource, amount) for amount in (before, after)),
                     self._text(sign + _amount(resource, abs(after - before)), style),
                 )

@@ -7,7 +7,13 @@ import click
 from msgspec.structs import replace
 
 from apportion.cli.inputs import Command
-from scheduler_core.manifests.values import parse_duration, parse_name
+from scheduler_core.manifests.values import (
+    parse_duration,
+    parse_label_key,
+    parse_name,
+    parse_pool_order,
+    parse_resource_name,
+)
 from scheduler_core.model.settings import SchedulerSettings
 
 
@@ -59,6 +65,24 @@ def policy_options(*, evictions: str) -> Callable[[Command], Command]:
                 "--node-selector", type=_labels, metavar="KEY=VALUE,...", help="Use only these nodes; '' for all."
             ),
             click.option("--node-choice", type=click.Choice(["tightest", "emptiest"]), help="At first, tightest."),
+            click.option(
+                "--pool-label",
+                type=lambda text: text and parse_label_key(text),
+                metavar="KEY",
+                help="A label that names each node's pool; '' for only apportion/pool and the accelerator's model.",
+            ),
+            click.option(
+                "--pool-order",
+                type=lambda text: list(parse_pool_order(text)),
+                metavar="POOL,...",
+                help="The node pools to fill first; '' for those without accelerators, and then by GPU memory.",
+            ),
+            click.option(
+                "--accelerators",
+                type=lambda text: list(map(parse_resource_name, text.replace(",", " ").split())),
+                metavar="RESOURCE,...",
+                help="Resources that are accelerators, besides the well-known ones.",
+            ),
         ]
         for option in reversed(options):
             command = option(command)
@@ -69,7 +93,9 @@ def policy_options(*, evictions: str) -> Callable[[Command], Command]:
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that the command line names."""
-    return {name: value for name, value in options.items() if value not in (None, ())}
+    named = {name: value for name, value in options.items() if value not in (None, ())}
+    # Lists tell "none" from an option that was not given, and the settings take tuples.
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in named.items()}
 
 
 def policy_of(options: Mapping[str, Any], recorded: SchedulerSettings | None = None) -> SchedulerSettings:

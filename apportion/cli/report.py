@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
-from scheduler_core.model.amounts import MILLI, display_order, is_bytes, is_gpu, resource_label, say_duration
+from scheduler_core.model.amounts import MILLI, display_order, is_accelerator, is_bytes, resource_label, say_duration
 from scheduler_core.model.objects import ROOT
 from scheduler_core.sandbox.record import Record, Sample
 
@@ -79,7 +79,7 @@ def _shares(record: Record, axis: _TimeAxis) -> str:
     rows = -(-len(names) // columns)
     figure = make_subplots(rows, columns, subplot_titles=list(map(escape, names)), vertical_spacing=0.32 / rows)
     users = Counter(resource for name in names for resource in {key for each in busy[name] for key in each.deserved})
-    first = max(resources, key=lambda resource: (users[resource], is_gpu(resource)))
+    first = max(resources, key=lambda resource: (users[resource], is_accelerator(resource)))
     for index, name in enumerate(names):
         for resource in resources:
             for trace in _share_traces(busy[name], resource, axis):

@@ -1,7 +1,7 @@
 """Counts our pods on and off their nodes for the usage meters, looking only at those that change."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from clusters.mirror import Change
@@ -14,6 +14,7 @@ class Holding(NamedTuple):
     queue: str
     namespace: str
     requests: tuple[tuple[str, int], ...]
+    node_pool: str
 
 
 class BoundPodCounter:
@@ -25,6 +26,19 @@ class BoundPodCounter:
         self._queues: dict[str, str] = {}  # By the key of each PodGroup.
         self._members: defaultdict[str, set[str]] = defaultdict(set)
         self._steps: Counter[tuple[int, Holding]] = Counter()
+        self._pool_of: Mapping[str, str] = {}  # By node.
+
+    def follow_pools(self, pool_of: Mapping[str, str], at: int) -> Counter[tuple[int, Holding]]:
+        """Like `follow`, for the pods whose nodes are now in another pool."""
+        steps = self._steps = Counter[tuple[int, Holding]]()
+        if pool_of is not self._pool_of:
+            nodes = {node for node, _ in pool_of.items() ^ self._pool_of.items()}
+            moved = [(pod, queue) for pod, queue in self._bound.values() if pod.node in nodes] if nodes else []
+            for pools, count in ((self._pool_of, -1), (pool_of, 1)):
+                self._pool_of = pools
+                for pod, queue in moved:
+                    self._step(at, pod, queue, count * (not pod.finished))
+        return steps
 
     def follow(self, changes: Iterable[Change], earliest: int, now: int, gone_at: int) -> Counter[tuple[int, Holding]]:
         """Gives the change in the number of pods, by time and holding.
@@ -82,7 +96,7 @@ class BoundPodCounter:
 
     def _step(self, at: int, pod: Pod, queue: str, count: int) -> None:
         if count:
-            self._steps[at, Holding(queue, pod.namespace, pod.shape.requests)] += count
+            self._steps[at, Holding(queue, pod.namespace, pod.shape.requests, self._pool_of.get(pod.node, ""))] += count
 
 
 def _group(pod: Pod) -> str:

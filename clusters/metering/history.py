@@ -8,7 +8,19 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from clusters import queries
-from clusters.metering.totals import DAY, HOUR, JOBS, Figures, Jobs, RunningTotals, Share, decode_totals, plus, step_at
+from clusters.metering.totals import (
+    DAY,
+    HOUR,
+    JOBS,
+    Figures,
+    Jobs,
+    RunningTotals,
+    Share,
+    decode_totals,
+    in_pool,
+    plus,
+    step_at,
+)
 from clusters.models import AuditEntry, Cluster, Reading
 from scheduler_core.model.amounts import Amounts
 
@@ -37,7 +49,7 @@ class History(NamedTuple):
     edits: list[AuditEntry]
 
 
-def history(cluster: Cluster, queue: str, span: int) -> History:
+def history(cluster: Cluster, queue: str, span: int, node_pool: str = "") -> History:
     """The last `span` seconds, or as many as are on record, in the finest steps that are kept for all of them."""
     meters = list(cluster.meters.filter(queue=queue, namespace=None).values_list("id", "began", "dial"))
     current = {meter: decode_totals(state) for meter, _, state in meters}
@@ -60,7 +72,7 @@ def history(cluster: Cluster, queue: str, span: int) -> History:
             else:
                 index = bisect_left(past[meter], moment, key=lambda reading: reading[0])
                 found = plus(found, (past[meter][index][1] if index < len(past[meter]) else state).before(moment))
-        return found
+        return in_pool(found, node_pool)
 
     steps = zip(moments, pairwise(map(totals, [*moments, now])), strict=True)
     points = [_point(at, plus(closing, opening, -1)) for at, (opening, closing) in steps if start < now]

@@ -39,17 +39,23 @@ def _choice(options: Any, help_text: str) -> forms.ChoiceField:
     return forms.ChoiceField(choices=choices, required=False, help_text=help_text, error_messages=errors)
 
 
+def _node_pool() -> forms.CharField:
+    return forms.CharField(required=False, help_text="One node pool, which may have gone. The default is their sum.")
+
+
 class HistoryParameters(forms.Form):
+    node_pool = _node_pool()
     span = _choice(SPANS, "How far back it goes. The default is 1h.")
 
     def history(self, cluster: Cluster, queue: str) -> History:
-        return history(cluster, queue, SPANS[self.cleaned_data.get("span") or "1h"])
+        return history(cluster, queue, SPANS[self.cleaned_data.get("span") or "1h"], self.cleaned_data["node_pool"])
 
 
 class UsageParameters(forms.Form):
     DEFAULT_SPAN = "30d"
 
     queue = forms.CharField(required=False, help_text="The top of the subtree. The default is the root.")
+    node_pool = _node_pool()
     by = _choice(get_args(Grouping), "A row for each queue that ran pods, child of the top, or namespace.")
     span = _choice(SPANS, "The length of the period, where `from` is not given. The default is 30d.")
 
@@ -77,4 +83,4 @@ class UsageParameters(forms.Form):
         start, end = given["from"], given["to"]
         if start is None:
             start = (cluster.now if end is None else end) - SPANS[given["span"] or self.DEFAULT_SPAN]
-        return usage(cluster, given["queue"], given["by"] or "queue", start, end)
+        return usage(cluster, given["queue"], given["by"] or "queue", start, end, given["node_pool"])

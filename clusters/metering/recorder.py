@@ -1,7 +1,7 @@
 """Updates a cluster's meters in the transaction that stores each cycle, so that nothing is counted twice."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from clusters.metering.bound_pods import BoundPodCounter
@@ -10,9 +10,9 @@ from clusters.metering.totals import JOBS, Figures, Jobs, Share, Use, plus
 from clusters.mirror import Change
 from clusters.models import Cluster
 from clusters.models.cluster import STALE_AFTER
-from scheduler_core.model.amounts import Amounts
+from scheduler_core.model.amounts import Amounts, in_node_pool
 from scheduler_core.model.objects import ROOT, Pod, PodGroup
-from scheduler_core.model.plan import Plan
+from scheduler_core.model.plan import Plan, PoolFigures, QueueFigures
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Event
 
@@ -37,7 +37,7 @@ class _OneOff(NamedTuple):
     amounts: Figures
 
 
-class _QueueFigures(NamedTuple):
+class _Metered(NamedTuple):
     """The figures from which the rates of a queue's meter are worked out."""
 
     demand: Amounts
@@ -45,6 +45,7 @@ class _QueueFigures(NamedTuple):
     deserved: Amounts
     allocated: Amounts
     in_line: int
+    node_pools: dict[str, tuple[Amounts, Amounts, Amounts, Amounts]]  # The first four, in each.
 
 
 class Recorder:
@@ -57,7 +58,7 @@ class Recorder:
         self._noticed: dict[tuple[type, str], Change] = {}
         self._plan: Plan | None = None
         self._paths: dict[str, tuple[str, ...]] = {}
-        self._shown: dict[Subject, _QueueFigures | None] = {}
+        self._shown: dict[Subject, _Metered | None] = {}
         self._tenants: dict[Tenant, Subject] = {}
         # The stored rates of usage. The first moment subtracts them, and adds the pods that still run afresh.
         self._unconfirmed: dict[Tenant, Figures] = {}
@@ -75,12 +76,15 @@ class Recorder:
             keys, objects = changed.get(kind.__name__, ()), snapshot[kind]
             self._noticed |= {(kind, key): Change(kind, key, objects.get(key)) for key in keys}
 
-    def record(self, cluster: Cluster, moments: Iterable[Moment], events: Iterable[Event]) -> None:
+    def record(self, cluster: Cluster, moments: Sequence[Moment], events: Iterable[Event]) -> None:
         """Call it once the events and evictions of these moments are stored, and save `cluster` afterwards."""
         if (names := cluster.policy.scheduler_names) != self._bound_pods.scheduler_names:
             self._bound_pods.scheduler_names, self._began = names, self._now
             self.notice(self._snapshot, {Pod.__name__: set(self._snapshot[Pod])})
-        one_offs = sorted([*_losses(cluster), *_waits(cluster, events)], key=lambda one_off: -one_off.at)
+        one_offs = sorted(
+            [*_losses(cluster, moments[-1].plan.node_pool_of if moments else {}), *_waits(cluster, events)],
+            key=lambda one_off: -one_off.at,
+        )
         for moment in moments:
             self._observe(moment)
             while one_offs and one_offs[-1].at <= self._now:
@@ -100,14 +104,17 @@ class Recorder:
         changes, self._noticed = [*self._noticed.values(), *moment.changes], {}
         # Late changes count from their timestamps. A pod that vanished while we were down counts until last seen.
         earliest = self._began if moment.is_wall_clock else before
-        steps = self._bound_pods.follow(changes, earliest, now, before if was_down else now)
+        steps = self._bound_pods.follow_pools(moment.plan.node_pool_of, now)
+        steps.update(self._bound_pods.follow(changes, earliest, now, before if was_down else now))
         growth: defaultdict[tuple[int, Tenant], Figures] = defaultdict(dict)
         while self._unconfirmed:
             tenant, rates = self._unconfirmed.popitem()
             growth[before, tenant] = plus({}, rates, -1)
-        for (at, (queue, namespace, requests)), count in steps.items():
+        for (at, (queue, namespace, requests, pool)), count in steps.items():
             key = at, (queue, namespace)
-            growth[key] = plus(growth[key], {resource: Use(used=amount) for resource, amount in requests}, count)
+            growth[key] = plus(
+                growth[key], {name: Use(used=amount) for name, amount in _also_in(pool, requests)}, count
+            )
         for (at, tenant), more in sorted(growth.items()):
             self._grow(tenant, at, more)
 
@@ -121,8 +128,8 @@ class Recorder:
                 in_line[step] += count
 
         shown = {
-            Subject(self._paths[queue.name], leaf=queue.leaf): _QueueFigures(
-                queue.demand, queue.entitlement, queue.deserved, queue.allocated, in_line[queue.name]
+            Subject(self._paths[queue.name], leaf=queue.leaf): _Metered(
+                *_metered(queue), in_line[queue.name], {pool: _metered(own) for pool, own in queue.node_pools.items()}
             )
             for queue in plan.queues
         }
@@ -169,24 +176,32 @@ class Recorder:
         return self._paths.get(queue) or (ROOT, queue)
 
 
-def _share_rates(queue: _QueueFigures) -> Figures:
+def _metered(queue: QueueFigures | PoolFigures) -> tuple[Amounts, Amounts, Amounts, Amounts]:
+    return queue.demand, queue.entitlement, queue.deserved, queue.allocated
+
+
+def _share_rates(queue: _Metered) -> Figures:
     rates: Figures = {JOBS: Jobs(observed=1, in_line=queue.in_line)}
-    for resource in queue.demand | queue.deserved | queue.allocated | queue.entitlement:
-        allocated = queue.allocated.get(resource, 0)
-        above = allocated - queue.entitlement.get(resource, 0)
-        demand, deserved = queue.demand.get(resource, 0), queue.deserved.get(resource, 0)
-        rates[resource] = Share(demand, deserved, allocated, max(above, 0), max(-above, 0))
+    for pool, (demand, entitlement, deserved, allocated) in ({"": queue[:4]} | queue.node_pools).items():
+        for resource in demand | deserved | allocated | entitlement:
+            held = allocated.get(resource, 0)
+            above = held - entitlement.get(resource, 0)
+            share = Share(demand.get(resource, 0), deserved.get(resource, 0), held, max(above, 0), max(-above, 0))
+            rates[in_node_pool(pool, resource) if pool else resource] = share
     return rates
 
 
-def _losses(cluster: Cluster) -> Iterator[_OneOff]:
+def _also_in(pool: str, amounts: Collection[tuple[str, int]]) -> list[tuple[str, int]]:
+    return [*amounts, *((in_node_pool(pool, resource), amount) for resource, amount in amounts if pool)]
+
+
+def _losses(cluster: Cluster, pool_of: Mapping[str, str]) -> Iterator[_OneOff]:
     """Run time lost to evictions. It is read from the database, since a real cluster stores them outside a step."""
     lost: defaultdict[tuple[int, str, str], Figures] = defaultdict(dict)
     for row in cluster.evictions.filter(id__gt=cluster.last_metered_eviction).order_by("id"):
         cluster.last_metered_eviction, key = row.pk, (row.at, row.queue, row.pod.partition("/")[0])
-        lost[key] = plus(
-            lost[key], {name: Use(lost=amount) for name, amount in row.requests.items()}, row.run_time_lost
-        )
+        amounts = _also_in(pool_of.get(row.node, ""), row.requests.items())
+        lost[key] = plus(lost[key], {name: Use(lost=amount) for name, amount in amounts}, row.run_time_lost)
     return (_OneOff(*key, amounts) for key, amounts in lost.items())
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from scheduler_core.model.amounts import of_node_pool
+
 HOUR = 3600
 DAY = 24 * HOUR
 
@@ -52,6 +54,11 @@ KEPT = TIERS[-1].reach
 
 def step_at(moment: int, now: int) -> int:
     return next((tier.step for tier in TIERS if now - moment <= tier.reach), DAY)
+
+
+def in_pool(figures: Figures, node_pool: str) -> Figures:
+    """Meters have rows for each node pool beside the sums, which no name picks. Jobs are counted only once."""
+    return of_node_pool(figures, node_pool) | ({JOBS: figures[JOBS]} if JOBS in figures else {})
 
 
 def plus(figures: Figures, more: Figures, times: int = 1) -> Figures:

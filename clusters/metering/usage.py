@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from django.db.models import Min, OuterRef, Q, Subquery
 
 from clusters.metering.store import Subject
-from clusters.metering.totals import HOUR, JOBS, KEPT, Figures, Jobs, Share, Use, decode_totals, plus, step_at
+from clusters.metering.totals import HOUR, JOBS, KEPT, Figures, Jobs, Share, Use, decode_totals, in_pool, plus, step_at
 from clusters.models import Cluster, Reading
 from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes
 from scheduler_core.model.objects import ROOT
@@ -55,7 +55,7 @@ class Usage(NamedTuple):
     unobserved: int  # Seconds of the period for which Apportion was down.
 
 
-def usage(cluster: Cluster, top: str, by: Grouping, start: int, end: int | None = None) -> Usage:
+def usage(cluster: Cluster, top: str, by: Grouping, start: int, end: int | None = None, node_pool: str = "") -> Usage:
     """Of what was under `top` at the time. The period is widened to times at which the meters can be read."""
     now = cluster.now
     began = cluster.meters.filter(queue=ROOT).aggregate(first=Min("began", default=now))["first"]
@@ -65,7 +65,8 @@ def usage(cluster: Cluster, top: str, by: Grouping, start: int, end: int | None 
 
     total, observed = Line(top, shares={}), 0
     lines: dict[str, Line] = {}
-    for subject, growth in _growth(cluster, top, start, end):
+    for subject, everywhere in _growth(cluster, top, start, end):
+        growth = in_pool(everywhere, node_pool)
         if subject.path == (ROOT,):
             observed += Jobs(*growth.get(JOBS, ())).observed
         if top not in subject.path:

@@ -1,11 +1,13 @@
 import hashlib
 import uuid
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import msgspec
 from django.db import models
 from django.utils import timezone
 
+from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.plan import Eviction
 from scheduler_core.model.settings import SchedulerSettings
 
@@ -21,6 +23,12 @@ def etag_of(editable: object) -> str:
 
 def new_identity() -> str:
     return f"apportion-{uuid.uuid4().hex[:12]}"
+
+
+class NodePool(NamedTuple):
+    pool: Amounts
+    allocated: Amounts
+    demand: Amounts
 
 
 class Cluster(models.Model):
@@ -52,6 +60,10 @@ class Cluster(models.Model):
     as_of = models.DateTimeField(null=True, help_text="When the last cycle was stored.")
     pool = models.JSONField(default=dict)
     allocated = models.JSONField(default=dict)
+    stored_node_pools = models.JSONField(
+        default=list, help_text="Each one's name, pool, allocated and demand, in order."
+    )
+    pool_changes = models.JSONField(default=list, help_text="See clusters.pool_changes.")
     turns = models.JSONField(default=list, help_text="The leaves with jobs waiting, in the last plan's order.")
     has_past_use = models.BooleanField(default=True, help_text="False where it must be seeded from the meters.")
     warnings = models.JSONField(default=list)
@@ -83,6 +95,15 @@ class Cluster(models.Model):
     @property
     def policy(self) -> SchedulerSettings:
         return msgspec.convert(self.stored_policy, SchedulerSettings)
+
+    @property
+    def node_pools(self) -> dict[str, NodePool]:
+        """Cheapest first. Empty where there is one kind of node."""
+        return {name: NodePool(*amounts) for name, *amounts in self.stored_node_pools}
+
+    def pool_in(self, node_pool: str) -> Amounts:
+        """With no name, the whole pool."""
+        return self.node_pools[node_pool].pool if node_pool else self.pool
 
     @property
     def real(self) -> bool:

@@ -1,5 +1,6 @@
 """What the last cycle found, as pages and the API read it. Amounts are the engine's integers."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from django.db.models.fields.json import KeyTransform
 from clusters.models.cluster import Cluster, etag_of
 from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.objects import Queue
+from scheduler_core.model.plan import PoolFigures
 
 
 def queue_etag(queue: Queue) -> str:
@@ -51,6 +53,7 @@ class QueueRow(models.Model):
     available = QuickJSONField(default=dict)
     share = models.FloatField(null=True, default=0.0)
     decided_by = QuickJSONField(default=dict)
+    node_pools = QuickJSONField(default=dict, help_text="A PoolFigures for each.")
     running_jobs = models.IntegerField(default=0)
     waiting_jobs = models.IntegerField(default=0)
 
@@ -64,6 +67,19 @@ class QueueRow(models.Model):
     @cached_property
     def spec(self) -> Queue:
         return msgspec.convert(self.stored_spec, Queue)
+
+    @cached_property
+    def pool_figures(self) -> dict[str, PoolFigures]:
+        return msgspec.convert(self.node_pools, dict[str, PoolFigures])
+
+    def in_node_pool(self, name: str) -> "QueueRow":
+        """For display: as if that pool were the whole cluster. With no name, the sums."""
+        if not name:
+            return self
+        # A queue that is new since the last cycle has no figures yet.
+        view, own = copy(self), msgspec.convert(self.node_pools.get(name, {"weight": self.weight}), PoolFigures)
+        vars(view).update(own.as_figures(), spec=own.as_spec(self.spec), paused=self.paused or not own.weight)
+        return view
 
     @property
     def etag(self) -> str:
@@ -97,6 +113,7 @@ class JobRow(models.Model):
     message = models.TextField(blank=True)
     scheduler_message = models.TextField(blank=True, help_text="What the scheduler of an observed cluster says.")
     blocked = models.BooleanField(default=False)
+    node_pools = QuickJSONField(default=list, help_text="Those that could take its waiting pods.")
     deferred_until = models.BigIntegerField(null=True, help_text="When it evicts its victims, or with none, starts.")
     victims = QuickJSONField(default=list, help_text="The jobs that its deferred reclaim will evict.")
 
@@ -175,6 +192,7 @@ class NodeRow(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", db_index=False)
     name = models.TextField()
     state = models.CharField(max_length=16, choices=State)
+    node_pool = models.TextField(blank=True, default="")
     labels = QuickJSONField(default=dict)
     taints = QuickJSONField(default=list, help_text="Each as key=value:effect.")
     allocatable = QuickJSONField(default=dict)

@@ -4,7 +4,7 @@ from clusters import counters, models
 from clusters.mirror import BATCH
 from clusters.results.rows import finish_time
 from clusters.upserts import insert
-from scheduler_core.model.amounts import CPU, MILLI, is_gpu
+from scheduler_core.model.amounts import CPU, MILLI, is_accelerator
 from scheduler_core.model.objects import FINAL_PHASES
 from scheduler_core.model.plan import Eviction
 from scheduler_core.sandbox import Event, phase
@@ -18,15 +18,19 @@ def record(
 ) -> None:
     rows = [(cluster.pk, item.at, item.job, item.queue, item.pod or "", item.type, item.message) for item in events]
     insert(models.Event, ("cluster_id", "at", "job", "queue", "pod", "type", "message"), rows)
-    models.EvictionRecord.objects.bulk_create((_ledger_row(cluster, *entry) for entry in evictions), BATCH)
+    accelerators = cluster.policy.accelerators if evictions else ()
+    ledger = (_ledger_row(cluster, *entry, accelerators) for entry in evictions)
+    models.EvictionRecord.objects.bulk_create(ledger, BATCH)
     counters.count_evictions(cluster, (eviction for _, eviction in evictions))
 
 
-def _ledger_row(cluster: models.Cluster, at: int, eviction: Eviction) -> models.EvictionRecord:
+def _ledger_row(
+    cluster: models.Cluster, at: int, eviction: Eviction, accelerators: Sequence[str]
+) -> models.EvictionRecord:
     columns = eviction._asdict() | {"for_job": eviction.for_job or "", "requests": dict(eviction.requests)}
     del columns["age"]
     lost = {resource: amount * eviction.run_time_lost / (MILLI * 3600) for resource, amount in eviction.requests}
-    gpu_hours = sum(hours for resource, hours in lost.items() if is_gpu(resource))
+    gpu_hours = sum(hours for resource, hours in lost.items() if is_accelerator(resource, accelerators))
     return models.EvictionRecord(
         cluster=cluster, at=at, cpu_hours_lost=lost.get(CPU, 0), gpu_hours_lost=gpu_hours, **columns
     )

@@ -22,7 +22,7 @@ Requests = tuple[tuple[str, int], ...]
 Threat = tuple[int, str]  # When a job will be evicted, and for which other.
 Tenant = tuple[str, Requests]  # A pod on a node, with its queue.
 
-_FIGURES = [name for name in QueueFigures.__struct_fields__ if name not in ("spec", "parent")]
+_FIGURES = [name for name in QueueFigures.__struct_fields__ if name not in ("spec", "parent", "node_pools")]
 _figures = attrgetter(*_FIGURES)
 _stored_spec = lru_cache(maxsize=8192)(msgspec.json.decode)  # Cached, so rows compare by identity.
 
@@ -34,15 +34,16 @@ def spec_columns(spec: Queue) -> Row:
 def invalid_queue_row(queue: InvalidQueue) -> Row:
     spec = queue.spec
     blank = QueueRow(parent=spec.parent, weight=spec.weight, state=QueueRow.INVALID)
-    columns = {name: getattr(blank, name) for name in (*_FIGURES, "parent")}
+    columns = {name: getattr(blank, name) for name in (*_FIGURES, "parent", "node_pools")}
     return columns | spec_columns(spec) | {"cause": queue.cause}
 
 
 def queue_rows(plan: Plan, counts: Counter[tuple[str, str]]) -> Rows:
     """`counts` are of jobs, by queue and state."""
-    rows = {
+    rows: Rows = {
         queue.name: dict(zip(_FIGURES, _figures(queue), strict=True), parent=queue.parent or "", cause="")
         | spec_columns(queue.spec)
+        | {"node_pools": queue.node_pools and msgspec.to_builtins(queue.node_pools)}
         for queue in plan.queues
     }
     rows |= {queue.spec.name: invalid_queue_row(queue) for queue in plan.invalid_queues}
@@ -54,6 +55,11 @@ def queue_rows(plan: Plan, counts: Counter[tuple[str, str]]) -> Rows:
             if queue.parent:
                 rows[queue.parent][column] += rows[queue.name][column]
     return rows
+
+
+def node_pools_of(plan: Plan) -> list[list[Any]]:
+    root = plan.queues[0].node_pools
+    return [[name, pool, root[name].allocated, root[name].demand] for name, pool in plan.node_pools.items()]
 
 
 def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, started: int | None = None) -> Row:
@@ -106,6 +112,7 @@ def waiting_columns(waiting: Waiting | None) -> Row:
         "reason": waiting.reason.code if waiting else "",
         "message": waiting.reason.message if waiting else "",
         "blocked": bool(waiting and waiting.reason.blocked),
+        "node_pools": list(waiting.node_pools) if waiting else [],
         "deferred_until": min(deferred.at, LAST_MOMENT) if deferred else None,
         "victims": list(deferred.victims) if deferred else [],
     }
@@ -190,7 +197,7 @@ def _shared_amounts(requests: Requests) -> Amounts:
     return dict(requests)
 
 
-def node_row(node: Node, tenants: Collection[Tenant]) -> Row:
+def node_row(node: Node, pool: str, tenants: Collection[Tenant]) -> Row:
     by_queue = defaultdict(list)
     for queue, requests in tenants:
         by_queue[queue].append(requests)
@@ -198,6 +205,7 @@ def node_row(node: Node, tenants: Collection[Tenant]) -> Row:
     ready = NodeRow.State.CORDONED if node.cordoned else NodeRow.State.READY
     return {
         "state": ready if node.ready else NodeRow.State.NOT_READY,
+        "node_pool": pool,
         "labels": node.labels,
         "taints": [f"{taint.key}{taint.value and '='}{taint.value}:{taint.effect}" for taint in node.taints],
         "allocatable": node.allocatable,

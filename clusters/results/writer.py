@@ -5,6 +5,7 @@ from clusters.mirror import KINDS, Change, apply
 from clusters.models import Cluster, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results import rows
 from clusters.results.table import Table
+from scheduler_core.model.node_pools import NodePools
 from scheduler_core.model.objects import DEFAULT_QUEUE, Job, Node, Object, Pod, PodGroup
 from scheduler_core.model.plan import Plan, Waiting
 from scheduler_core.model.settings import SchedulerSettings
@@ -29,6 +30,8 @@ class Writer:
         self._waiting: dict[str, Waiting] = {}
         self._at_risk: set[str] = set()
         self._states: dict[str, tuple[str, str]] = {}  # Each job's queue and state.
+        self.node_pools = NodePools((), SchedulerSettings())
+        self.moved_nodes: dict[str, tuple[str, str]] = {}  # Until `store`, with the old pool and the new.
         self._edited: set[tuple[type[Object], str]] = set()
 
     @property
@@ -63,12 +66,13 @@ class Writer:
             jobs, pods = self._start_over(cluster)
             differences = [(None, node) for node in self._index.snapshot[Node].values()]
         self._put_jobs(cluster, jobs, plan, events)
-        self._put_pods_and_nodes(jobs, pods, differences)
+        self._put_pods_and_nodes(jobs, pods, differences, cluster.policy)
         self._queues.clear()
         self._queues.put(rows.queue_rows(plan, Counter(self._states.values())))
         self._writes = [table.prepare() for table in (self._queues, self._jobs, self._pods, self._nodes)]
 
     def store(self) -> None:
+        self.moved_nodes = {}
         while self._writes:
             self._writes.pop()()
 
@@ -123,7 +127,9 @@ class Writer:
         table.put(shown)
         self._waiting, self._at_risk = waiting, set(threats)
 
-    def _put_pods_and_nodes(self, jobs: list[Workload], keys: set[str], differences: list[Difference]) -> None:
+    def _put_pods_and_nodes(
+        self, jobs: list[Workload], keys: set[str], differences: list[Difference], settings: SchedulerSettings
+    ) -> None:
         pods, tenants, owners = self._index.snapshot[Pod], self._tenants, rows.owners_of_pods(jobs)
         for key in owners.keys() - keys:
             row, job = self._pods.latest(key), owners[key]
@@ -134,6 +140,9 @@ class Writer:
         self._pods.put(shown)
 
         names = {item.name for old, new in differences if isinstance(item := new or old, Node)}
+        if names:
+            was, self.node_pools = self.node_pools.of, NodePools(self._index.snapshot[Node].values(), settings)
+            names.update(name for name, _ in was.items() ^ self.node_pools.of.items())
         for old, _ in differences:
             if isinstance(old, Pod) and old.node and tenants[old.node].pop(old.key, None) is not None:
                 names.add(old.node)
@@ -145,6 +154,9 @@ class Writer:
                 names.add(pod.node)
         for name in names:
             node = self._index.snapshot[Node].get(name)
-            self._nodes.put({name: rows.node_row(node, tenants[name].values()) if node else None})
+            pool, earlier = self.node_pools.of.get(name, ""), self._nodes.stored.get(name, {}).get("node_pool")
+            if pool and earlier and pool != earlier:
+                self.moved_nodes[name] = earlier, pool
+            self._nodes.put({name: rows.node_row(node, pool, tenants[name].values()) if node else None})
             if not tenants[name]:
                 del tenants[name]

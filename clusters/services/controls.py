@@ -17,7 +17,7 @@ from clusters.models import Cluster
 from clusters.results import activity, edits
 from clusters.services.editing import wake
 from clusters.watchdog import Overrun, Watchdog
-from scheduler_core.manifests import parse_duration
+from scheduler_core.manifests.values import parse_duration, parse_pool_order
 from scheduler_core.memory import collector_paused
 from scheduler_core.model.objects import AnyObject, Queue
 from scheduler_core.model.plan import Plan
@@ -96,13 +96,22 @@ def set_evictions(cluster: Cluster, on: bool, *, actor: Actor | None) -> None:
             audit(actor, cluster, "edit", "Cluster", cluster.name, {"evictions": not on}, {"evictions": on})
 
 
-def set_policy(cluster: Cluster, *, actor: Actor, half_life: str | None = None, moves: bool | None = None) -> None:
-    """`half_life` is as it was typed. What is left out stays."""
+def set_policy(
+    cluster: Cluster,
+    *,
+    actor: Actor,
+    half_life: str | None = None,
+    moves: bool | None = None,
+    pool_order: str | None = None,
+) -> None:
+    """Text is as it was typed. What is left out stays."""
     Access(actor, cluster).require_admin("change a cluster's settings")
-    try:
-        wanted = {"half_life": None if half_life is None else parse_duration(half_life), "moves": moves}
-    except ValueError as error:
-        raise ValidationError({"half_life": str(error)}) from None
+    wanted: dict[str, object] = {"moves": moves}
+    for field, text, parse in (("half_life", half_life, parse_duration), ("pool_order", pool_order, parse_pool_order)):
+        try:
+            wanted[field] = None if text is None else parse(text)
+        except ValueError as error:
+            raise ValidationError({field: str(error)}) from None
     with mirror.locked(cluster):
         policy = cluster.policy
         if after := {field: value for field, value in wanted.items() if value not in (None, getattr(policy, field))}:

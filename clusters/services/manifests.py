@@ -13,7 +13,7 @@ from clusters.backends import backend_of
 from clusters.models import Cluster
 from clusters.services.editing import busy_queues, editing
 from scheduler_core import manifests
-from scheduler_core.model.objects import DEFAULT_QUEUE, DormantPod, Job, Object, Pod, PodGroup, Queue
+from scheduler_core.model.objects import AMOUNT_FIELDS, DEFAULT_QUEUE, DormantPod, Job, Object, Pod, PodGroup, Queue
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.queues import edits as queue_edits
 from scheduler_core.queues.tree import Tree, queue_specs
@@ -157,7 +157,7 @@ def _check_queues(before: Mapping[str, Queue], after: Mapping[str, Queue], busy:
 def _as_edit(queue: Queue) -> dict[str, object]:
     amounts = {
         field: {name: manifests.format_for_edit(name, amount) for name, amount in getattr(queue, field).items()}
-        for field in queue_edits.AMOUNT_FIELDS
+        for field in AMOUNT_FIELDS
     }
     return {"parent": queue.parent, "state": "Open" if queue.state == "Open" else "Closed", **amounts}
 

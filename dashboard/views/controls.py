@@ -63,7 +63,7 @@ def switch_evictions(page: Page) -> HttpResponse:
 @form_page
 def cluster_settings(page: Page) -> HttpResponse:
     page.access.require_admin("change a cluster's settings")
-    form = PolicyForm(page.posted, page.cluster.policy)
+    form = PolicyForm(page.posted, page.cluster)
 
     def save() -> HttpResponse:
         services.set_policy(page.cluster, actor=page.user, **form.changes)

@@ -34,14 +34,18 @@ class PoolTile(NamedTuple):
 @live_page
 def tree(page: Page) -> HttpResponse:
     cluster = page.cluster
-    root, marker = queries.queue_tree(cluster), Marker(cluster, page.resource)
+    if opens_on_a_pool := bool(cluster.node_pools) and "node_pool" not in page.request.GET:
+        page.node_pool = _most_contested(cluster, page.request.GET.get("resource"))
+    root, marker = queries.queue_tree(cluster, page.node_pool), Marker(cluster, page.resource)
+    nodes = cluster.nodes.filter(node_pool=page.node_pool) if page.node_pool else cluster.nodes.all()
     invalid = list(queries.invalid_queues(cluster))
     return page.render(
         "queues/tree.html",
         root=root,
-        tiles=[_tile(Standing.of(root.queue, resource, cluster.pool)) for resource in page.resources],
+        pins=opens_on_a_pool,
+        tiles=[_tile(Standing.of(root.queue, resource, page.pool)) for resource in page.resources],
         jobs=dict(cluster.jobs.order_by().values_list("state").annotate(Count("id"))),
-        nodes=cluster.nodes.aggregate(all=Count("id"), ready=Count("id", filter=Q(state=NodeRow.State.READY))),
+        nodes=nodes.aggregate(all=Count("id"), ready=Count("id", filter=Q(state=NodeRow.State.READY))),
         rows=paged(page, TreeTable(page, root, marker).rows(invalid), ROWS_SHOWN),
         queue_count=sum(1 for _ in root.walk()) - 1 + len(invalid),
         chart=charts.share_icicle(page, root, marker),
@@ -54,10 +58,11 @@ def detail(page: Page, name: str) -> HttpResponse:
     cluster = page.cluster
     queue = get_object_or_404(cluster.queues, name=name)
     parents, valid = queries.queue_parents(cluster), queue.state != QueueRow.INVALID
+    shown = queue.in_node_pool(page.node_pool)
     # Invalid queues are outside the tree. The rest go in the engine's order, whatever the database's collation.
     children = sorted(cluster.queues.filter(parent=name).exclude(state=QueueRow.INVALID), key=str)
     marker = Marker(cluster, page.resource, [name, *map(str, children[:_CHILDREN_SHOWN])])
-    levels = whatif.explanation(queue, [page.resource]).get(page.resource, [])
+    levels = whatif.explanation(queue, [page.resource], page.node_pool).get(page.resource, [])
     span = page.request.GET.get("span", "")
     span = span if span in SPANS else "1h"
     jobs = paged(page, queries.jobs_in_start_order(cluster, queries.subtree_names(parents, name)), 20)
@@ -68,17 +73,22 @@ def detail(page: Page, name: str) -> HttpResponse:
         "queues/detail.html",
         queue=queue,
         ancestors=queries.lineage(parents, name)[:0:-1] if valid else [],
-        marks=marker(queue),
+        marks=marker(shown),
         valid=valid,
-        standings=[Standing.of(queue, resource, cluster.pool) for resource in page.resources],
-        past=PastUseCard(page, queue, parents) if cluster.policy.half_life else None,
+        standings=[Standing.of(shown, resource, page.pool) for resource in page.resources],
+        by_pool=[
+            (pool, (there := queue.in_node_pool(pool)).weight, Standing.of(there, page.resource, own.pool))
+            for pool, own in cluster.node_pools.items()
+            if valid and not page.node_pool and own.pool.get(page.resource)
+        ],
+        past=PastUseCard(page, shown, parents) if cluster.policy.half_life else None,
         levels=[(level, say_level(level, page.resource)) for level in levels],
         waterfall=levels and charts.share_waterfall(page, levels),
-        children=[Row(page, marker, child) for child in children[:_CHILDREN_SHOWN]],
+        children=[Row(page, marker, child.in_node_pool(page.node_pool)) for child in children[:_CHILDREN_SHOWN]],
         child_count=len(children),
         span=span,
         spans=SPANS,
-        chart=metering_charts.queue_history(history(cluster, name, SPANS[span]), page.resource),
+        chart=metering_charts.queue_history(history(cluster, name, SPANS[span], page.node_pool), page.resource),
         jobs=jobs,
         starts=[(job, outlook.starts.get(job.key)) for job in jobs],
         durations={field: _duration(page, queue, field) for field in DURATION_FIELDS},
@@ -86,6 +96,16 @@ def detail(page: Page, name: str) -> HttpResponse:
         operates=page.access.operates(name),
         form=QueueForm(None, page, queue) if page.access.can_edit(name) else None,
     )
+
+
+def _most_contested(cluster: Cluster, resource: str | None) -> str:
+    """The node pool whose demand is highest for its size, among those that have the resource that was asked for."""
+
+    def contest(name: str) -> tuple[bool, float]:
+        pool, _, demand = cluster.node_pools[name]
+        return resource in pool, max((demand.get(own, 0) / size for own, size in pool.items()), default=0)
+
+    return max(cluster.node_pools, key=contest)
 
 
 def _duration(page: Page, queue: QueueRow, field: str) -> str:

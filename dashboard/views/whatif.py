@@ -114,7 +114,7 @@ def _drafted(address: QueryDict) -> Typed:
 
 def _typed(path: str, value: object) -> object:
     """An audited value as someone would type it."""
-    resource = path.partition(".")[2]
+    resource = "" if path.startswith("node_pools.") else path.partition(".")[2]
     if value is None:
         return ""
     return format_for_edit(resource, parse_quantity(resource, value)) if resource else value

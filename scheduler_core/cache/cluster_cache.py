@@ -1,8 +1,8 @@
 """A snapshot in the engine's terms, kept up to date from cycle to cycle.
 
 A changed job is counted again by itself. A changed node renews the nodes' side, and a changed queue the queues' side:
-the running jobs are carried over, and the waiting ones are looked at again. Only a change in which resources exist
-starts it afresh, since every figure is a list by resource.
+the running jobs are carried over, and the waiting ones are looked at again. Only a change in which resources or
+node pools exist starts it afresh, since every figure is a list by those.
 """
 
 from collections import Counter
@@ -18,6 +18,7 @@ from scheduler_core.cache.ledger import QueueLedger
 from scheduler_core.cache.occupancy import NodeOccupancy
 from scheduler_core.cache.resources import counted_resources, offered_resources
 from scheduler_core.cache.screening import Screening, wants_pods_placed
+from scheduler_core.model.node_pools import Columns, NodePools
 from scheduler_core.model.objects import JobMemo, Namespace, Node, Object, Pod, PodPhase, Queue, is_lost
 from scheduler_core.model.pod_state import BOUND, LEAVING
 from scheduler_core.model.settings import SchedulerSettings
@@ -27,7 +28,7 @@ from scheduler_core.queues.accounts import Account
 from scheduler_core.workloads.index import ChangeSet, WorkloadIndex
 from scheduler_core.workloads.workload import Workload
 
-_node, _is_lost = attrgetter("node"), attrgetter("lost")
+_node, _standing = attrgetter("node"), attrgetter("lost", "charge")
 # A job's pods are taken in runs that agree in all of these, since work for each of 100,000 pods adds up.
 _likeness = attrgetter("shape", "phase", "terminating", "task", "run_time", "priority", "priority_class", "replicated")
 
@@ -54,14 +55,16 @@ class ClusterCache:
 
     def divide(self) -> None:
         """Brings the pool and the deserved shares up to date."""
-        self.queues.divide(self.occupancy.pool())
+        self.queues.divide(self.occupancy.pool(), self.screening.home_pools)
 
     def _start(self) -> None:
         jobs, unusual = self.workloads.jobs.values(), self._unusual_pods()
         self.resources, self._offered = counted_resources(self.snapshot), offered_resources(self.snapshot)
-        self.queues = QueueLedger(self.snapshot[Queue], jobs, self.resources)
-        self.occupancy = NodeOccupancy(self.snapshot, self.settings, self.resources, unusual)
-        self.screening = Screening(self.queues, self.occupancy.capacity)
+        self.node_pools = NodePools(self.snapshot[Node].values(), self.settings)
+        self.columns = self._find_columns()
+        self.queues = QueueLedger(self.snapshot[Queue], jobs, self.columns)
+        self.occupancy = NodeOccupancy(self.snapshot, self.settings, self.columns, self.node_pools, unusual)
+        self.screening = Screening(self.queues, self.occupancy)
         self.gangs: dict[str, Gang] = {}
         self.waiting: set[Gang] = set()  # Those that want pods placed.
         self.unadmitted: set[Gang] = set()
@@ -75,7 +78,11 @@ class ClusterCache:
 
     def _take_in(self, changes: ChangeSet) -> None:
         pods, nodes = changes.of(Pod), [(old, new) for old, new in changes.of(Node) if not _is_same_node(old, new)]
-        if self._resources_differ(pods, nodes):
+        pool_was = self.node_pools.of
+        if nodes:
+            self.node_pools = NodePools(self.snapshot[Node].values(), self.settings)
+        may_differ = nodes or Queue in changes.kinds
+        if self._resources_differ(pods, nodes) or (may_differ and not self._find_columns().is_like(self.columns)):
             self._start()
             return
         new_tree = not self.queues.follow(changes.outdated, changes.fresh) or Queue in changes.kinds
@@ -83,9 +90,11 @@ class ClusterCache:
 
         # Besides the jobs that have changed, those that a change reaches are counted again.
         outdated = {self.gangs[job.key] for job in changes.outdated}
-        reached, foreign = self._lost_or_stuck_anew(pods, nodes)
+        reached, foreign = self._lost_or_stuck_anew(pods, nodes, pool_was)
         if new_tree or new_nodes:
             reached |= self.waiting
+            if self.columns.pools:
+                reached.update(gang for gang in self.gangs.values() if gang.claims != gang.totals[BOUND])
         if not changes.kinds.isdisjoint(VOLUME_KINDS):
             self.occupancy.profiles.volume_changes += 1
             reached.update(gang for gang in self.waiting if any(m.pod.shape.volume_claims for m in gang.pending))
@@ -97,6 +106,10 @@ class ClusterCache:
         jobs = changes.fresh + [gang.workload for gang in reached - outdated]
         self._add(jobs, filter(None, map(self.snapshot[Pod].get, foreign)))
 
+    def _find_columns(self) -> Columns:
+        pools = self.node_pools.divided(self.snapshot[Queue].values())
+        return Columns(self.resources, pools, self.node_pools.accelerated, self.settings.accelerators)
+
     def _resources_differ(self, pods: Pairs[Pod], nodes: Pairs[Node]) -> bool:
         shapes = {pod.shape for pair in pods for pod in pair if pod and pod.node}
         if not nodes and self._offered.issuperset([name for shape in shapes for name, _ in shape.requests]):
@@ -104,8 +117,10 @@ class ClusterCache:
         self._offered = offered_resources(self.snapshot)
         return counted_resources(self.snapshot) != self.resources
 
-    def _lost_or_stuck_anew(self, pods: Pairs[Pod], nodes: Pairs[Node]) -> tuple[set[Gang], set[str]]:
-        """The gangs with a pod that has become, or ceased to be, lost or stuck; and the foreign pods to count again."""
+    def _lost_or_stuck_anew(
+        self, pods: Pairs[Pod], nodes: Pairs[Node], pool_was: dict[str, str]
+    ) -> tuple[set[Gang], set[str]]:
+        """The gangs with a pod that is newly lost, stuck, neither or in another pool; and such foreign pods."""
         ours, everyone = self.settings.scheduler_names, (pod for pair in pods for pod in pair if pod)
         changed = {pod.key for pod in everyone if pod.gone_by is not None or pod.scheduler_name not in ours}
         for key in changed:
@@ -115,6 +130,8 @@ class ClusterCache:
         was_stuck, self.stuck = self.stuck, self._find_stuck()
         names = {self.terminating[key].node for key in (was_stuck ^ self.stuck) - changed}
         names.update(node.name for old, new in nodes if is_lost(old) != is_lost(new) and (node := old or new))
+        if nodes and self.columns.pools:
+            names.update(name for name, _ in pool_was.items() ^ self.node_pools.of.items())
         if not names:
             return set(), changed
         changed.update(key for key, member in self.occupancy.foreign.items() if member.pod.node in names)
@@ -128,10 +145,10 @@ class ClusterCache:
 
     def _renew_queues(self) -> list[Gang]:
         """Gives the gangs whose queue has come or gone. They are removed, as their pods count differently now."""
-        queues = QueueLedger(self.snapshot[Queue], self.workloads.jobs.values(), self.resources)
+        queues = QueueLedger(self.snapshot[Queue], self.workloads.jobs.values(), self.columns)
         accounts = {gang: queues.account_for(gang.workload.queue) for gang in self.gangs.values()}
         self._remove(removed := [gang for gang, account in accounts.items() if bool(account) != bool(gang.posted)], ())
-        self.queues, self.screening, self.with_timeout = queues, Screening(queues, self.occupancy.capacity), set()
+        self.queues, self.screening, self.with_timeout = queues, Screening(queues, self.occupancy), set()
         for gang in self.gangs.values():
             if account := accounts[gang]:
                 gang.account = account
@@ -140,9 +157,11 @@ class ClusterCache:
 
     def _renew_nodes(self) -> None:
         old = self.occupancy
-        self.occupancy = NodeOccupancy(self.snapshot, self.settings, self.resources, self._unusual_pods())
+        self.occupancy = NodeOccupancy(
+            self.snapshot, self.settings, self.columns, self.node_pools, self._unusual_pods()
+        )
         self.occupancy.take_over(old, self.gangs.values())
-        self.screening = Screening(self.queues, self.occupancy.capacity)
+        self.screening = Screening(self.queues, self.occupancy)
 
     def _unusual_pods(self) -> list[Pod]:
         """Leaves out the many that are ours and simply run, since each walk over all pods is slow."""
@@ -163,8 +182,10 @@ class ClusterCache:
         self.occupancy.flush()
 
     def _add_job(self, workload: Workload) -> None:
-        gang = self.gangs[workload.key] = Gang(workload, self.resources)
+        gang = self.gangs[workload.key] = Gang(workload, self.columns)
         account, group = self.queues.account_for(workload.queue), workload.group
+        if account:
+            gang.account = account
         samples = self._add_pods(gang, account)
         gang.sum_up()
         gang.demand = gang.claims
@@ -174,8 +195,6 @@ class ClusterCache:
             self.class_names[name] += 1
         if group and not group.admitted:
             self.unadmitted.add(gang)
-        if account:
-            gang.account = account
         if wants_pods_placed(gang):
             self.waiting.add(gang)
             self.screening.examine(gang)
@@ -205,7 +224,7 @@ class ClusterCache:
                 for pod in bound:
                     self._add_one(pod, gang if account else None)
             elif bound:
-                for _, members in groupby(self.occupancy.add(bound, BOUND, gang), _is_lost):
+                for _, members in groupby(self.occupancy.add(bound, BOUND, gang), _standing):
                     gang.add(list(members))
             if len(bound) < len(pods) and not first.terminating:
                 node_groups = account.branch.node_groups if account else None

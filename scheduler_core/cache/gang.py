@@ -5,19 +5,23 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby, repeat
 from operator import add, attrgetter, contains, sub
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from scheduler_core.model.node_pools import Columns, QuotaCharge
 from scheduler_core.model.objects import SPARK_ROLE, Pod
 from scheduler_core.model.plan import Reason
 from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, WAITING, PodState
 from scheduler_core.nodes.capacity import NodeRequest, Profile
 from scheduler_core.nodes.placement import runs_of
 from scheduler_core.nodes.pod_rules import PodCounter
-from scheduler_core.queues.accounts import NO_CHARGE, Account, Ask, Entry, QuotaCharge, charge_of
+from scheduler_core.queues.accounts import NO_CHARGE, Account, Ask, Entry, charge_of
 from scheduler_core.workloads.minimum import GangMinimum
 from scheduler_core.workloads.workload import FREE_RUN_TIME, Workload
+
+if TYPE_CHECKING:
+    from scheduler_core.cache.pool_options import PoolOptions
 
 NO_NODE = -1
 _SHAPES_TRIED = 8
@@ -29,7 +33,7 @@ class Member(Struct, eq=False, gc=False):
 
     pod: Pod
     request: NodeRequest
-    charge: QuotaCharge
+    charge: QuotaCharge  # As on the node that it is on, or was last given.
     state: PodState
     node: int = NO_NODE  # Also for a pod whose node has left the cluster.
     lost: bool = False  # Its node is gone or not ready, so it is no part of its gang's minimum.
@@ -45,15 +49,37 @@ class PendingMember(Member, kw_only=True):
 M = TypeVar("M", bound=Member)
 
 
+class Seat(NamedTuple):
+    """A pod as it would be in one node pool."""
+
+    pool: int
+    profile: Profile
+    charge: QuotaCharge
+
+
 class Step:
-    """What is placed at one go: the pods that a gang still needs for its minimum, or one pod above it."""
+    """What is placed at one go: the pods that a gang still needs for its minimum, or one pod above it.
 
-    __slots__ = ("_ask", "_asked_at", "gang", "likeness", "members", "runs")
+    Where there are node pools, a step with no seats is *open*, and only its variants `in_pool` can be placed.
+    """
 
-    def __init__(self, gang: "Gang", members: Sequence[PendingMember]) -> None:
-        self.gang, self.members, self.runs = gang, members, runs_of([member.profile for member in members])
+    __slots__ = ("_ask", "_asked_at", "gang", "likeness", "members", "origin", "pool", "profiles", "runs", "seats")
+
+    def __init__(
+        self,
+        gang: "Gang",
+        members: Sequence[PendingMember],
+        seats: Sequence[Seat] = (),
+        pool: int = 0,
+        origin: "Step | None" = None,
+    ) -> None:
+        self.gang, self.members, self.seats, self.pool, self.origin = gang, members, seats, pool, origin
+        self.profiles = profiles = [seat.profile for seat in seats] if seats else [m.profile for m in members]
+        self.runs = runs_of(profiles)
         if len(self.runs) > 1:
-            self.members = [member for profile, _ in self.runs for member in members if member.profile is profile]
+            order = [place for profile, _ in self.runs for place, own in enumerate(profiles) if own is profile]
+            self.members, self.profiles = [members[place] for place in order], [profiles[place] for place in order]
+            self.seats = seats and [seats[place] for place in order]
         self._asked_at = -1
         self.likeness: tuple[Hashable, float] | None = None  # Kept here for `Gang.likeness`, to lapse with the step.
 
@@ -69,16 +95,37 @@ class Step:
     def exceeds_deserved(self) -> bool:
         """Whether its job alone is larger than its leaf's deserved share, so that it can never be entitled."""
         claims, deserved = self.gang.claims, self.gang.account.deserved
-        return any(claims[resource] + more > deserved[resource] for resource, more in self.ask.claim)
+        return any(claims[resource] + more > deserved[resource] for resource, more in self.ask.growth)
 
     @property
-    def profiles(self) -> list[Profile]:
-        return [member.profile for member in self.members]
+    def is_at_home(self) -> bool:
+        """A step may start in any pool, but pods are evicted, and room is reserved, only in the walk of one."""
+        return not self.gang.options or (self.origin is not None and self.origin.home == self.pool)
+
+    @property
+    def home(self) -> int | None:
+        """Of an open step. None if no pool could take it."""
+        gang = self.gang
+        pools = gang.options.seatings(self) if gang.options else ()
+        return gang.home if gang.home in pools else next(iter(pools), None)
+
+    def in_pool(self, pool: int | None) -> "Step | None":
+        if not (options := self.gang.options):
+            return self
+        seats = options.seatings(self).get(pool) if pool is not None else None
+        return Step(self.gang, self.members, seats, pool, self) if seats and pool is not None else None
+
+    def other_pools(self, pool: int) -> "list[Step]":
+        seatings = self.gang.options.seatings(self) if self.gang.options else {}
+        return [Step(self.gang, self.members, seats, other, self) for other, seats in seatings.items() if other != pool]
 
     @property
     def ask(self) -> Ask:
         if self._asked_at != self.gang.version:
-            self._ask, self._asked_at = self.gang.ask(self.members), self.gang.version
+            self._ask, self._asked_at = (
+                self.gang.ask(self.members, [seat.charge for seat in self.seats]),
+                self.gang.version,
+            )
         return self._ask
 
 
@@ -93,17 +140,25 @@ class Gang:
     may_evict = was_nominated = False
     evicted_whole = False  # By this plan, so it takes no further step.
     _drivers: Sequence[Member] = ()  # Spark drivers, if its group has no minResources.
-    _steps_at = -1
+    _steps_at = _open_at = -1
+    # The rest is for a waiting job where there are node pools.
+    options: "PoolOptions | None" = None
+    pools: Sequence[int] = (0,)  # Those that could take any of its pods.
+    takers: Sequence[int] = ()  # Those that could take its next step.
+    homes: Sequence[int] = ()  # Those of them that it may count in.
+    home = 0
+    claims_by_home: dict[int, QuotaCharge]
 
-    def __init__(self, workload: Workload, resources: Sequence[str]) -> None:
-        self.workload, self.key, self.priority = workload, workload.key, workload.priority
+    def __init__(self, workload: Workload, columns: Columns) -> None:
+        self.workload, self.key, self.priority, self.columns = workload, workload.key, workload.priority, columns
+        resources = columns.names
         self.minimum, self.run_time = GangMinimum(workload), workload.run_time
         zeros = self._zeros = self.min_resources = self.claims = self.demand = [0] * len(resources)
         if least := workload.min_resources:
             self.min_resources = [least.get(name, 0) for name in resources]
         self.members: list[Member] = []
-        self.counts = [0, 0, 0, 0]  # By PodState, as are the totals of their charges.
-        self.totals = (zeros.copy(), zeros.copy(), zeros.copy(), zeros.copy())
+        self.counts = [0, 0, 0, 0]  # By PodState, as are the totals of their charges. Waiting pods have none.
+        self.totals = (zeros, zeros.copy(), zeros.copy(), zeros.copy())
         self.started = self.complete = False
         self.version = 0  # Rises whenever a pod moves, which outdates its steps.
         self.posted: Entry = []  # What its leaf's account has been told of it.
@@ -139,7 +194,7 @@ class Gang:
         state = member.state
         self.counts[state] += pods
         totals = self.totals[state]
-        for resource, amount in member.charge:
+        for resource, amount in member.charge if state is not WAITING else ():
             totals[resource] += pods * amount
         if (state is BOUND or state is NOMINATED) and not member.lost:
             self.minimum.add(member.pod.task, pods, nominated=state is NOMINATED)
@@ -151,26 +206,74 @@ class Gang:
         self.started, self.complete = bool(counts[BOUND] or counts[NOMINATED]), not self.minimum.missing()
         placed = list(map(add, totals[BOUND], totals[NOMINATED])) if counts[NOMINATED] else totals[BOUND].copy()
         reserves = self.started and self.min_resources is not self._zeros
-        self.claims = list(map(max, placed, self.min_resources)) if reserves else placed
+        self.claims = self.claims_with(placed) if reserves else placed
 
-    def ask(self, members: Sequence[Member]) -> Ask:
-        """What placing these of its pods would add to its leaf."""
-        charge = members[0].charge if len(members) == 1 else charge_of(self._sum(members))
-        driver = charge_of(self._sum(m for m in self._drivers if m in members)) if self._drivers else NO_CHARGE
-        if not any(self.min_resources):
-            return Ask(charge, charge, driver, not self.started, charge)
-        more, placed = dict(charge), map(add, self.totals[BOUND], self.totals[NOMINATED])
-        claim = [
-            max(amount + more.get(resource, 0), self.min_resources[resource]) - self.claims[resource]
-            for resource, amount in enumerate(placed)
+    def claims_with(self, placed: list[int]) -> list[int]:
+        """What it claims once it has started, if its pods request this much."""
+        claims, columns = list(map(max, placed, self.min_resources)), self.columns
+        for row, column in enumerate(columns.sums if columns.pools else ()):
+            if (spare := claims[column] - placed[column]) and (own := self._kept_in(row, placed)) is not None:
+                claims[own] += spare
+        return claims
+
+    def claims_after(self, charges: Iterable[QuotaCharge]) -> list[int]:
+        """What it would claim, were pods with these charges placed."""
+        placed = map(add, self.totals[BOUND], self.totals[NOMINATED])
+        return self.claims_with(list(map(add, placed, self._sum(charges))))
+
+    def _kept_in(self, row: int, placed: list[int]) -> int | None:
+        """Where minResources keeps quota for pods to come: the cheapest pool that could hold it, best one it is in."""
+        columns, least = self.columns, self.min_resources[self.columns.sums[row]]
+        roomy = [
+            column
+            for column in columns.of_resource(row)
+            if columns.sizes[column] >= least and all(queue.capability[column] >= least for queue in self.account.path)
         ]
-        touches = tuple([(resource, amount) for resource, amount in enumerate(claim) if amount or resource in more])
-        return Ask(charge, charge_of(claim), driver, not self.started, touches)
+        return min(roomy, key=lambda column: not any(placed[column - row : column - row + columns.width]), default=None)
+
+    def ask(self, members: Sequence[Member], charges: Sequence[QuotaCharge] = ()) -> Ask:
+        """What placing these of its pods would add to its leaf: at these charges, or else their own."""
+        charges = charges or list(map(_charge, members))
+        charge = charges[0] if len(charges) == 1 else charge_of(self._sum(charges))
+        driver, claim, touches = NO_CHARGE, charge, tuple(charge)
+        if self._drivers:
+            driver = charge_of(self._sum(own for m, own in zip(members, charges, strict=True) if m in self._drivers))
+        if self.min_resources is not self._zeros and any(self.min_resources):
+            # A pod in one pool can lower what minResources keeps in another.
+            more, rise = dict(charge), [max(amount, 0) for amount in map(sub, self.claims_after([charge]), self.claims)]
+            claim, touches = charge_of(rise), tuple([item for item in enumerate(rise) if item[1] or item[0] in more])
+        if (columns := self.columns).pools:
+            leading, width = columns.leading_pools(charge), columns.width
+            touches = tuple([item for item in touches if item[0] // width in leading])
+        return Ask(charge, claim, driver, not self.started, touches)
+
+    @property
+    def accelerator_pools(self) -> frozenset[int]:
+        """Those in which it has accelerators placed. Its other accelerator pods must join them."""
+        if not self.started:
+            return frozenset()
+        bound, nominated, columns = self.totals[BOUND], self.totals[NOMINATED], self.columns
+        held = (column for column in columns.accelerators if bound[column] or nominated[column])
+        return frozenset([column // columns.width for column in held if column in columns.shared])
+
+    def is_paused_in(self, pool: int) -> bool:
+        """With weight 0 in a node pool, only the jobs that are there already go on there."""
+        bound, nominated = self.totals[BOUND], self.totals[NOMINATED]
+        return pool in self.account.paused_pools and not any(
+            bound[c] or nominated[c] for c in self.columns.of_pool(pool)
+        )
+
+    def step_on(self, members: Sequence[PendingMember], nodes: Sequence[int]) -> Step:
+        """For pods that have their nodes, and so their pools."""
+        if not (options := self.options):
+            return Step(self, members)
+        seats = [options.seat(m.profile, options.pool_at(node)) for m, node in zip(members, nodes, strict=True)]
+        return Step(self, members, seats, max(seat.pool for seat in seats))
 
     def post(self) -> Entry:
         """Gives how its leaf's account must change, to agree with where its pods stand now."""
         drivers = [member for member in self._drivers if member.state in (BOUND, NOMINATED)] if self._drivers else ()
-        driven, totals, before = self._sum(drivers) if drivers else self._zeros, self.totals, self.posted
+        driven, totals, before = self.requests_of(drivers) if drivers else self._zeros, self.totals, self.posted
         self.posted = [
             *self.demand,
             *self.claims,
@@ -194,15 +297,24 @@ class Gang:
         return self.minimum.choose(members, _task, nominated=nominated)
 
     def steps(self) -> list[Step]:
-        """What it could try next: ways to fill its minimum, or else one surplus pod of each shape."""
+        """Its open steps, each in its home pool."""
+        if not self.options or self.evicted_whole:
+            return self.open_steps()
         if self._steps_at != self.version:
+            self._at_home = [own for step in self.open_steps() if (own := step.in_pool(step.home))]
+            self._steps_at = self.version
+        return self._at_home
+
+    def open_steps(self) -> list[Step]:
+        """What it could try next: ways to fill its minimum, or else one surplus pod of each shape."""
+        if self._open_at != self.version:
             waiting = [member for member in self.placeable if member.state is WAITING]
             if self.complete:
                 firsts = {member.profile: member for member in reversed(waiting)}
                 self._steps = [Step(self, [member]) for member in waiting if firsts[member.profile] is member]
             else:
                 self._steps = self._minimums(waiting)
-            self._steps_at = self.version
+            self._open_at = self.version
         return [] if self.evicted_whole else self._steps
 
     def likeness(self) -> tuple[Hashable, float]:
@@ -218,7 +330,12 @@ class Gang:
 
     def forget_steps(self) -> None:
         """Steps refer back to their gang, so without this only the garbage collector could free it."""
-        self._steps, self._steps_at = [], -1
+        self._steps, self._open_at = [], -1
+        if self.options:
+            self.forget_home()
+
+    def forget_home(self) -> None:
+        self._at_home, self._steps_at = [], -1
 
     def end_of(self, member: Member, now: int) -> int | None:
         """When a pod is expected to end, which may be in the past. One with no node yet is taken to start `now`."""
@@ -252,9 +369,12 @@ class Gang:
                     steps.append(other)
         return steps
 
-    def _sum(self, members: Iterable[Member]) -> list[int]:
+    def requests_of(self, members: Iterable[Member]) -> list[int]:
+        return self._sum(map(_charge, members))
+
+    def _sum(self, charges: Iterable[QuotaCharge]) -> list[int]:
         total = [0] * len(self.min_resources)
-        for charge, alike in groupby(map(_charge, members)):
+        for charge, alike in groupby(charges):
             pods = len(list(alike))
             for resource, amount in charge:
                 total[resource] += pods * amount

@@ -1,11 +1,12 @@
 """The nodes' side of the cache: which pods are on which node, and the pool that this leaves to share."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from itertools import groupby, repeat
 from operator import attrgetter, sub
 
 from scheduler_core.cache.gang import NO_NODE, Gang, Member, PendingMember
+from scheduler_core.model.node_pools import NO_POOL, Columns, NodePools, QuotaCharge
 from scheduler_core.model.objects import Pod
 from scheduler_core.model.pod_state import BOUND, WAITING, PodState
 from scheduler_core.model.settings import SchedulerSettings
@@ -15,7 +16,6 @@ from scheduler_core.nodes.capacity import NodeCapacity, NodeRequest
 from scheduler_core.nodes.pod_rules import PodRuleIndex
 from scheduler_core.nodes.profiles import Profiles
 from scheduler_core.nodes.rules import NodeRules
-from scheduler_core.queues.accounts import QuotaCharge
 
 # It remembers every shape of pod that it meets, so it is replaced after this many more than it began with.
 _NEW_SHAPES = 2000
@@ -25,16 +25,22 @@ _likeness = attrgetter("pod.shape", "pod.namespace", "state")
 
 class NodeOccupancy:
     def __init__(
-        self, snapshot: Snapshot, settings: SchedulerSettings, resources: Sequence[str], pods: list[Pod]
+        self, snapshot: Snapshot, settings: SchedulerSettings, columns: Columns, pools: NodePools, pods: list[Pod]
     ) -> None:
         """It starts empty. `pods` must include all that wait, and all that have anti-affinity."""
         self.nodes = NodeRules(snapshot, settings)
-        self.capacity = NodeCapacity(self.nodes, resources, tightest=settings.node_choice == "tightest")
+        self.columns, places = columns, {name: place for place, name in enumerate(columns.pools)}
+        # By node. The last is for a node that does not exist.
+        self.pool_at = [places.get(pools.of[node.name], 0) for node in self.nodes.nodes] + [NO_POOL]
+        self.capacity = NodeCapacity(
+            self.nodes, columns, self.pool_at[:-1], tightest=settings.node_choice == "tightest"
+        )
+        columns.sizes = self.capacity.total
         self.pod_rules = PodRuleIndex(snapshot, settings, self.nodes, pods)
-        self.profiles = Profiles(self.capacity, self.pod_rules, resources)
+        self.profiles = Profiles(self.capacity, self.pod_rules, columns)
         self.foreign: dict[str, Member] = {}  # Pods that take room, and count in no queue.
         self.stranded: set[Member] = set()  # Pods whose node has gone.
-        self._foreign_total, self._most_shapes = [0] * len(resources), 0
+        self._foreign_total, self._most_shapes = [0] * len(columns.names), 0
         self._by_node: list[dict[Member, Gang]] = []  # Built on first use, since only reservations need it.
         self._unflushed: defaultdict[tuple[NodeRequest, PodState], list[int]] = defaultdict(list)
 
@@ -68,7 +74,7 @@ class NodeOccupancy:
 
     def pending(self, pods: list[Pod], node_groups: NodeGroups | None) -> list[PendingMember]:
         """For waiting pods of one shape and namespace."""
-        (request, charge), found = self.amounts(pods[0].shape), []
+        (request, charge), found = self.amounts(pods[0].shape, NO_NODE), []
         for alike in [list(run) for _, run in groupby(pods, attrgetter("labels"))] if self.pod_rules.in_use else [pods]:
             profile = self.profiles.of(alike[0], node_groups)
             fields = request, charge, WAITING, NO_NODE, False, profile.counters
@@ -77,10 +83,13 @@ class NodeOccupancy:
 
     def add(self, pods: list[Pod], state: PodState, gang: Gang | None) -> list[Member]:
         """Puts pods of one shape and namespace on their nodes, as of the next `flush`. Foreign pods have no gang."""
-        request, charge = self.amounts(pods[0].shape)
+        request, charge = self.amounts(pods[0].shape, NO_NODE)
         nodes = list(map(self.nodes.index.get, map(_node, pods), repeat(NO_NODE)))
         lost = map(self.nodes.lost.__getitem__, nodes)
-        members = list(map(Member, pods, repeat(request), repeat(charge), repeat(state), nodes, lost))
+        charges: Iterable[QuotaCharge] = repeat(charge)
+        if self.columns.pools:
+            charges = map(self.columns.charges(request).__getitem__, map(self.pool_at.__getitem__, nodes))
+        members = list(map(Member, pods, repeat(request), charges, repeat(state), nodes, lost))
         self._count(members, nodes)
         if gang is None:
             for member in members:
@@ -118,10 +127,12 @@ class NodeOccupancy:
                 self._index(gang, [m for m in gang.members if m.pod.node] if gang.pending else gang.members)
         return self._by_node[node]
 
-    def amounts(self, shape: Shape) -> tuple[NodeRequest, QuotaCharge]:
-        """A pod costs its queue just what it takes from its node."""
+    def amounts(self, shape: Shape, node: int) -> tuple[NodeRequest, QuotaCharge]:
         request = self.profiles.request(shape)
-        return request, QuotaCharge(request)
+        return request, self.charge_on(node, request)
+
+    def charge_on(self, node: int, request: NodeRequest) -> QuotaCharge:
+        return self.columns.charges(request)[self.pool_at[node]] if self.columns.pools else QuotaCharge(request)
 
     def _count(self, alike: list[Member], nodes: list[int]) -> None:
         if NO_NODE in nodes:

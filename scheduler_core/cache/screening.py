@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from scheduler_core.cache.gang import Gang, PendingMember
+from scheduler_core.cache.gang import Gang, PendingMember, Step
+from scheduler_core.cache.home_pools import HomePools
 from scheduler_core.cache.ledger import QueueLedger
+from scheduler_core.cache.occupancy import NodeOccupancy
+from scheduler_core.cache.pool_options import PoolOptions
 from scheduler_core.model import reasons
 from scheduler_core.model.amounts import display_rank, total
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES
 from scheduler_core.model.plan import Reason
 from scheduler_core.model.pod_state import BOUND, TRIAL
-from scheduler_core.nodes.capacity import NodeCapacity
 from scheduler_core.nodes.placement import Runs, fits, refusals, runs_of
 from scheduler_core.queues.tree import Branch
 
@@ -19,8 +21,10 @@ _VERDICTS_KEPT = 10_000
 
 
 class Screening:
-    def __init__(self, queues: QueueLedger, capacity: NodeCapacity) -> None:
-        self._tree, self._resources, self._capacity = queues.tree, queues.resources, capacity
+    def __init__(self, queues: QueueLedger, occupancy: NodeOccupancy) -> None:
+        self._tree, self._columns, self._capacity = queues.tree, queues.columns, occupancy.capacity
+        self._options = PoolOptions(occupancy)
+        self.home_pools = HomePools(self._options, occupancy.nodes.index)
         self._misfit = lru_cache(_VERDICTS_KEPT)(self._try_on_empty_nodes)
 
     def examine(self, gang: Gang) -> None:
@@ -30,10 +34,13 @@ class Screening:
             return
         misfits = {profile for profile in {m.profile for m in gang.pending} if self._misfit(((profile, 1),))}
         gang.placeable = [m for m in gang.pending if m.profile not in misfits and not m.pod.shape.gates]
+        gang.options = self._options if self._columns.pools else None
         gang.blocked = self._unreachable_minimum(gang)
         if gang.blocked:
             gang.placeable = ()
             gang.sum_up()
+        elif gang.options:
+            self.home_pools.settle_in(gang)
         else:
             claim = dict(gang.ask(gang.placeable).claim)
             gang.demand = [claimed + claim.get(resource, 0) for resource, claimed in enumerate(gang.claims)]
@@ -41,6 +48,9 @@ class Screening:
     def fault_of(self, members: Sequence[PendingMember]) -> Reason | None:
         """Why these pods could not start together even on empty nodes."""
         return _gated(members) or self._misfit(runs_of([member.profile for member in members]))
+
+    def surplus_fault(self, gang: Gang, member: PendingMember) -> Reason | None:
+        return self.fault_of([member]) or self._pool_fault(Step(gang, [member]))
 
     def _queue_fault(self, gang: Gang) -> Reason | None:
         workload, tree = gang.workload, self._tree
@@ -70,24 +80,50 @@ class Screening:
         return reasons.Unsupported(tuple(sorted(rules))) if rules else None
 
     def _unreachable_minimum(self, gang: Gang) -> Reason | None:
+        if gang.complete and gang.options and gang.placeable:
+            faults = {step.members[0].profile: self._pool_fault(step) for step in gang.open_steps()}
+            gang.placeable = [member for member in gang.placeable if not faults[member.profile]]
+            gang.forget_steps()
+            return None if gang.placeable else next(iter(faults.values()))
         if gang.complete:
             return None if gang.placeable else self.fault_of(gang.pending[:1]) or self._excess(gang, [])
-        faults = []
-        for step in gang.steps():
-            faults.append(self._excess(gang, step.members) or self._misfit(step.runs))
-            if not faults[-1]:
+        found = []
+        for step in gang.open_steps():
+            found.append(self._excess(gang, step.members) or self._misfit(step.runs) or self._pool_fault(step))
+            if not found[-1]:
                 return None
-        if faults:
-            return faults[0]
+        if found:
+            return found[0]
         # It has too few pods, or too few that could go anywhere. Those that it has may already be too large.
         usable = set(gang.placeable)
         ungated = (member for member in gang.pending if not member.pod.shape.gates)
         members = gang.minimum_among(sorted(ungated, key=lambda member: member not in usable))
         return self._excess(gang, members) or self.fault_of(members)
 
+    def _pool_fault(self, step: Step) -> Reason | None:
+        """For a step that empty nodes would take: what its queues set for node pools may leave it none."""
+        gang, pools = step.gang, self._columns.pools
+        if not gang.options or self._options.seatings(step):
+            return None
+        if gang.complete and (usable := self._options.pools_of(gang, step.profiles[0])):
+            seats = [self._options.seat(step.profiles[0], usable[0])]
+            return self._above_limits(gang, Step(gang, step.members, seats).ask.claim)
+        seated = self._options.on_empty_nodes(step) or step
+        for pool in sorted(
+            gang.account.paused_pools.intersection(seat.pool for seat in seated.seats)
+            or (gang.account.paused_pools if gang.complete else ())
+        ):
+            paused = next(branch for branch in gang.account.branch.path if not branch.weight_in(pools[pool]))
+            return reasons.QueuePaused(paused.name, pools[pool])
+        return self._above_limits(gang, seated.ask.claim) or reasons.NoNodeMatches(0, len(step.members), ())
+
     def _excess(self, gang: Gang, members: Sequence[PendingMember]) -> Reason | None:
-        names = self._resources
-        needs = [(resource, gang.claims[resource] + more) for resource, more in gang.ask(members).claim]
+        claim = [item for item in gang.ask(members).claim if item[0] in self._columns.sums]
+        return self._above_limits(gang, claim) or self._absent_resource(gang, members)
+
+    def _above_limits(self, gang: Gang, claim: Sequence[tuple[int, int]]) -> Reason | None:
+        names = self._columns.names
+        needs = [(resource, gang.claims[resource] + more) for resource, more in claim]
         for account in gang.account.path:
             for resource, needed in needs:
                 if needed > (capability := account.capability[resource]):
@@ -95,13 +131,13 @@ class Screening:
         for resource, needed in needs:
             if needed > self._capacity.total[resource]:
                 return reasons.ExceedsCluster(names[resource], needed, self._capacity.total[resource])
-        return self._absent_resource(gang, members)
+        return None
 
     def _absent_resource(self, gang: Gang, members: Sequence[PendingMember]) -> Reason | None:
         """Figures have no place for a resource that no node has, so it is looked for by name."""
         odd = [member.pod.shape.requests for member in members if len(member.request) < len(member.pod.shape.requests)]
         requested, least = total(odd), {} if gang.started else gang.workload.min_resources
-        name = min((requested.keys() | least.keys()).difference(self._resources), key=display_rank, default="")
+        name = min((requested.keys() | least.keys()).difference(self._columns.resources), key=display_rank, default="")
         return reasons.ExceedsCluster(name, max(requested.get(name, 0), least.get(name, 0)), 0) if name else None
 
     def _try_on_empty_nodes(self, runs: Runs) -> Reason | None:

@@ -7,8 +7,10 @@ from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.capacity import Profile
 
-_OF_ACCOUNTS = "demand deserved guarantee claims inside allocated leaving drivers limit job_limit running driver_count"
-_OF_GANGS = "priority counts totals claims demand started complete evicted_whole blocked may_evict posted"
+_OF_ACCOUNTS = (
+    "demand deserved guarantee floor claims inside allocated leaving drivers limit job_limit running driver_count"
+)
+_OF_GANGS = "priority counts totals claims demand started complete evicted_whole blocked may_evict posted home homes"
 
 
 class StaleCache(Exception):
@@ -26,7 +28,10 @@ def validate_state(kept: ClusterCache) -> None:
 
 def _facts(cluster: ClusterCache) -> Iterator[tuple[str, object]]:
     queues, occupancy, capacity = cluster.queues, cluster.occupancy, cluster.occupancy.capacity
-    yield "what exists", (cluster.resources, occupancy.nodes.index, sorted(cluster.gangs))
+    yield (
+        "what exists",
+        (cluster.columns.names, cluster.columns.sizes, occupancy.pool_at, occupancy.nodes.index, sorted(cluster.gangs)),
+    )
     yield "the tree", ([branch.spec for branch in queues.accounts], queues.tree.invalid)
     yield "the pool", queues.pool
     yield "terminating pods", (cluster.terminating, cluster.stuck)
@@ -54,5 +59,8 @@ def _facts(cluster: ClusterCache) -> Iterator[tuple[str, object]]:
 
     for key, gang in sorted(cluster.gangs.items()):
         yield f"job {key}", ([getattr(gang, name) for name in _OF_GANGS.split()], gang.workload.memo)
-        yield f"the pods of {key}", {m.pod.name: (m.pod, m.state, m.node, m.lost) for m in gang.members}
+        yield (
+            f"the pods of {key}",
+            {m.pod.name: (m.pod, m.state, m.node, m.lost, m.pod.node and m.charge) for m in gang.members},
+        )
         yield f"the nodes for {key}", [(member.pod.name, ranking(member.profile)) for member in gang.placeable]

@@ -24,7 +24,7 @@ def place(session: Session, step: Step) -> bool:
         return False
     for state in (BOUND, NOMINATED) if may_bind(session, step) else (NOMINATED,):
         if (nodes := find_nodes(session.capacity, step.runs, state)) is not None:
-            if session.reservations.by_leaf:
+            if session.reservations.standing:
                 nodes = _around_reservations(session, step, nodes, state)
             session.statement.place(step, nodes, state)
             return True

@@ -1,6 +1,6 @@
 """Carries nominations from one cycle to the next, and turns them into binds once their room is really free."""
 
-from scheduler_core.cache.gang import Gang, PendingMember, Step
+from scheduler_core.cache.gang import Gang, PendingMember
 from scheduler_core.cycle.allocation import may_bind
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import JobMemo, Move
@@ -24,12 +24,12 @@ def adopt(session: Session) -> None:
 
 
 def bind_ready(session: Session, *, anywhere: bool) -> None:
-    """With `anywhere`, a step does not wait for its own nodes when others are free."""
+    """With `anywhere`, a step does not wait for its own nodes when others of their pool are free."""
     for gang in sorted(session.nominated, key=lambda gang: gang.order):
         minimum = gang.minimum_among(gang.pending_in(NOMINATED), nominated=False)
-        if not minimum or _bind(session, Step(gang, minimum), anywhere):
+        if not minimum or _bind(session, gang, minimum, anywhere):
             for member in gang.pending_in(NOMINATED):
-                _bind(session, Step(gang, [member]), anywhere)
+                _bind(session, gang, [member], anywhere)
 
 
 def drop_deadlocked(session: Session) -> None:
@@ -70,13 +70,14 @@ def _adopt_move(session: Session, gang: Gang, move: Move) -> None:
 
 def _keep_all(session: Session, gang: Gang, nodes: dict[PendingMember, int]) -> None:
     minimum = gang.minimum_among(list(nodes))
-    if len(minimum) >= gang.minimum.missing() and (not minimum or _keep(session, Step(gang, minimum), nodes)):
+    if len(minimum) >= gang.minimum.missing() and (not minimum or _keep(session, gang, minimum, nodes)):
         for member in nodes:
             if member.state is not NOMINATED:
-                _keep(session, Step(gang, [member]), nodes)
+                _keep(session, gang, [member], nodes)
 
 
-def _keep(session: Session, step: Step, wanted: dict[PendingMember, int]) -> bool:
+def _keep(session: Session, gang: Gang, members: list[PendingMember], wanted: dict[PendingMember, int]) -> bool:
+    step = gang.step_on(members, [wanted[member] for member in members])
     nodes = [wanted[member] for member in step.members]
     # Its victims may never have gone, or a limit may have been lowered since.
     if obstacles(step.gang.account, step.ask) or not fit_on(session.capacity, step.profiles, nodes, NOMINATED):
@@ -86,7 +87,8 @@ def _keep(session: Session, step: Step, wanted: dict[PendingMember, int]) -> boo
     return True
 
 
-def _bind(session: Session, step: Step, anywhere: bool) -> bool:
+def _bind(session: Session, gang: Gang, members: list[PendingMember], anywhere: bool) -> bool:
+    step = gang.step_on(members, [member.node for member in members])
     capacity, own = session.capacity, [member.node for member in step.members]
     if not (anywhere or all(capacity.has_room(member.request, member.node, NOW) for member in step.members)):
         return False

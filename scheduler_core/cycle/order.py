@@ -5,31 +5,32 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cycle.pool_steps import minimums_in
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import WAITING
 from scheduler_core.nodes.capacity import Profile
 from scheduler_core.queues.accounts import Account
 
 
-def steps_of(gangs: Sequence[Gang], lookalikes: dict[Gang, Gang]) -> Iterator[Step]:
+def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Step]:
     """A leaf's steps in order. Each is offered once, and the caller places it, or not, before asking for the next.
 
     A job is passed over, and noted in `lookalikes`, if one like it that runs no longer has just been left waiting.
     """
-    heap = [(gang.order, gang) for gang in gangs]
+    heap, lookalikes = [(gang.order, gang) for gang in gangs], session.lookalikes
     heapq.heapify(heap)
     left_waiting: dict[Hashable, tuple[float, Gang]] = {}
     while heap:
         _, gang = heapq.heappop(heap)
         if gang.complete:
-            yield from surplus_steps(gang)
+            yield from surplus_steps(gang, pool)
             continue
         likeness, run_time = gang.likeness()
         if likeness in left_waiting and (ahead := left_waiting[likeness])[0] <= run_time:
             lookalikes[gang] = ahead[1]
             continue
         lookalikes.pop(gang, None)
-        for step in gang.steps():
+        for step in minimums_in(session, gang, pool) if gang.options else gang.steps():
             yield step
             if gang.complete:
                 if gang.counts[WAITING]:
@@ -39,17 +40,18 @@ def steps_of(gangs: Sequence[Gang], lookalikes: dict[Gang, Gang]) -> Iterator[St
             left_waiting[likeness] = run_time, gang
 
 
-def surplus_steps(gang: Gang) -> Iterator[Step]:
+def surplus_steps(gang: Gang, pool: int) -> Iterator[Step]:
     """Its waiting pods one by one. Once one is left unplaced, the rest of that shape are skipped."""
     passed_over: set[Profile] = set()
-    shapes = len(gang.steps())
+    shapes = len(gang.open_steps())
     for member in gang.placeable:
         if len(passed_over) >= shapes:
             return
         if member.state is WAITING and member.profile not in passed_over:
             if gang.evicted_whole or not gang.complete:
                 return
-            yield Step(gang, [member])
+            if step := Step(gang, [member]).in_pool(pool):
+                yield step
             if member.state is WAITING:
                 passed_over.add(member.profile)
 
@@ -64,8 +66,13 @@ def use_for_weight(claims: Iterable[int], past_use: Iterable[int], pool: Iterabl
 class _Lane:
     """A queue with steps left in this pass."""
 
-    def __init__(self, session: Session, account: Account) -> None:
-        self._session, self.account = session, account
+    def __init__(self, session: Session, account: Account, pool: int) -> None:
+        self._session, self.account, self._columns = session, account, session.columns.of_pool(pool)
+        self._weight = (
+            account.branch.weight_in(session.columns.pools[pool])
+            if account.has_pool_limits and session.columns.pools
+            else account.branch.weight
+        )
         self.children: list[tuple[tuple[int, float, int, str], _Lane]] = []
         self.steps: Iterator[Step] = iter(())
         self.by_age: list[Gang] = []  # Newest first.
@@ -79,8 +86,9 @@ class _Lane:
         """With past use turned off, it is the queue's share: claims against what it deserves now."""
         session, account = self._session, self.account
         if not session.settings.half_life:
-            return math.inf if (share := account.scaled_share()) is None else share
-        return use_for_weight(account.claims, session.past_use.of(account), session.pool, account.branch.weight)
+            return math.inf if (share := account.scaled_share(self._columns)) is None else share
+        own = slice(self._columns.start, self._columns.stop)
+        return use_for_weight(account.claims[own], session.past_use.of(account)[own], session.pool[own], self._weight)
 
     def find_oldest(self) -> None:
         while len(self.by_age) > 1 and not self.by_age[-1].counts[WAITING]:
@@ -91,9 +99,9 @@ class _Lane:
             self.oldest = min(lane.oldest for _, lane in self.children)
 
 
-def walk(session: Session) -> Iterator[Step]:
-    """Every waiting step, in an order that takes account of those which the caller places on the way."""
-    root = _lanes(session)
+def walk(session: Session, pool: int) -> Iterator[Step]:
+    """Every step that waits for a node pool, in an order that takes account of those which the caller places."""
+    root = _lanes(session, pool)
     while root.children:
         path = [root]
         while path[-1].children:
@@ -119,9 +127,9 @@ def walk(session: Session) -> Iterator[Step]:
                 heapq.heapreplace(siblings, lane.rank())
 
 
-def leaves_in_turn(session: Session) -> Iterator[Account]:
+def leaves_in_turn(session: Session, pool: int) -> Iterator[Account]:
     """Those with a step waiting, in the order in which the walk would reach them if it placed nothing."""
-    stack = [lane for _, lane in sorted(_lanes(session).children, reverse=True)]
+    stack = [lane for _, lane in sorted(_lanes(session, pool).children, reverse=True)]
     while stack:
         lane = stack.pop()
         stack += [child for _, child in sorted(lane.children, reverse=True)]
@@ -129,15 +137,15 @@ def leaves_in_turn(session: Session) -> Iterator[Account]:
             yield lane.account
 
 
-def _lanes(session: Session) -> _Lane:
-    lanes = {session.root: _Lane(session, session.root)}
+def _lanes(session: Session, pool: int) -> _Lane:
+    lanes = {session.root: _Lane(session, session.root, pool)}
     for leaf, gangs in session.waiting_in.items():
-        if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable]:
+        if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable and pool in gang.pools]:
             for account in leaf.path:
                 if account in lanes:
                     break
-                lanes[account] = _Lane(session, account)
-            lanes[leaf].steps = steps_of(waiting, session.lookalikes)
+                lanes[account] = _Lane(session, account, pool)
+            lanes[leaf].steps = steps_of(session, waiting, pool)
             lanes[leaf].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
     for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:
         lanes[account].find_oldest()

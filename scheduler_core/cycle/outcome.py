@@ -24,7 +24,7 @@ def memos(session: Session, planner: ReservationPlanner, evicted: Mapping[Gang, 
     """What the next cycle must know of each job. `evicted` has the respites of the plan's victims."""
     gangs, found = session.cache.gangs, []
     keys = {gang.key for gang in (*session.nominated, *session.moves, *session.respites, *evicted)}
-    keys.update(item.gang.key for item in session.reservations.by_leaf.values())
+    keys.update(item.gang.key for item in session.reservations.standing.values())
     for key in sorted(keys | (session.cache.snapshot[JobMemo].keys() & gangs.keys())):
         gang = gangs[key]
         memo = memo_of(gang.workload)

@@ -1,15 +1,18 @@
-"""The two passes: first the steps that keep their queues within deserved, then those that borrow.
+"""The two passes, in each node pool: first the steps that keep their queues within deserved, then those that borrow.
 
 The rounds end because each makes progress that no later one undoes. A step that pods are evicted for is placed at
 once and pinned. A step that has been cancelled may only cancel lower priorities of its own leaf, and each loan once.
 All loans are taken back only if a pod has since been evicted or cancelled for the first time.
 """
 
+from itertools import product
+
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.allocation import allocate
 from scheduler_core.cycle.evictions.evictor import Evictor
 from scheduler_core.cycle.loans import Loans
 from scheduler_core.cycle.order import surplus_steps, walk
+from scheduler_core.cycle.pool_steps import has_room_elsewhere, prefers_another_pool
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import BOUND, NOMINATED, WAITING
@@ -26,6 +29,7 @@ class Passes:
         self._session, self._evictor, self._planner = session, evictor, planner
         self._walked = self._placed = self._freed = 0
         self._displaced_at_first_loan = 0
+        self._is_unfinished = False  # A step was left for another pool, whose walk may be over or may not take it.
 
     def run(self) -> None:
         while self._round() or self._evictor.put_back_unneeded() or self._take_back_loans():
@@ -36,23 +40,48 @@ class Passes:
         """Says whether another round could place more."""
         placed, freed = self._placed, self._freed
         self._walked += len(self._session.waiting)
-        for entitled_only in (True, False):
-            for step in walk(self._session):
+        self._is_unfinished = False
+        for pool, entitled_only in product(self._session.pools, (True, False)):
+            for step in walk(self._session, pool):
                 before = self._freed
-                if not (_is_entitled(step) and self._try(step) if entitled_only else self._try_to_borrow(step)):
-                    self._planner.consider(step)
-                elif not entitled_only:
-                    self._place_entitled_surplus(step.gang)
+                self._offer(step, entitled_only=entitled_only)
                 if self._freed > before and self._walked < _JOBS_WITH_RESTARTS:
                     return True
-        return self._freed > freed or (self._placed > placed and self._any_waits_for_other_pods())
+        return self._freed > freed or (
+            self._placed > placed and (self._is_unfinished or self._any_waits_for_other_pods())
+        )
 
-    def _try(self, step: Step) -> bool:
+    def _offer(self, step: Step, *, entitled_only: bool) -> None:
+        session, is_at_home = self._session, step.is_at_home
+        if entitled_only and not _is_entitled(step):
+            placed = False
+        elif step.origin and prefers_another_pool(session, step):
+            self._is_unfinished = True
+            return
+        elif not step.gang.options:
+            placed = self._try(step) if entitled_only else self._try_to_borrow(step)
+        elif not (placed := self._try_to_borrow(step, evicts=False)) and is_at_home:
+            if has_room_elsewhere(session, step):
+                self._is_unfinished = True
+                return
+            others = step.origin.other_pools(step.pool) if step.origin and not entitled_only else ()
+            placed = any(map(self._try_to_borrow, [step, *others]))
+        if not placed:
+            if is_at_home:
+                self._planner.consider(step)
+            return
+        if not entitled_only:
+            self._place_entitled_surplus(step.gang, step.pool)
+        if (options := step.gang.options) and step.gang.counts[WAITING] and not self._is_unfinished:
+            pools = (pool for surplus in step.gang.open_steps() for pool in options.seatings(surplus))
+            self._is_unfinished = any(pool != step.pool for pool in pools)
+
+    def _try(self, step: Step, *, evicts: bool = True) -> bool:
         # Asked first: once placed, the step would count twice, and seem to borrow.
-        binding = self._session.reservations.binding(step) if self._session.reservations.by_leaf else []
+        binding = self._session.reservations.binding(step) if self._session.reservations.standing else []
         if allocate(self._session, step):
             self._evictor.note_placement(step.gang)
-        elif self._evictor.make_room(step):
+        elif evicts and self._evictor.make_room(step):
             self._freed += 1
         else:
             return False
@@ -60,9 +89,9 @@ class Passes:
         self._freed += self._planner.note_placement(step, binding)
         return True
 
-    def _try_to_borrow(self, step: Step) -> bool:
+    def _try_to_borrow(self, step: Step, *, evicts: bool = True) -> bool:
         session, claims, is_loan = self._session, step.gang.claims, not _is_entitled(step)
-        if (placed := self._try(step)) and is_loan and step.members[0] not in session.pinned:
+        if (placed := self._try(step, evicts=evicts)) and is_loan and step.members[0] not in session.pinned:
             if not session.loans.of:
                 self._displaced_at_first_loan = len(session.displaced)
             session.loans.add(step, claims)
@@ -81,11 +110,11 @@ class Passes:
                 self._evictor.cancel(gang, loan.placed)
         return True
 
-    def _place_entitled_surplus(self, gang: Gang) -> None:
+    def _place_entitled_surplus(self, gang: Gang, pool: int) -> None:
         """A gang that has just borrowed GPUs may have further pods that are within its queue's share of CPUs."""
         if gang.counts[WAITING] and gang.counts[BOUND] + gang.counts[NOMINATED] <= gang.minimum.size:
-            for step in filter(_is_entitled, surplus_steps(gang)):
-                self._try(step)
+            for step in filter(_is_entitled, surplus_steps(gang, pool)):
+                self._offer(step, entitled_only=True) if gang.options else self._try(step)
 
     def _any_waits_for_other_pods(self) -> bool:
         """A pod with pod affinity or a spread can come to fit because another pod was placed."""

@@ -19,7 +19,7 @@ class PastUse:
         self._changed: dict[str, QueueMemo | None] = dict.fromkeys(self._memos.keys() - cache.queues.tree.named.keys())
         for name, leaf in cache.queues.own_accounts.items():
             memo, held = self._memos.get(name), leaf.allocated if leaf and self._half_life else ()
-            allocated = dict(compress(zip(cache.resources, held, strict=False), held))
+            allocated = dict(compress(zip(cache.columns.names, held, strict=False), held))
             if allocated != (memo.allocated if memo else {}):
                 memo = memo or QueueMemo(name=name)
                 mean = memo.past_use(cache.now, self._half_life)
@@ -30,7 +30,7 @@ class PastUse:
         if account not in self._known:
             memo = None if account.branch.hidden else self._memos.get(account.name)
             own = memo.past_use(self._cache.now, self._half_life) if memo else {}
-            found = [own.get(name, 0) for name in self._cache.resources]
+            found = [own.get(name, 0) for name in self._cache.columns.names]
             for child in account.children:
                 found = list(map(add, found, self.of(child)))
             self._known[account] = found

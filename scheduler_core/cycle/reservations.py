@@ -8,6 +8,12 @@ from scheduler_core.nodes.capacity import ReservedRoom
 from scheduler_core.queues.accounts import Account, first_overuse, floor_covering
 from scheduler_core.workloads.protection import Protection, would_fail_it
 
+Line = tuple[Account, int]  # A leaf and a node pool. Each has at most one reservation.
+
+
+def line_of(gang: Gang) -> Line:
+    return gang.account, gang.home
+
 
 @dataclass(eq=False)
 class Reservation:
@@ -37,19 +43,19 @@ class Reservation:
 
 class Reservations:
     def __init__(self, now: int, pool: Sequence[int], protection: Protection, *, evictions: bool) -> None:
-        self.by_leaf: dict[Account, Reservation] = {}  # At most one for a leaf; in the order of their turns.
+        self.standing: dict[Line, Reservation] = {}  # In the order of their turns.
         self._now, self._pool, self._protection, self._evictions = now, pool, protection, evictions
         self._ends: dict[Step, int | None] = {}
 
     def of(self, gang: Gang) -> Reservation | None:
-        reservation = self.by_leaf.get(gang.account)
+        reservation = self.standing.get(line_of(gang))
         return reservation if reservation and reservation.gang is gang else None
 
     def binding(self, step: Step) -> list[Reservation]:
         """Those that the step must stay clear of, unless it backfills."""
         gang, found = step.gang, []
         borrows = first_overuse(gang.account, step.ask) is not None
-        for leaf, other in self.by_leaf.items():
+        for (leaf, _), other in self.standing.items():
             # Two holders that each kept clear of the other's room would both wait, so the earlier one goes first.
             if other.gang is gang:
                 break
@@ -65,7 +71,7 @@ class Reservations:
 
     def in_the_way(self, step: Step) -> list[Reservation]:
         """Those that bind the step, and that it cannot backfill: by ending in time, or at no cost to evict."""
-        found = [other for other in self.binding(step) if not self._ends_before(step, other)] if self.by_leaf else []
+        found = [other for other in self.binding(step) if not self._ends_before(step, other)] if self.standing else []
         if found and step.gang.saves_often:
             return [other for other in found if not self.is_free_to_evict(step.gang, other.gang)]
         return found
@@ -80,13 +86,13 @@ class Reservations:
 
     def delayed_on(self, step: Step, nodes: Sequence[int], kept_clear: Collection[Reservation]) -> list[Reservation]:
         """If it could delay a reservation on these nodes: all that it could delay anywhere, binding or not."""
-        others = [item for item in self.by_leaf.values() if item.gang is not step.gang]
+        others = [item for item in self.standing.values() if item.gang is not step.gang]
         delayed, chosen = [item for item in others if not self._ends_before(step, item)], set(nodes)
         return delayed if any(item not in kept_clear and not chosen.isdisjoint(item.nodes) for item in delayed) else []
 
     def gaps_for(self, step: Step) -> list[int]:
         """The reserved nodes that the step would leave in time."""
-        return [node for other in self.by_leaf.values() if self._ends_before(step, other) for node in other.nodes]
+        return [node for other in self.standing.values() if self._ends_before(step, other) for node in other.nodes]
 
     def _ends_before(self, step: Step, reservation: Reservation) -> bool:
         if step not in self._ends:

@@ -18,7 +18,8 @@ class Session:
 
     def __init__(self, cache: ClusterCache, protection: Protection, past_use: PastUse) -> None:
         self.cache, self.protection, self.now, self.settings = cache, protection, cache.now, cache.settings
-        self.resources, self.capacity = cache.resources, cache.occupancy.capacity
+        self.columns, self.resources, self.capacity = cache.columns, cache.columns.names, cache.occupancy.capacity
+        self.pools = range(len(cache.columns.pools) or 1)  # Cheapest first.
         self.root, self.pool, self.by_leaf = cache.queues.root, cache.queues.pool, cache.queues.by_leaf
         self.statement, self.past_use = Statement(cache), past_use
         self.reservations = Reservations(cache.now, self.pool, protection, evictions=cache.settings.evictions)
@@ -31,6 +32,7 @@ class Session:
         self.displaced: set[Member] = set()  # Pods whose room this plan has given to another, if only for a time.
         self.loans = Loans()
         self.deferred: dict[Gang, Deferral] = {}
+        self.stranded: set[Gang] = set()  # Those of them that would evict guests.
         self.lookalikes: dict[Gang, Gang] = {}  # Those that the walk passed over, each with the one it is like.
         self.moves: dict[Gang, Move] = {}  # The jobs whose places are being kept.
         self.respites: dict[Gang, int] = {}  # Of the gangs that start on their turn.

@@ -126,6 +126,10 @@ class Statement:
         self._count(gang, members, -1)
         for member, state, node in places:
             member.state, member.node = state, node
+        if self._cache.columns.pools:
+            for member in members:
+                if member.state is not WAITING:
+                    member.charge = self._cache.occupancy.charge_on(member.node, member.request)
         self._count(gang, members, 1)
         gang.evicted_whole = evicted_whole
         gang.sum_up()
@@ -150,7 +154,7 @@ class Statement:
 
     def _count_places(self, gang: Gang, move: Move, sign: int) -> None:
         for node, requests in move.places:
-            request, charge = self._cache.occupancy.amounts(Shape(requests=requests))
+            request, charge = self._cache.occupancy.amounts(Shape(requests=requests), self._capacity.nodes.index[node])
             self._capacity.add(request, (), self._capacity.nodes.index[node], NOMINATED, sign)
             for resource, amount in charge:
                 gang.account.claim(resource, sign * amount)

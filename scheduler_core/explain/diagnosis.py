@@ -21,7 +21,12 @@ def waiting_jobs(session: Session, held_back: Mapping[Gang, int]) -> list[Waitin
     gangs = [gang for gang in session.waiting if not gang.pending or gang.counts[WAITING] or gang.counts[NOMINATED]]
     gangs.sort(key=lambda gang: (gang.workload.queue, not gang.counts[NOMINATED], gang.order))
     found = _Diagnosis(session, held_back).explain(gangs)
-    for reservation in session.reservations.by_leaf.values():
+    names = session.columns.pools
+    takers = {gang: tuple([names[pool] for pool in gang.takers]) for gang in gangs if gang.takers}
+    for gang, pools in takers.items() if len(names) > 1 else ():
+        if not (gang.counts[NOMINATED] or found[gang].blocked):
+            found[gang] = reasons.InNodePools(found[gang], pools, names[gang.home])
+    for reservation in session.reservations.standing.values():
         gang, nodes, turn = reservation.gang, len(set(reservation.nodes)), reservation.turn_at
         too_wide_for = gang.account.name if reservation.step.exceeds_deserved else None
         found[gang] = reasons.Reserving(found[gang], nodes, reservation.at, too_wide_for, turn, turn == session.now)
@@ -30,7 +35,8 @@ def waiting_jobs(session: Session, held_back: Mapping[Gang, int]) -> list[Waitin
     for gang in gangs:
         queue, reason = gang.workload.queue, found[gang]
         places[queue] += not reason.blocked
-        waiting.append(Waiting(gang.key, queue, reason, None if reason.blocked else places[queue]))
+        where = (takers[gang], names[gang.home]) if gang in takers else ((), "")
+        waiting.append(Waiting(gang.key, queue, reason, None if reason.blocked else places[queue], *where))
     return waiting
 
 
@@ -62,14 +68,14 @@ class _Diagnosis:
         if gang.counts[NOMINATED]:
             return reasons.AwaitingEvictions(self._awaited(gang))
         if deferral := self._session.deferred.get(gang):
-            return reasons.ReclaimDeferred(deferral.at, deferral.victims)
+            return reasons.ReclaimDeferred(deferral.at, deferral.victims, gang in self._session.stranded)
         if step:
             return None
         if gang.evicted_whole or gang in self._session.moves:
             return reasons.Restarting()
         waiting = gang.pending_in(WAITING)
         if gang.complete and waiting:
-            return self._session.cache.screening.fault_of(waiting[:1])
+            return self._session.cache.screening.surplus_fault(gang, waiting[0])
         lacking, by_task = gang.minimum.missing(), gang.minimum.missing_by_task()
         lost = sum(member.lost and member.state is BOUND for member in gang.members)
         made = Counter(member.pod.task for member in waiting)

@@ -1,8 +1,8 @@
 """Each queue's figures, for people and tools."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import compress, repeat
+from itertools import compress, cycle, repeat
 from operator import sub
 from typing import Any
 
@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from scheduler_core.cache.ledger import QueueLedger
 from scheduler_core.cycle.past_use import PastUse
 from scheduler_core.model.amounts import Amounts
-from scheduler_core.model.plan import Decider, QueueFigures
+from scheduler_core.model.plan import Decider, PoolFigures, QueueFigures
 from scheduler_core.queues.accounts import SHARE_SCALE, Account
 
 _AMOUNTS_KEPT = 16_384
+_NOTHING: Amounts = {}
 
 
 class Figures:
@@ -30,7 +31,10 @@ class Figures:
         }
         places = {account: place for place, account in enumerate(self._accounts)}
         self._parents = [places[account.path[1]] if account.path[1:] else 0 for account in self._accounts]
-        self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, queues.resources))
+        self._named = lru_cache(_AMOUNTS_KEPT)(partial(_named, queues.columns.resources))
+        self._columns, width = queues.columns, queues.columns.width
+        self._slices = {name: slice(at * width, (at + 1) * width) for at, name in enumerate(queues.columns.pools)}
+        self._paused_pools = {pool for account in self._accounts for pool in account.paused_pools}
         self._last: dict[Account, tuple[object, QueueFigures]] = {}
         self._last_of_all: tuple[object, list[QueueFigures]] = None, []
         self._held = [(account, [-1], [-1]) for account in self._accounts]
@@ -46,42 +50,60 @@ class Figures:
         return self._last_of_all[1]
 
     def _work_out(self, numbers: Sequence[object], limited: set[Account]) -> Iterator[QueueFigures]:
-        queues, accounts, shares = self.queues, self._accounts, self.queues.shares_in_play()
+        queues, accounts, shares, columns = self.queues, self._accounts, self.queues.shares_in_play(), self._columns
         starting = [account in self._open and limited.isdisjoint(account.path) for account in accounts]
-        entitlements = map(queues.entitlements, range(len(queues.resources)))
+        entitlements = map(queues.entitlements, columns.shared)
         entitled = [[amounts[account.branch].deserved for account in accounts] for amounts in entitlements]
-        available = [self._available(resource, starting) for resource in range(len(queues.resources))]
+        available = [
+            self._available(column, self._starting_in(column, starting)) for column in range(len(columns.names))
+        ]
         deciders = [[amounts[account.branch].decided_by for account in accounts] for amounts in shares.values()]
-        names = tuple(shares)
-        bases = zip(numbers, _by_queue(entitled), _by_queue(deciders), repeat(names), strict=False)
+        in_play, terms = tuple(shares), [division.terms for division in queues.divisions if division.terms]
+        bases = zip(numbers, _by_queue(entitled), _by_queue(deciders), repeat(in_play), strict=False)
         for account, basis, free in zip(accounts, bases, _by_queue(available), strict=False):
             last_basis, figures = self._last.get(account, (None, None))
-            if figures is None or basis != last_basis:
-                figures = self._of_queue(account, basis[1], free, dict(zip(names, basis[2], strict=True)))
-            elif (amounts := self._named(*free)) != figures.available:
-                # One pod that comes or goes changes this for every queue.
-                figures = replace(figures, available=amounts)
-            self._last[account] = basis, figures
+            decided_by = dict(zip(in_play, basis[2], strict=True))
+            if columns.pools:
+                whole = basis, free, [by_queue.get(account.branch) for by_queue in terms]
+                if figures is None or whole != last_basis:
+                    figures = self._over_pools(account, basis[1], free, decided_by)
+                self._last[account] = whole, figures
+            else:
+                if figures is None or basis != last_basis:
+                    by_name = {columns.names[column]: decider for column, decider in decided_by.items()}
+                    figures = self._of_queue(account, basis[1], free, by_name, {})
+                elif (amounts := self._named(*free)) != figures.available:
+                    # One pod that comes or goes changes this for every queue.
+                    figures = replace(figures, available=amounts)
+                self._last[account] = basis, figures
             yield figures
 
     def past_use(self, past: PastUse) -> dict[str, Amounts]:
-        return {account.name: _named(self.queues.resources, *past.of(account)) for account in self._accounts}
+        return {account.name: _named(self._columns.names, *past.of(account)) for account in self._accounts}
 
     def changed_holdings(self) -> Iterator[tuple[str, Amounts, Amounts]]:
         """The name, allocated and deserved of each queue where those differ from the last call."""
         for account, allocated, deserved in self._held:
             if account.allocated != allocated or account.deserved != deserved:
                 allocated[:], deserved[:] = account.allocated, account.deserved
-                yield account.name, self._named(*allocated), self._named(*deserved)
+                yield account.name, self.summed(allocated), self.summed(deserved)
 
-    def named(self, amounts: Iterable[int]) -> Amounts:
+    def summed(self, amounts: Sequence[int]) -> Amounts:
         """By the names of the resources. Equal amounts share one dict, so the caller must not change it."""
-        return self._named(*amounts)
+        return self._named(*amounts[self._columns.sums.start :])
+
+    def node_pools(self) -> dict[str, Amounts]:
+        return {name: self._named(*self.queues.pool[own]) for name, own in self._slices.items()}
 
     def _of_queue(
-        self, account: Account, entitlement: Sequence[int], available: Sequence[int], decided_by: dict[str, Decider]
+        self,
+        account: Account,
+        entitlement: Sequence[int],
+        available: Sequence[int],
+        decided_by: dict[str, Decider],
+        node_pools: dict[str, PoolFigures],
     ) -> QueueFigures:
-        branch, share = account.branch, account.scaled_share()
+        branch = account.branch
         return QueueFigures(
             spec=branch.spec,
             parent=branch.parent.name if branch.parent else None,
@@ -89,16 +111,71 @@ class Figures:
             weight=branch.weight,
             state="Closed" if branch.closed_by and branch.spec.state == "Open" else branch.spec.state,
             paused=branch.paused_by is not None,
-            demand=self.named(account.demand),
-            entitlement=self.named(entitlement),
-            deserved=self.named(account.deserved),
-            guaranteed=self.named(account.guarantee),
-            allocated=self.named(account.allocated),
-            reserved=self.named(map(sub, account.claims, account.allocated)),
-            available=self.named(available),
-            share=None if share is None else share / SHARE_SCALE,
+            demand=self.summed(account.demand),
+            entitlement=self._named(*entitlement),
+            deserved=self.summed(account.deserved),
+            guaranteed=self.summed(account.guarantee),
+            allocated=self.summed(account.allocated),
+            reserved=self.summed(list(map(sub, account.claims, account.allocated))),
+            available=self._named(*available),
+            share=_share(account, self._columns.shared),
             decided_by=decided_by,
+            node_pools=node_pools,
         )
+
+    def _over_pools(
+        self, account: Account, entitlement: Sequence[int], available: Sequence[int], decided_by: dict[int, Decider]
+    ) -> QueueFigures:
+        columns, named, branch = self._columns, self._named, account.branch
+        width, end, names = columns.width, columns.sums.start, columns.resources
+        # No pool has more for it than the limits on the sum leave.
+        free = list(map(min, available[:end], cycle(available[end:])))
+        reserved, by_pool = list(map(sub, account.claims, account.allocated)), {}
+        for pool, (name, own) in enumerate(self._slices.items()):
+            by_pool[name] = PoolFigures(
+                branch.weight_in(name),
+                *self._limits(account, own),
+                named(*account.demand[own]),
+                named(*entitlement[own]),
+                named(*account.deserved[own]),
+                named(*account.guarantee[own]),
+                named(*account.allocated[own]),
+                named(*reserved[own]),
+                named(*free[own]),
+                _share(account, columns.of_pool(pool)),
+                {names[c - own.start]: decided_by[c] for c in columns.of_pool(pool) if c in decided_by},
+            )
+        # A sum is put down to what decided its largest part.
+        parts = sorted(decided_by, key=lambda column: (account.deserved[column], account.demand[column], -column))
+        largest = {column % width: decided_by[column] for column in parts}
+        return self._of_queue(
+            account,
+            [sum(entitlement[row::width]) for row in range(width)],
+            [min(sum(free[row::width]), available[end + row]) for row in range(width)],
+            {names[row]: largest[row] for row in sorted(largest)},
+            by_pool,
+        )
+
+    def _limits(self, account: Account, own: slice) -> tuple[Amounts, Amounts, Amounts]:
+        """Its guarantee, floor and capability in one node pool."""
+        spec = account.branch.spec
+        if not (spec.guarantee or spec.floor or spec.capability or spec.node_pools):
+            return _NOTHING, _NOTHING, _NOTHING
+        by_resource = zip(self._columns.resources, self.queues.divisions[own], strict=True)
+        terms = {
+            name: division.terms[account.branch] for name, division in by_resource if account.branch in division.terms
+        }
+        return (
+            {name: given.guarantee for name, given in terms.items() if given.guarantee},
+            {name: given.floor for name, given in terms.items() if given.floor > given.guarantee},
+            {name: given.capability for name, given in terms.items() if given.capability is not None},
+        )
+
+    def _starting_in(self, column: int, starting: list[bool]) -> list[bool]:
+        pool = column // self._columns.width
+        if pool not in self._paused_pools:
+            return starting
+        return [may and pool not in account.paused_pools for may, account in zip(starting, self._accounts, strict=True)]
 
     def _available(self, resource: int, starting: list[bool]) -> list[int]:
         """How much more each queue could claim. `starting` says which are leaves that may start a job."""
@@ -121,6 +198,11 @@ class Figures:
             if place:
                 available[parents[place]] += available[place]
         return available
+
+
+def _share(account: Account, columns: range) -> float | None:
+    share = account.scaled_share(columns)
+    return None if share is None else share / SHARE_SCALE
 
 
 def _named(resources: Sequence[str], *amounts: int) -> Amounts:

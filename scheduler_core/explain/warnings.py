@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.ledger import QueueLedger
+from scheduler_core.manifests.problems import did_you_mean
 from scheduler_core.model.amounts import say, say_named
+from scheduler_core.model.node_pools import MOST_POOLS, OTHER_POOL
 from scheduler_core.model.plan import Decider
 from scheduler_core.model.reasons import say_names
 
 
 def warnings_of(cache: ClusterCache) -> list[str]:
-    found = [*cache.queues.tree.warnings, *_shortfalls(cache.queues)]
+    found = [*cache.queues.tree.warnings, *_shortfalls(cache.queues), *_about_node_pools(cache)]
     if missing := sorted({member.pod.node for member in cache.occupancy.stranded}):
         found.append(f"Pods are bound to nodes that do not exist: {say_names(missing)}.")
     knows = cache.workloads.priorities.knows
@@ -19,8 +21,24 @@ def warnings_of(cache: ClusterCache) -> list[str]:
     return found
 
 
+def _about_node_pools(cache: ClusterCache) -> Iterator[str]:
+    known = cache.node_pools.cheapest_first
+    if count := cache.node_pools.too_many:
+        yield f"Labels name {count:,} node pools. All but the {MOST_POOLS - 1} largest count as one, {OTHER_POOL}."
+    missing: dict[str, list[str]] = {}
+    for branch in cache.queues.tree.branches:
+        for name in branch.spec.node_pools.keys() - known:
+            missing.setdefault(name, []).append(branch.name)
+    for name, queues in sorted(missing.items()):
+        whose, hint = f"queue{'s' * (len(queues) > 1)} {say_names(queues)}", did_you_mean(name, known)
+        yield f"No node is in the node pool {name}, so the settings of {whose} for it do nothing for now.{hint}"
+    for name in (name for name in cache.settings.pool_order if name not in known):
+        yield f"No node is in the node pool {name}, which the order of pools names.{did_you_mean(name, known)}"
+
+
 def _shortfalls(queues: QueueLedger) -> Iterator[str]:
-    for name, shares in queues.shares_in_play().items() if queues.tree.has_floors else ():
+    for column, shares in queues.shares_in_play().items() if queues.tree.has_floors else ():
+        name = queues.columns.names[column]
         for branch in queues.tree.branches:
             if short := [child for child in branch.children if shares[child].decided_by is Decider.SHORTFALL]:
                 portions = say_names([f"{child.name} gets {say(name, shares[child].deserved)}" for child in short])

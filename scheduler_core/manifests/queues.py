@@ -5,19 +5,19 @@ import re
 
 from msgspec.structs import replace
 
-from scheduler_core.manifests import fields, values, wire, wire_volcano
+from scheduler_core.manifests import fields, node_pools, values, wire, wire_volcano
 from scheduler_core.manifests.problems import FieldError, Notes, quote
+from scheduler_core.manifests.values import MAX_WEIGHT
 from scheduler_core.model.amounts import CPU, MEMORY, Amounts, say
 from scheduler_core.model.objects import ROOT, Queue
 
-MAX_WEIGHT = 65_535
 PAUSED = "apportion/paused"
 MAX_RUNNING_JOBS = "apportion/max-running-jobs"
 FLOOR = "apportion/floor"
 RECLAIM_WITHIN = "apportion/reclaim-within"
 MIN_RUN_TIME = "apportion/min-run-time"
 _DURATIONS = (RECLAIM_WITHIN, MIN_RUN_TIME, fields.PODS_READY_TIMEOUT)
-_ANNOTATIONS = (PAUSED, MAX_RUNNING_JOBS, FLOOR, fields.REQUEUE_LIMIT, *_DURATIONS)
+_ANNOTATIONS = (PAUSED, MAX_RUNNING_JOBS, FLOOR, node_pools.NODE_POOLS, fields.REQUEUE_LIMIT, *_DURATIONS)
 HIERARCHY = "volcano.sh/hierarchy"
 WEIGHTS = "volcano.sh/hierarchy-weights"
 
@@ -49,6 +49,7 @@ def queue(given: wire_volcano.Queue, notes: Notes) -> Queue:
         node_groups=spec.affinity.node_group_affinity.required,
         forbidden_node_groups=spec.affinity.node_group_anti_affinity.required,
         managed_by=_manager(metadata),
+        node_pools=node_pools.read(metadata.annotations.get(node_pools.NODE_POOLS, ""), notes),
     )
     for resource, limit in result.capability.items():
         if result.guarantee.get(resource, 0) > limit:

@@ -11,6 +11,7 @@ from scheduler_core.model.amounts import CPU, MEMORY, MILLI, is_bytes
 
 MAX_AMOUNT = 2**63 - 1
 MAX_INT32 = 2**31 - 1
+MAX_WEIGHT = 65_535
 MAX_DURATION = 36_500 * 86_400
 _MAX_EXPONENT = 99
 _MAX_LENGTH = 64
@@ -47,7 +48,8 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromke
 _LABEL = r"[a-z0-9][-a-z0-9]*+(?<!-)"
 _DNS_LABEL = re.compile(_LABEL)
 _DNS_NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
-_RESOURCE_NAME = re.compile(r"(?:[a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_RESOURCE_NAME = re.compile(rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_VALUE.pattern}")
 _MISSPELT_RESOURCES = {
     **dict.fromkeys((CPU, "cpus", "core", "cores", "vcpu", "cup"), CPU),
     **dict.fromkeys((MEMORY, "mem", "ram", "memroy", "memeory", "memmory"), MEMORY),
@@ -217,6 +219,27 @@ def parse_resource_name(text: str) -> str:
     if not _RESOURCE_NAME.fullmatch(text):
         raise ValueError(f"{quote(text)} is not a resource name, such as cpu, memory or nvidia.com/gpu.")
     return text
+
+
+def parse_pool_name(text: str) -> str:
+    """It is the value of a label."""
+    if not _LABEL_VALUE.fullmatch(text):
+        raise ValueError(f"{quote(text)} is not the name of a node pool: up to 63 letters, digits, '-', '_' and '.'.")
+    return text
+
+
+def parse_pool_order(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(parse_pool_name, text.replace(",", " ").split())))
+
+
+def parse_label_key(text: str) -> str:
+    if not _RESOURCE_NAME.fullmatch(text):
+        raise ValueError(f"{quote(text)} is not the key of a label, such as example.com/pool.")
+    return text
+
+
+def parse_weight(value: object) -> int:
+    return parse_count(value, most=MAX_WEIGHT)
 
 
 def resource_slip(resource: str) -> str | None:

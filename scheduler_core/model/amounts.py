@@ -1,8 +1,9 @@
 """Amounts of resources: integers inside the engine, cores and bytes in JSON, and words for people."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
+from typing import TypeVar
 
 # Bytes for memory and storage; thousandths of a core, a GPU or any other unit for the rest.
 Amounts = dict[str, int]
@@ -11,6 +12,17 @@ CPU = "cpu"
 MEMORY = "memory"
 MILLI = 1000
 
+_ACCELERATORS = (
+    "nvidia.com/",
+    "huawei.com/Ascend",
+    "google.com/tpu",
+    "habana.ai/gaudi",
+    "aws.amazon.com/neuron",
+    "gpu.intel.com/",
+    "cambricon.com/mlu",
+    "volcano.sh/vgpu-number",
+)
+T = TypeVar("T")
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
@@ -18,8 +30,26 @@ def is_bytes(resource: str) -> bool:
     return resource in (MEMORY, "storage", "ephemeral-storage") or resource.startswith("hugepages-")
 
 
-def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu")
+def is_accelerator(resource: str, added: Collection[str] = ()) -> bool:
+    """`added` are those that a cluster's settings name."""
+    return resource.startswith(_ACCELERATORS) or resource.endswith("/gpu") or resource in added
+
+
+def in_node_pool(pool: str, resource: str) -> str:
+    """A name for a resource of one node pool, for lists that have the sums too. Memos and meters store these."""
+    return f"{pool}:{resource}"
+
+
+def pool_and_resource(name: str) -> tuple[str, str]:
+    """The pool is empty for a sum. No resource has a colon in its name."""
+    pool, _, resource = name.rpartition(":")
+    return pool, resource
+
+
+def of_node_pool(figures: Mapping[str, T], pool: str) -> dict[str, T]:
+    """Picks one pool's from such a list or, with no pool, the sums."""
+    named = ((pool_and_resource(name), value) for name, value in figures.items())
+    return {resource: value for (own, resource), value in named if own == pool}
 
 
 def total(amounts: Iterable[Iterable[tuple[str, int]]]) -> Amounts:
@@ -35,8 +65,8 @@ def display_order(resources: Iterable[str]) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def display_rank(name: str) -> tuple[bool, bool, bool, str]:
-    return name != CPU, name != MEMORY, not is_gpu(name), name
+def display_rank(name: str) -> tuple[bool, bool, bool, bool, str]:
+    return name != CPU, name != MEMORY, not name.endswith("/gpu"), not is_accelerator(name), name
 
 
 def in_units(resource: str, amount: int) -> int | float:
@@ -59,6 +89,7 @@ def resource_label(resource: str) -> str:
 @lru_cache(maxsize=4096)
 def say(resource: str, amount: int) -> str:
     """An amount where the resource is known from the context: `1.5 TiB`, `12 GPUs`."""
+    resource = pool_and_resource(resource)[1]
     if is_bytes(resource):
         power = min(max(amount.bit_length() - 1, 0) // 10, len(_BYTE_UNITS) - 1)
         return f"{_digits(round(Decimal(amount) / 1024**power, 2))} {_BYTE_UNITS[power]}"
@@ -69,7 +100,10 @@ def say(resource: str, amount: int) -> str:
 
 
 def say_named(resource: str, amount: int) -> str:
-    """An amount inside a sentence, where bytes must say what they are of."""
+    """An amount inside a sentence, where bytes must say what they are of, and a node pool's which pool."""
+    pool, resource = pool_and_resource(resource)
+    if pool:
+        return f"{say_named(resource, amount)} in node pool {pool}"
     return f"{say(resource, amount)} of {resource}" if is_bytes(resource) else say(resource, amount)
 
 

@@ -15,9 +15,11 @@ ROOT = "root"
 DEFAULT_QUEUE = "default"
 DEFAULT_SCHEDULER = "volcano"
 SPARK_ROLE = "spark-role"
+AMOUNT_FIELDS = ("guarantee", "floor", "capability")  # Of a queue.
 # Of a Volcano Job.
 FINAL_PHASES = frozenset(("Completed", "Failed", "Terminated"))
 ABORTED_PHASES = ("Aborting", "Aborted")
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 # No object is part of a reference cycle, so the garbage collector need not walk a cluster's hundreds of thousands.
@@ -41,6 +43,10 @@ class Node(Object, frozen=True, kw_only=True):
     cordoned: bool = False
     ready: bool = True
 
+    @property
+    def is_control_plane(self) -> bool:
+        return any(taint.key in _CONTROL_PLANE and taint.effect != "PreferNoSchedule" for taint in self.taints)
+
 
 def is_lost(node: Node | None) -> bool:
     """Pods on such a node do no work, and nobody is there to end them."""
@@ -55,6 +61,18 @@ class PriorityClass(Object, frozen=True, kw_only=True):
     value: int = 0
     global_default: bool = False
     preempts: bool = True
+
+
+class PoolSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a queue sets for one node pool."""
+
+    weight: int | None = None  # None for its plain weight.
+    guarantee: Amounts = {}
+    floor: Amounts = {}
+    capability: Amounts = {}
+
+
+NO_POOL_SETTINGS = PoolSettings()
 
 
 class Queue(Object, frozen=True, kw_only=True):
@@ -77,6 +95,14 @@ class Queue(Object, frozen=True, kw_only=True):
     # The inner queues that `volcano.sh/hierarchy` implies, as (name, weight) from the top down; the last is `parent`.
     implied_ancestors: tuple[tuple[str, int], ...] = ()
     managed_by: str = ""  # What keeps it equal to a copy in Git, as in "the Argo CD application platform".
+    node_pools: dict[str, PoolSettings] = {}
+
+    @property
+    def has_a_floor(self) -> bool:
+        return bool(self.floor or self.guarantee) or any(own.floor or own.guarantee for own in self.node_pools.values())
+
+    def in_node_pool(self, name: str) -> PoolSettings:
+        return self.node_pools.get(name, NO_POOL_SETTINGS)
 
 
 class PodPhase(StrEnum):
@@ -304,7 +330,7 @@ class QueueMemo(Object, frozen=True, kw_only=True):
     """What the scheduler remembers about a queue's own jobs, without its children's. No manifest has this kind."""
 
     at: int = 0  # When `allocated` last changed.
-    allocated: Amounts = {}
+    allocated: Amounts = {}  # With those of each node pool, named by `in_node_pool`, as in `mean`.
     mean: Amounts = {}  # Its past use at that time.
     # The clock of its reclaims' deadline, which runs while a job waits within its deserved share.
     entitled_since: int | None = None  # While it runs: when it would have begun, but for its pauses.

@@ -1,13 +1,15 @@
 """The engine's output. Jobs and pods are named `namespace/name`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scheduler_core.model.amounts import Amounts
-from scheduler_core.model.objects import JobMemo, Queue, QueueMemo
+from scheduler_core.model.objects import AMOUNT_FIELDS, JobMemo, Queue, QueueMemo
 
 Cause = Literal["preempted", "reclaimed", "moved", "pods_not_ready"]
 
@@ -23,6 +25,33 @@ class Decider(StrEnum):
     FLOOR = "floor"
     PAUSED = "paused"
     SHORTFALL = "shortfall"  # The siblings' floors exceed what the parent has, and were scaled down.
+
+
+class PoolFigures(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A queue in one node pool. The first four are in force there: its own for the pool, or its plain ones' part."""
+
+    weight: int
+    guarantee: Amounts = {}
+    floor: Amounts = {}
+    capability: Amounts = {}
+    demand: Amounts = {}
+    entitlement: Amounts = {}
+    deserved: Amounts = {}
+    guaranteed: Amounts = {}
+    allocated: Amounts = {}
+    reserved: Amounts = {}
+    available: Amounts = {}
+    share: float | None = 0.0
+    decided_by: dict[str, Decider] = {}
+
+    def as_spec(self, spec: Queue) -> Queue:
+        """The queue, as if this pool were the whole cluster."""
+        limits = {field: getattr(self, field) for field in AMOUNT_FIELDS}
+        return replace(spec, weight=self.weight, node_pools={}, **limits)
+
+    def as_figures(self) -> dict[str, Any]:
+        """By the names that a queue's own figures have."""
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name not in AMOUNT_FIELDS}
 
 
 class QueueFigures(Struct, frozen=True, gc=False):
@@ -43,10 +72,16 @@ class QueueFigures(Struct, frozen=True, gc=False):
     available: Amounts
     share: float | None
     decided_by: dict[str, Decider]
+    node_pools: dict[str, PoolFigures] = {}  # The amounts above are the sums of these.
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    def in_node_pool(self, name: str) -> "QueueFigures":
+        """As if that pool were the whole cluster. With no name, or that of no pool, the sums."""
+        own = self.node_pools.get(name)
+        return replace(self, spec=own.as_spec(self.spec), node_pools={}, **own.as_figures()) if own else self
 
 
 class InvalidQueue(NamedTuple):
@@ -95,12 +130,16 @@ class Waiting(NamedTuple):
     queue: str
     reason: Reason
     position: int | None  # From 1, among its queue's waiting jobs; None while it is blocked.
+    node_pools: tuple[str, ...] = ()  # Those that could take it.
+    home: str = ""  # The one of them in which it counts.
 
 
 @dataclass(slots=True)
 class Plan:
     pool: Amounts
     invalid_queues: list[InvalidQueue]
+    node_pools: dict[str, Amounts] = field(default_factory=dict)  # Cheapest first. Empty for one kind of node.
+    node_pool_of: Mapping[str, str] = field(default_factory=dict)  # By node, where there are node pools.
     queues: list[QueueFigures] = field(default_factory=list)  # Once the plan is done; depth first, siblings by name.
     queues_before: list[QueueFigures] = field(default_factory=list)
     admitted: list[str] = field(default_factory=list)  # Keys of the PodGroups that become Inqueue.
@@ -111,7 +150,7 @@ class Plan:
     memos: list[JobMemo] = field(default_factory=list)  # All that stand. They replace the snapshot's.
     deferred: list[Deferral] = field(default_factory=list)
     queue_memos: dict[str, QueueMemo | None] = field(default_factory=dict)  # Only those that change. None deletes.
-    past_use: dict[str, Amounts] = field(default_factory=dict)  # By queue, for its whole subtree.
+    past_use: dict[str, Amounts] = field(default_factory=dict)  # By queue, for its subtree. See `of_node_pool`.
     turns: list[str] = field(default_factory=list)  # The leaves that have jobs waiting, the next to be served first.
     wake_at: int | None = None  # When time alone could next change the plan.
     warnings: list[str] = field(default_factory=list)

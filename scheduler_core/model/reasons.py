@@ -82,9 +82,12 @@ class QueueClosed(_Blocks, frozen=True):
 
 class QueuePaused(_Blocks, frozen=True):
     queue: str
+    node_pool: str = ""
 
     @property
     def message(self) -> str:
+        if self.node_pool:
+            return f"Queue {self.queue} has weight 0 in node pool {self.node_pool}, so no new job of it starts there."
         return f"Queue {self.queue} is paused (weight 0), so no new job starts in it or below it."
 
 
@@ -218,10 +221,16 @@ class AwaitingEvictions(_Waits, frozen=True):
 class ReclaimDeferred(_Waits, frozen=True):
     at: int
     victims: tuple[str, ...]
+    for_guests: bool = False
 
     @property
     def message(self) -> str:
-        lead = "It is within its queue's share, but evicting for it now would lose more work than it gains."
+        right = (
+            "Pods with no accelerator strand those that it needs"
+            if self.for_guests
+            else "It is within its queue's share"
+        )
+        lead = f"{right}, but evicting for it now would lose more work than it gains."
         if self.victims:
             return f"{lead} Unless room comes free, it evicts {say_names(self.victims)} at {_moment(self.at)}."
         return f"{lead} It should start at {_moment(self.at)}, as running jobs end."
@@ -354,6 +363,24 @@ class Reserving(_Waits, frozen=True):
         )
 
 
+class InNodePools(_Waits, frozen=True):
+    """The reason of a job where there are node pools. It is about `home`, the pool that the job counts in."""
+
+    reason: Reason
+    pools: tuple[str, ...]
+    home: str
+
+    @property
+    def code(self) -> str:
+        return self.reason.code
+
+    @property
+    def message(self) -> str:
+        if len(self.pools) == 1:
+            return f"{self.reason.message} Only node pool {self.home} could take it."
+        return f"{self.reason.message} Node pools {say_names(self.pools)} could take it; it counts in {self.home}."
+
+
 class PoolFull(_Waits, frozen=True):
     code = "NoRoom"
     resource: str
@@ -403,8 +430,8 @@ class Overuse(NamedTuple):
 
 
 def underlying(reason: Reason) -> Reason:
-    """Why a job waits, whether or not it holds a reservation."""
-    return reason.reason if isinstance(reason, Reserving) else reason
+    """Why a job waits, without what is said of its reservation and its node pools."""
+    return underlying(reason.reason) if isinstance(reason, Reserving | InNodePools) else reason
 
 
 def _moment(time: int) -> str:

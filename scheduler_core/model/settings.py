@@ -17,3 +17,6 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reserve_after: int | None = 300  # How long a job waits before it reserves room. None for no reservations.
     half_life: int = 24 * 3600  # Of past use. With 0, the order takes no account of the past.
     moves: bool = True
+    pool_label: str = ""  # A label that names a node's pool, besides apportion/pool.
+    pool_order: tuple[str, ...] = ()  # The cheapest node pools, which come before all others.
+    accelerators: tuple[str, ...] = ()  # Resources that are accelerators, besides the well-known ones.

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NewType
 
 import numpy as np
 
-from scheduler_core.model.amounts import is_gpu, resource_label
+from scheduler_core.model.amounts import resource_label
+from scheduler_core.model.node_pools import Columns
 from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, TRIAL, PodState
 from scheduler_core.nodes.pod_rules import PodCounter, PodRules
 from scheduler_core.nodes.rules import Mask, NodeRules, Numbers, Rule
@@ -25,6 +27,7 @@ _NO_POD_LIMIT = 2**31
 PREFERENCE_BITS = 33
 FIT_BITS = 32
 _FIT_STEPS = 2**22
+_ACCELERATOR_STEPS = 2**28  # One accelerator outweighs all other resources, so that whole nodes stay free.
 _SCALE_BITS = 30
 _RANKINGS_KEPT = 512
 _RANKED_ONE_BY_ONE = 28
@@ -50,6 +53,11 @@ class Profile:
     pod_rules: PodRules | None
     counters: tuple[PodCounter, ...]
 
+    @cached_property
+    def has_preferences(self) -> bool:
+        liking = self.needs.base_cost[self.needs.allowed] >> PREFERENCE_BITS
+        return bool((liking != liking[:1]).any() or (self.pod_rules and any(True for _ in self.pod_rules.penalties())))
+
 
 @dataclass(slots=True)
 class Ranking:
@@ -73,20 +81,26 @@ class ReservedRoom:
 class NodeCapacity:
     """Its matrices have a column for each node, and a row for each resource and, last, for the count of pods."""
 
-    def __init__(self, nodes: NodeRules, resources: Sequence[str], *, tightest: bool) -> None:
-        self.nodes, self._resources = nodes, resources
+    def __init__(self, nodes: NodeRules, columns: Columns, pool_at: Sequence[int], *, tightest: bool) -> None:
+        resources = columns.resources
+        self.nodes, self._resources, self.pool_at = nodes, resources, np.array(pool_at, dtype=np.int64)
+        self._pools = [np.flatnonzero(self.pool_at == pool) for pool in range(len(columns.pools))]
         self.tightest = tightest  # If so, the best node for a pod stays the best until it is full.
         rows = [[node.allocatable.get(resource, 0) for node in nodes.nodes] for resource in resources]
         rows.append([_NO_POD_LIMIT if node.max_pods is None else node.max_pods for node in nodes.nodes])
         self.allocatable = np.array(rows, dtype=np.int64).reshape(len(rows), len(nodes.nodes))
         self._unoffered = self.allocatable[:-1] * ~nodes.pooled
-        self.total, self._offered = _sums(self.allocatable), _sums(self.allocatable[:-1] * nodes.pooled)
+        self.total = self._by_column(self.allocatable[:-1])
+        self._offered = self._by_column(self.allocatable[:-1] * nodes.pooled)
         self.free = np.stack([self.allocatable] * 3)
         # Views of the same memory, whose single cells are much quicker to reach than through NumPy.
         self._cells = [[row.data for row in layer] for layer in self.free]
         self._taken_from = {state: [self._cells[layer] for layer in layers] for state, layers in _TAKES_FROM.items()}
-        self._scales = [_scale(int(row.max(initial=0)), tightest) for row in self.allocatable]
-        self._gpus = [position for position, resource in enumerate(resources) if is_gpu(resource)]
+        self._gpus = [position for position in range(len(resources)) if position in columns.accelerators]
+        self._scales = [
+            _scale(int(row.max(initial=0)), _ACCELERATOR_STEPS if position in self._gpus else _FIT_STEPS, tightest)
+            for position, row in enumerate(self.allocatable)
+        ]
         self.leaving = 0
         self._changed: list[int] = []
         self._withheld: frozenset[ReservedRoom] = frozenset()
@@ -182,11 +196,14 @@ class NodeCapacity:
         self.leaving = old.leaving
 
     def offered_or_held(self) -> list[int]:
-        """Summed over all nodes: what each offers to the pool, or what stays on it if that is more."""
+        """By column, summed over the nodes: what each offers to the pool, or what stays on it if that is more."""
         free = self.free[LATER, :-1]
         if not (free < self._unoffered).any():
             return self._offered
-        return _sums(self.allocatable[:-1] - np.minimum(free, self._unoffered))
+        return self._by_column(self.allocatable[:-1] - np.minimum(free, self._unoffered))
+
+    def _by_column(self, rows: Numbers) -> list[int]:
+        return [amount for nodes in self._pools for amount in _sums(rows[:, nodes])] + _sums(rows)
 
     def forget_old_changes(self) -> None:
         """Call it between cycles, or the log and the rankings would grow without end."""
@@ -304,10 +321,10 @@ class NodeCapacity:
                 all_slots[node], all_costs[node] = slots, cost
 
 
-def _scale(largest: int, tightest: bool) -> tuple[int, int]:
+def _scale(largest: int, steps: int, tightest: bool) -> tuple[int, int]:
     """A shift and a factor that measure room against the largest node, with every product within 64 bits."""
     shift = max(largest.bit_length() - _SCALE_BITS, 0)
-    return shift, (1 if tightest else -1) * ((_FIT_STEPS << _SCALE_BITS) // max(largest >> shift, 1))
+    return shift, (1 if tightest else -1) * ((steps << _SCALE_BITS) // max(largest >> shift, 1))
 
 
 def _sums(rows: Numbers) -> list[int]:

@@ -1,11 +1,11 @@
 """Turns a pod into what placement works with. Equal pods get the very same objects, so they share all work."""
 
-from collections.abc import Sequence
 from functools import cache
 
 from msgspec.structs import replace
 
 from scheduler_core.model.amounts import display_rank, resource_label
+from scheduler_core.model.node_pools import Columns
 from scheduler_core.model.objects import Pod
 from scheduler_core.model.shapes import NodeGroups, Shape
 from scheduler_core.nodes.capacity import NodeCapacity, NodeNeeds, NodeRequest, Profile
@@ -14,8 +14,14 @@ from scheduler_core.nodes.rules import Rule
 
 
 class Profiles:
-    def __init__(self, capacity: NodeCapacity, pod_rules: PodRuleIndex, resources: Sequence[str]) -> None:
-        self._capacity, self._pod_rules, self._resources = capacity, pod_rules, resources
+    def __init__(self, capacity: NodeCapacity, pod_rules: PodRuleIndex, columns: Columns) -> None:
+        self._capacity, self._pod_rules, self._columns, self._resources = (
+            capacity,
+            pod_rules,
+            columns,
+            columns.resources,
+        )
+        self._needs_within, self.accelerator_needs = cache(self._confine), cache(self._accelerators_of)
         self.request, self._profile = cache(self._request_of), cache(Profile)
         self._needs_of_shape, self._needs = cache(self._find_needs), cache(self._make_needs)
         self.volume_changes = 0  # Raising it outdates the needs of pods that have volumes.
@@ -29,6 +35,22 @@ class Profiles:
         volumes = (pod.namespace, self.volume_changes) if pod.shape.volume_claims else ("", 0)
         needs = self._needs_of_shape(pod.shape, node_groups, *volumes)
         return self._profile(needs, self._pod_rules.rules_of(pod), self._pod_rules.counters_of(pod))
+
+    def within(self, profile: Profile, pool: int) -> Profile:
+        """The same pod, kept to one node pool."""
+        return self._profile(self._needs_within(profile.needs, pool), profile.pod_rules, profile.counters)
+
+    def _confine(self, needs: NodeNeeds, pool: int) -> NodeNeeds:
+        inside = self._capacity.pool_at == pool
+        if not (needs.allowed & ~inside).any():
+            return needs
+        rule = Rule(f"outside node pool {self._columns.pools[pool]}", inside)
+        return NodeNeeds(needs.request, [rule, *needs.rules], needs.allowed & inside, needs.base_cost)
+
+    def _accelerators_of(self, needs: NodeNeeds) -> NodeNeeds:
+        """As if it asked for nothing else."""
+        request = NodeRequest(tuple(item for item in needs.request if item[0] in self._columns.accelerators))
+        return NodeNeeds(request, needs.rules, needs.allowed, needs.base_cost)
 
     def _find_needs(self, shape: Shape, node_groups: NodeGroups | None, namespace: str, version: int) -> NodeNeeds:
         # Rules about other pods often name their own job. Without them, the pods of many jobs share their needs.

@@ -23,7 +23,6 @@ NODE_GROUP_LABEL = "volcano.sh/nodegroup-name"
 EACH_NODE = ""
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
-_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 # As heavy as the heaviest preferred affinity term.
 _SOFT_TAINT_PENALTY = 100
 
@@ -74,9 +73,9 @@ class NodeRules:
         self._cordoned = np.array([node.cordoned for node in self.nodes], dtype=bool)
         self._selected = self.matching(tuple(Requirement(k, "In", (v,)) for k, v in settings.node_selector.items()))
         self.pooled = self._ready & ~self._cordoned & self._selected
-        for taint, mask in self._tainted.items():
-            if taint.key in _CONTROL_PLANE and taint.effect != "PreferNoSchedule":
-                self.pooled &= ~mask
+        self.pooled[[position for position, node in enumerate(self.nodes) if node.taints and node.is_control_plane]] = (
+            False
+        )
 
     def hard_rules(self, shape: Shape, namespace: str, groups: NodeGroups | None) -> list[Rule]:
         """A new rule about a node by itself goes here. A waiting job's message blames the first that a node fails."""

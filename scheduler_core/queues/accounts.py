@@ -1,15 +1,17 @@
 """What every queue claims and holds while a plan is made, and the limits on that.
 
-Figures are lists with one place for each resource, and cover a queue's whole subtree.
+Figures are lists with one place for each of the `Columns`, here called a resource, and cover a queue's whole subtree.
 """
 
 from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import compress, count
-from typing import NamedTuple, NewType
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from scheduler_core.model.amounts import in_node_pool
+from scheduler_core.model.node_pools import Columns, QuotaCharge
 from scheduler_core.queues.shares import Share
 from scheduler_core.queues.tree import Branch
 
@@ -17,8 +19,6 @@ UNLIMITED = 2**256
 # Two different fractions of amounts differ by more than 2**-200, so shares scaled by this compare exactly.
 SHARE_SCALE = 2**200
 
-# What pods cost their queue, as (position of the resource, amount) with no zeros.
-QuotaCharge = NewType("QuotaCharge", tuple[tuple[int, int], ...])
 NO_CHARGE = QuotaCharge(())
 
 # What jobs add to a leaf, in one flat list so that entries are quick to sum and subtract: their demand, claims,
@@ -28,14 +28,24 @@ _CLAIMS = 1
 
 
 class Account:
-    def __init__(self, branch: Branch, parent: "Account | None", resources: Sequence[str]) -> None:
-        self.branch, self.name = branch, branch.name
+    def __init__(self, branch: Branch, parent: "Account | None", columns: Columns) -> None:
+        self.branch, self.name, spec, resources = branch, branch.name, branch.spec, columns.names
         self.path: tuple[Account, ...] = (self, *parent.path) if parent else (self,)
         self.children: list[Account] = []
         if parent:
             parent.children.append(self)
-        self.capability = [branch.spec.capability.get(resource, UNLIMITED) for resource in resources]
-        guarantee, floor = branch.spec.guarantee, branch.spec.floor
+        capability = spec.capability | {
+            in_node_pool(pool, resource): amount
+            for pool, own in spec.node_pools.items()
+            for resource, amount in own.capability.items()
+        }
+        self.capability = [capability.get(resource, UNLIMITED) for resource in resources]
+        self.has_pool_limits: bool = bool(spec.node_pools or (parent and parent.has_pool_limits))
+        self.paused_pools: frozenset[int] = parent.paused_pools if parent else frozenset()
+        if spec.node_pools:
+            self.paused_pools |= {pool for pool, name in enumerate(columns.pools) if not branch.weight_in(name)}
+        # With node pools, the ledger sets the floor in each as demand moves.
+        guarantee, floor = ({}, {}) if columns.pools else (spec.guarantee, spec.floor)
         self.floor = [max(guarantee.get(resource, 0), floor.get(resource, 0)) for resource in resources]  # Its own.
         self.limit = self.capability.copy()  # On the root, the pool as well. Reservations lower it.
         self.job_limit = UNLIMITED if branch.spec.max_running_jobs is None else branch.spec.max_running_jobs
@@ -53,11 +63,11 @@ class Account:
         guarantee, inside = self.guarantee[resource], self.inside[resource]
         return guarantee if guarantee > inside else inside
 
-    def scaled_share(self) -> int | None:
-        """The largest claims ÷ deserved over the resources; None where it claims what it does not deserve at all."""
+    def scaled_share(self, resources: range) -> int | None:
+        """The largest claims ÷ deserved over these; None where it claims what it does not deserve at all."""
         most, out_of, shares = 0, 1, self.deserved
-        for resource, claimed in enumerate(self.claims):
-            if claimed * out_of > most * shares[resource]:
+        for resource in resources:
+            if (claimed := self.claims[resource]) * out_of > most * shares[resource]:
                 most, out_of = claimed, shares[resource]
         return most * SHARE_SCALE // out_of if out_of else None
 
@@ -93,7 +103,13 @@ class Ask(Struct, frozen=True, gc=False):
     claim: QuotaCharge  # Less than the charge where minResources covers it, and more where that starts to count.
     driver: QuotaCharge  # That of its Spark drivers, if their group has no minResources.
     starts: bool  # Whether it takes one of max-running-jobs.
-    touches: tuple[tuple[int, int], ...]  # The claim, with a 0 for each other resource of the charge.
+    # What must stay within deserved: the claim, with a 0 for each other resource of the charge. It leaves out the sums
+    # over node pools, and the pools that only serve the step's accelerator pods.
+    touches: tuple[tuple[int, int], ...]
+
+    @property
+    def growth(self) -> QuotaCharge:
+        return QuotaCharge(tuple([item for item in self.touches if item[1]]))
 
 
 class Limit(Enum):

@@ -2,24 +2,27 @@
 
 `queues` are a cluster's Queue objects by name, and `busy` names the queues that have unfinished jobs. `changes` holds
 values as users give them, under the names in FIELDS. An amount such as `{"capability": {"cpu": "500m"}}` replaces all
-its resources, while `{"capability.cpu": 64}` sets one. None or "" removes a resource, or unsets a duration.
+its resources, while `{"capability.cpu": 64}` sets one. None or "" removes a resource, or unsets a duration. The
+same goes for one node pool's, as in `node_pools.H100.weight` and `node_pools.H100.capability.nvidia.com/gpu`.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from scheduler_core.manifests import values
+from scheduler_core.manifests.node_pools import MOST_NAMED, POOL_FIELDS
 from scheduler_core.manifests.problems import did_you_mean, not_one_of, quote
-from scheduler_core.manifests.queues import MAX_WEIGHT
-from scheduler_core.model.amounts import CPU, MEMORY, Amounts, say_named
-from scheduler_core.model.objects import DEFAULT_QUEUE, ROOT, Queue
+from scheduler_core.model.amounts import CPU, MEMORY, Amounts, in_node_pool, say_named
+from scheduler_core.model.objects import AMOUNT_FIELDS, DEFAULT_QUEUE, NO_POOL_SETTINGS, ROOT, PoolSettings, Queue
 from scheduler_core.queues.tree import MAX_DEPTH, queue_specs
 
-AMOUNT_FIELDS = ("guarantee", "floor", "capability")
 DURATION_FIELDS = ("reclaim_within", "min_run_time")  # Inherited down the tree where they are not set.
-FIELDS = ("parent", "weight", *AMOUNT_FIELDS, "reclaimable", "priority", "state", *DURATION_FIELDS)
+FIELDS = ("parent", "weight", *AMOUNT_FIELDS, "reclaimable", "priority", "state", *DURATION_FIELDS, "node_pools")
+# The name of a pool may have dots, as a resource's may.
+IN_A_POOL = re.compile(rf"(?P<pool>.+?)\.(?P<field>{'|'.join(POOL_FIELDS)})(?:\.(?P<resource>.+))?")
 
 Queues = Mapping[str, Queue]
 
@@ -96,7 +99,7 @@ def _edit(queues: Queues, busy: Collection[str], old: Queue, changes: Mapping[st
     new = old
     for path, value in changes.items():
         field, _, resource = path.partition(".")
-        if field not in FIELDS or (resource and field not in AMOUNT_FIELDS):
+        if field not in FIELDS or (resource and field not in (*AMOUNT_FIELDS, "node_pools")):
             raise QueueEditError(field, not_one_of(path, FIELDS))
         try:
             new = _changed(new, field, resource, value)
@@ -109,16 +112,16 @@ def _edit(queues: Queues, busy: Collection[str], old: Queue, changes: Mapping[st
         _check_place(before, busy, new)
     if new.parent != old.parent or new.name not in queues:
         new = replace(new, implied_ancestors=_implied_chain(queues, new.parent))
+    _check_pool_guarantees(old, new)
     _check_guarantees(before, before | {new.name: new}, old, new)
     return new
 
 
 def _changed(queue: Queue, field: str, resource: str, value: object) -> Queue:
+    if field == "node_pools":
+        return replace(queue, node_pools=_changed_pools(queue.node_pools, resource, value))
     if field in AMOUNT_FIELDS:
-        current = getattr(queue, field)
-        kept = {name: amount for name, amount in current.items() if resource and name != resource}
-        given = _amounts(field, {resource: value} if resource else value, current)
-        return replace(queue, **{field: dict(sorted((kept | given).items()))})
+        return replace(queue, **{field: _changed_amounts(getattr(queue, field), field, resource, value)})
     if field in DURATION_FIELDS:
         text = "" if value is None else str(value).strip()
         return replace(queue, **{field: values.parse_duration(text) if text else None})
@@ -126,6 +129,62 @@ def _changed(queue: Queue, field: str, resource: str, value: object) -> Queue:
     current = getattr(queue, field)
     parsed = current if str(value) == str(current) else _PARSERS[field](value)
     return replace(queue, **{field: parsed, "paused": queue.paused and not (field == "weight" and parsed)})
+
+
+def _changed_amounts(current: Amounts, field: str, resource: str, value: object, *, in_a_pool: bool = False) -> Amounts:
+    kept = {name: amount for name, amount in current.items() if resource and name != resource}
+    given = _amounts(field, {resource: value} if resource else value, current, in_a_pool)
+    return dict(sorted((kept | given).items()))
+
+
+def _changed_pools(pools: dict[str, PoolSettings], path: str, value: object) -> dict[str, PoolSettings]:
+    """With no `path` the value replaces all pools' settings, and with only a pool's name, all of that pool's."""
+    if named := IN_A_POOL.fullmatch(path):
+        name, field = values.parse_pool_name(named["pool"]), named["field"]
+        own = _changed_in_pool(name, pools.get(name, NO_POOL_SETTINGS), field, named["resource"] or "", value)
+        changed = pools | {name: own}
+    elif path and not isinstance(value, Mapping) and value not in (None, ""):
+        raise ValueError(f"{quote(path)} must be a pool and one of {', '.join(POOL_FIELDS)}, as in H100.weight.")
+    else:
+        changed = pools.copy() if path else {}
+        for name, settings in ({path: value} if path else _by_name(value, "H100")).items():
+            changed[values.parse_pool_name(name)] = NO_POOL_SETTINGS
+            for field, given in _by_name(settings, "weight").items():
+                changed[name] = _changed_in_pool(name, changed[name], field, "", given)
+    if len(changed) > MOST_NAMED:
+        raise ValueError(f"A queue can have settings for at most {MOST_NAMED} node pools.")
+    return {name: changed[name] for name in sorted(changed) if changed[name] != NO_POOL_SETTINGS}
+
+
+def _by_name(value: object, example: str) -> Mapping[str, object]:
+    if value is None or value == "":
+        return {}
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{quote(value)} does not say what it is for, such as {example}.")
+    return value
+
+
+def _changed_in_pool(name: str, own: PoolSettings, field: str, resource: str, value: object) -> PoolSettings:
+    try:
+        if field in AMOUNT_FIELDS:
+            return replace(
+                own, **{field: _changed_amounts(getattr(own, field), field, resource, value, in_a_pool=True)}
+            )
+        if field != "weight" or resource:
+            raise ValueError(not_one_of(f"{field}.{resource}".rstrip("."), POOL_FIELDS))
+        return replace(own, weight=None if value is None or not str(value).strip() else values.parse_weight(value))
+    except ValueError as error:
+        raise ValueError(f"{name}, {field}: {error}") from None
+
+
+def _check_pool_guarantees(old: Queue, new: Queue) -> None:
+    for name, own in new.node_pools.items():
+        for resource, guarantee in own.guarantee.items():
+            limit = min(given.get(resource, guarantee) for given in (own.capability, new.capability))
+            is_changed = own != old.in_node_pool(name) or new.capability != old.capability
+            if guarantee > limit and is_changed:
+                kept, most = say_named(in_node_pool(name, resource), guarantee), say_named(resource, limit)
+                raise QueueEditError("node_pools", f"The guarantee, {kept}, is above the capability, {most}.")
 
 
 def typed_durations(queue: Queue) -> dict[str, str]:
@@ -143,14 +202,14 @@ def _state(value: object) -> str:
 
 _PARSERS: dict[str, Callable[[object], object]] = {
     "parent": lambda value: ROOT if value is None else str(value).strip() or ROOT,
-    "weight": lambda value: values.parse_count(value, most=MAX_WEIGHT),
+    "weight": values.parse_weight,
     "priority": values.parse_count,
     "reclaimable": values.parse_flag,
     "state": _state,
 }
 
 
-def _amounts(field: str, given: object, current: Amounts) -> Amounts:
+def _amounts(field: str, given: object, current: Amounts, in_a_pool: bool) -> Amounts:
     if given is None or given == "":
         return {}
     if not isinstance(given, Mapping):
@@ -164,7 +223,12 @@ def _amounts(field: str, given: object, current: Amounts) -> Amounts:
             amount = values.parse_quantity(resource, value)
         except ValueError as error:
             raise ValueError(f"{resource}: {error}") from None
-        if amount != current.get(resource) and (slip := _slip(field, resource, value, amount)):
+        # Volcano does not read a pool's settings, so there 0 can mean none.
+        if (
+            amount != current.get(resource)
+            and (amount or not in_a_pool)
+            and (slip := _slip(field, resource, value, amount))
+        ):
             raise ValueError(f"{resource}: {slip}")
         if amount or field == "capability":
             result[resource] = amount

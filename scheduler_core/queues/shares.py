@@ -12,6 +12,19 @@ _guarantee, _floor, _ceiling = attrgetter("guarantee"), attrgetter("floor"), att
 _DEMAND, _GUARANTEE = Decider.DEMAND, Decider.GUARANTEE  # An enum's members are slow to look up.
 
 
+class Terms(Struct, frozen=True, gc=False):
+    """A queue's settings for one resource of one node pool. They stand in for those of its spec."""
+
+    weight: int
+    guarantee: int
+    floor: int
+    capability: int | None
+
+
+ByQueue = Mapping[Branch, Terms]
+PLAIN: ByQueue = {}
+
+
 class Bounds(Struct, frozen=True, gc=False):
     weight: int
     guarantee: int
@@ -33,11 +46,12 @@ class Division:
         self._tree, self._resource = tree, resource
         self._bounds: dict[Branch, Bounds] = {}
         self.shares: dict[Branch, Share] = {}
+        self.terms = PLAIN
 
-    def update(self, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
-        """Gives the shares that have changed, and the root's. `demand` need have only the leaves where it changed."""
+    def update(self, pool: int, demand: Mapping[Branch, int], terms: ByQueue = PLAIN) -> dict[Branch, Share]:
+        """Gives the shares that have changed, and the root's. `demand` needs only the leaves where it or terms did."""
         bounds, shares, root = self._bounds, self.shares, self._tree.root
-        unsettled = self._update_bounds(demand)
+        unsettled = self._update_bounds(demand, terms)
         top = bounds[root]
         deserved, decider = (top.ceiling, top.ceiling_from) if top.ceiling < pool else (pool, Decider.POOL)
         changed = {root: Share(deserved, min(top.guarantee, deserved), decider)}
@@ -57,37 +71,44 @@ class Division:
                     to_split.append(child)
         return changed
 
-    def _update_bounds(self, demand: Mapping[Branch, int]) -> set[Branch]:
+    def _update_bounds(self, demand: Mapping[Branch, int], terms: ByQueue) -> set[Branch]:
         """Gives the queues above those whose bounds have changed."""
-        bounds = self._bounds
+        bounds, earlier, self.terms = self._bounds, self.terms, terms
         if not bounds:
-            bounds.update(bounds_of(self._tree, self._resource, demand))
+            bounds.update(bounds_of(self._tree, self._resource, demand, terms))
             return set(bounds)
-        above: set[Branch] = set()
+        above = {queue for inner in terms if inner.children and terms[inner] != earlier[inner] for queue in inner.path}
         for leaf, amount in demand.items():
-            if (fresh := _bounds(leaf, self._resource, amount, ())) != bounds[leaf]:
+            if (fresh := _bounds(leaf, self._resource, amount, (), terms)) != bounds[leaf]:
                 bounds[leaf] = fresh
                 above.update(leaf.path[1:])
         for branch in sorted(above, key=lambda branch: len(branch.path), reverse=True):
-            bounds[branch] = _bounds(branch, self._resource, 0, [bounds[child] for child in branch.children])
+            bounds[branch] = _bounds(branch, self._resource, 0, [bounds[child] for child in branch.children], terms)
         return above
 
 
-def divide(tree: Tree, resource: str, pool: int, demand: Mapping[Branch, int]) -> dict[Branch, Share]:
+def divide(
+    tree: Tree, resource: str, pool: int, demand: Mapping[Branch, int], terms: ByQueue = PLAIN
+) -> dict[Branch, Share]:
     """`demand` is read for leaves only."""
-    return Division(tree, resource).update(pool, demand)
+    return Division(tree, resource).update(pool, demand, terms)
 
 
-def bounds_of(tree: Tree, resource: str, demand: Mapping[Branch, int]) -> dict[Branch, Bounds]:
+def bounds_of(tree: Tree, resource: str, demand: Mapping[Branch, int], terms: ByQueue = PLAIN) -> dict[Branch, Bounds]:
     bounds: dict[Branch, Bounds] = {}
     for branch in reversed(tree.branches):
-        bounds[branch] = _bounds(branch, resource, demand.get(branch, 0), [bounds[c] for c in branch.children])
+        bounds[branch] = _bounds(branch, resource, demand.get(branch, 0), [bounds[c] for c in branch.children], terms)
     return bounds
 
 
-def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bounds]) -> Bounds:
-    spec = branch.spec
-    guarantee, floor, wanted = spec.guarantee.get(resource, 0), spec.floor.get(resource, 0), demand
+def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bounds], terms: ByQueue) -> Bounds:
+    if terms and (own := terms.get(branch)):
+        weight, guarantee, floor, capability = own.weight, own.guarantee, own.floor, own.capability
+    else:
+        spec, weight = branch.spec, branch.weight
+        guarantee, floor = spec.guarantee.get(resource, 0), spec.floor.get(resource, 0)
+        capability = spec.capability.get(resource)
+    wanted = demand
     if children:
         guarantees = floors = wanted = 0
         for child in children:
@@ -97,14 +118,14 @@ def _bounds(branch: Branch, resource: str, demand: int, children: Sequence[Bound
         guarantee, floor = max(guarantee, guarantees), max(floor, floors)
 
     ceiling, source = (guarantee, _GUARANTEE) if guarantee > wanted else (wanted, _DEMAND)
-    if (capability := spec.capability.get(resource)) is not None and capability < ceiling:
+    if capability is not None and capability < ceiling:
         ceiling, source = capability, Decider.CAPABILITY
     if guarantee or floor:
         guarantee = min(guarantee, ceiling)
         floor = min(ceiling, max(guarantee, floor))
-    if not branch.weight and floor < ceiling:
+    if not weight and floor < ceiling:
         ceiling, source = floor, Decider.PAUSED
-    return Bounds(branch.weight, guarantee, floor, ceiling, source)
+    return Bounds(weight, guarantee, floor, ceiling, source)
 
 
 def _split(amount: int, children: Sequence[Bounds]) -> list[tuple[int, Decider]]:

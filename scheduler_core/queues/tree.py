@@ -54,6 +54,10 @@ class Branch:
         if spec.node_groups or spec.forbidden_node_groups:
             self.node_groups = NodeGroups(spec.name, spec.node_groups, spec.forbidden_node_groups)
 
+    def weight_in(self, pool: str) -> int:
+        own = self.spec.in_node_pool(pool).weight
+        return self.weight if own is None or not self.weight else own
+
     def setting(self, name: str, *owners: object) -> int | None:
         """An inherited setting: from the first of a job's `owners` that has it, else from the nearest queue."""
         for source in (*owners, *(branch.spec for branch in self.path)):
@@ -86,7 +90,7 @@ class Tree:
                 self.branches.append(self.hidden[branch.name])
 
         self.root = self.named[ROOT]
-        self.has_floors = any(spec.guarantee or spec.floor for spec in specs.values())
+        self.has_floors = any(spec.guarantee or spec.floor or spec.node_pools for spec in specs.values())
         self.invalid = {
             name: InvalidQueue(specs[name], _why_cut_off(name, specs)) for name in sorted(specs.keys() - self.named)
         }

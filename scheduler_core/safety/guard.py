@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
-from scheduler_core.model.amounts import Amounts, say_named, total
+from scheduler_core.model.amounts import Amounts, in_node_pool, pool_and_resource, say_named, total
 from scheduler_core.model.objects import Node, Pod, is_lost
 from scheduler_core.model.plan import Plan, QueueFigures
 from scheduler_core.model.settings import SchedulerSettings
@@ -12,6 +12,8 @@ from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.workloads.minimum import is_whole
 from scheduler_core.workloads.workload import Workload
 
+Requests = tuple[tuple[str, int], ...]
+Claims = tuple[str, Amounts]  # With the name of their queue.
 _JOBS = ""  # Running jobs are added up like one more resource.
 
 
@@ -36,6 +38,7 @@ class Guard:
             _gangs(plan, touched, snapshot[Node]),
             _minimum_run_times(plan, touched),
             _limits(plan, touched, self._claims_but(jobs, touched)),
+            _limits_in_node_pools(plan, jobs),
         )
         return next(faults, None)
 
@@ -127,15 +130,42 @@ def _limits(plan: Plan, touched: list[Workload], others: Iterable[tuple[str, Amo
         # A job whose new pods take over from its victims never stops, so its minResources are no new claim.
         before.append((job.queue, _claims(job, staying or job.running[: len(new) > 0])))
         after.append((job.queue, _claims(job, staying + new)))
-    for resource in dict.fromkeys(resource for _, claims in after for resource in claims):
+    yield from _rises_past_limits(plan, unmoved, before, after)
+
+
+def _limits_in_node_pools(plan: Plan, jobs: Mapping[str, Workload]) -> Iterator[str]:
+    """By what pods request. One that its job's minResources had claimed already raises nothing, in whichever pool."""
+    if not (plan.node_pools and plan.bindings):
+        return
+    placed, evicted = dict((*plan.bindings, *plan.nominations)), {item.pod for item in plan.evictions}
+    pool_of = plan.node_pool_of
+    held: Counter[tuple[bool, str, str, Requests]] = Counter()
+    for job in jobs.values():
+        running = _staying(job, evicted)
+        held.update([(False, job.queue, pool_of.get(pod.node, ""), pod.shape.requests) for pod in running])
+        if len(running) < len(job.pods) and (new := [pod for pod in job.pods if not pod.node and pod.key in placed]):
+            taken = _requests(running)
+            is_claimed = job.started and any(least > taken.get(name, 0) for name, least in job.min_resources.items())
+            held.update([(not is_claimed, job.queue, pool_of[placed[pod.key]], pod.shape.requests) for pod in new])
+    old, more = list[Claims](), list[Claims]()
+    for (is_new, queue, pool, requests), pods in held.items():
+        if pool:
+            (more if is_new else old).append((queue, {in_node_pool(pool, name): pods * n for name, n in requests}))
+    yield from _rises_past_limits(plan, old, [], more)
+
+
+def _rises_past_limits(plan: Plan, unmoved: list[Claims], before: list[Claims], after: list[Claims]) -> Iterator[str]:
+    # The minResources of a job that has started may name what no node has. Nobody can be kept from that.
+    named = dict.fromkeys(resource for _, claims in after for resource in claims)
+    for resource in (name for name in named if name == _JOBS or pool_and_resource(name)[1] in plan.pool):
         rest = _by_queue(unmoved, resource, {})
         was, held = (_holdings(plan, resource, _by_queue(moved, resource, rest)) for moved in (before, after))
         for item in reversed(plan.queues):
             if (amount := held[item.name]) > was[item.name]:
-                yield from _excess(item, resource, amount, plan.pool)
+                yield from _excess(item, resource, amount, plan)
 
 
-def _by_queue(claims: list[tuple[str, Amounts]], resource: str, start: Mapping[str, int]) -> dict[str, int]:
+def _by_queue(claims: list[Claims], resource: str, start: Mapping[str, int]) -> dict[str, int]:
     found = dict(start)
     for queue, amounts in claims:
         found[queue] = found.get(queue, 0) + amounts.get(resource, 0)
@@ -143,22 +173,27 @@ def _by_queue(claims: list[tuple[str, Amounts]], resource: str, start: Mapping[s
 
 
 def _holdings(plan: Plan, resource: str, held: dict[str, int]) -> dict[str, int]:
+    pool, resource = pool_and_resource(resource)
     for item in reversed(plan.queues):
-        held[item.name] = max(held.get(item.name, 0), item.guaranteed.get(resource, 0))
+        guaranteed = (item.node_pools[pool] if pool else item).guaranteed
+        held[item.name] = max(held.get(item.name, 0), guaranteed.get(resource, 0))
         if item.parent:
             held[item.parent] = held.get(item.parent, 0) + held[item.name]
     return held
 
 
-def _excess(queue: QueueFigures, resource: str, amount: int, pool: Amounts) -> Iterator[str]:
+def _excess(queue: QueueFigures, resource: str, amount: int, plan: Plan) -> Iterator[str]:
     if resource == _JOBS:
         if (most := queue.spec.max_running_jobs) is not None and amount > most:
             yield f"queue {queue.name} would hold {amount:,} jobs, and its limit is {most:,}"
         return
-    held = say_named(resource, amount)
-    if amount > (limit := queue.spec.capability.get(resource, amount)):
+    held, (node_pool, resource) = say_named(resource, amount), pool_and_resource(resource)
+    capability = (queue.spec.in_node_pool(node_pool) if node_pool else queue.spec).capability
+    if amount > (limit := capability.get(resource, amount)):
         yield f"queue {queue.name} would hold {held}, and its limit is {say_named(resource, limit)}"
-    if not queue.parent and amount > pool.get(resource, 0):
+    # Each node pool is checked by itself, since one that holds more than it has must not close the others.
+    pool = plan.node_pools.get(node_pool, plan.pool)
+    if not queue.parent and (node_pool or not plan.node_pools) and amount > pool.get(resource, 0):
         yield f"the queues would hold {held}, and the pool has {say_named(resource, pool.get(resource, 0))}"
 
 

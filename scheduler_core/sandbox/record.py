@@ -8,7 +8,15 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes, is_gpu, resource_label, say_duration
+from scheduler_core.model.amounts import (
+    MILLI,
+    Amounts,
+    display_order,
+    is_accelerator,
+    is_bytes,
+    resource_label,
+    say_duration,
+)
 from scheduler_core.model.objects import FINAL_PHASES, ROOT
 from scheduler_core.model.plan import Eviction, Reason
 from scheduler_core.sandbox.cluster import Sandbox
@@ -145,7 +153,7 @@ class Record:
     def comparison(self) -> list[list[str]]:
         """A table of the queues, with its titles first. Hours are of GPUs if any were used."""
         used = self.overall.used
-        resource = next(filter(is_gpu, used), next(iter(used), "cpu"))
+        resource = next(filter(is_accelerator, used), next(iter(used), "cpu"))
         titles = ["Queue", "Jobs", "Mean wait", "p95", "Mean delay", "p95", "Evicted", _hours_of(resource), "Lost"]
         return [titles] + [
             [name, f"{own.jobs:,}", *own.wait.say(), *own.delay.say(), f"{own.evictions:,}"]

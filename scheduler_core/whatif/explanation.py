@@ -1,7 +1,8 @@
 """How a queue's deserved share of one resource came about, from the same arithmetic that the engine divides by."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scheduler_core.model.amounts import say
 from scheduler_core.model.objects import Queue
@@ -34,6 +35,7 @@ class Level(NamedTuple):
     divided: int
     own: Portion
     siblings: list[Portion]  # The pods that still run in the parent itself are one, under the parent's name.
+    parts: tuple[tuple[str, "Level"], ...] = ()  # If it is a sum over node pools: the same step in each.
 
 
 def explain(queues: Mapping[str, Queue], demand: Mapping[str, int], resource: str, pool: int, name: str) -> list[Level]:
@@ -65,8 +67,36 @@ def explain(queues: Mapping[str, Queue], demand: Mapping[str, int], resource: st
     return levels
 
 
+def summed(by_pool: Mapping[str, list[Level]]) -> list[Level]:
+    """The explanations of one queue's share in each node pool, as one."""
+    found = []
+    for levels in zip(*by_pool.values(), strict=True):
+        siblings = defaultdict(list)
+        for sibling in (sibling for level in levels for sibling in level.siblings):
+            siblings[sibling.queue].append(sibling)
+        own, parts = _sum([level.own for level in levels]), tuple(zip(by_pool, levels, strict=True))
+        divided = sum(level.divided for level in levels)
+        found.append(Level(levels[0].parent, divided, own, list(map(_sum, siblings.values())), parts))
+    return found
+
+
+def _sum(portions: list[Portion]) -> Portion:
+    limits = [portion.capability for portion in portions]
+    amounts = ("demand", "guarantee", "floor", "ceiling", "deserved")
+    sums: dict[str, Any] = {name: sum(getattr(portion, name) for portion in portions) for name in amounts}
+    largest = max(portions, key=lambda portion: (portion.deserved, portion.demand))
+    return largest._replace(
+        capability=None if None in limits else sum(filter(None, limits)),
+        **sums,
+    )
+
+
 def say_level(level: Level, resource: str) -> str:
     own = level.own
+    if level.parts:
+        parts = [(pool, part) for pool, part in level.parts if part.own.demand or part.own.deserved]
+        said = (f"In node pool {pool}: {say_level(part, resource)}" for pool, part in parts)
+        return " ".join(said) or say_level(level._replace(parts=()), resource)
     if level.parent is None:
         if own.decided_by is Decider.POOL:
             return f"The pool has {say(resource, level.divided)}, and the queues want all of it."

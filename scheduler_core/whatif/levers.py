@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from scheduler_core.manifests import format_for_edit
-from scheduler_core.manifests.queues import MAX_WEIGHT
+from scheduler_core.manifests.values import MAX_WEIGHT
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes, say_named
+from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes, pool_and_resource, say_named
+from scheduler_core.model.objects import PoolSettings, Queue
 from scheduler_core.model.plan import Plan, QueueFigures, Reason
 
 Edits = dict[str, dict[str, object]]
@@ -91,8 +92,8 @@ def unit_of(resource: str) -> int:
 class Levers:
     """Those that concern one job in `queue`, which needs `wanted` more."""
 
-    def __init__(self, plan: Plan, queue: str, wanted: Amounts) -> None:
-        self._plan, self._wanted = plan, wanted
+    def __init__(self, plan: Plan, queue: str, wanted: Amounts, home: str) -> None:
+        self._plan, self._wanted, self._home = plan, wanted, home
         named = {figures.name: figures for figures in plan.queues}
         self._path = [named[queue]]
         while parent := self._path[-1].parent:
@@ -105,18 +106,29 @@ class Levers:
             if not queue.weight:
                 weight = max(queue.spec.weight, 1)
                 yield _switch(queue.name, "weight", weight, f"unpause {queue.name}, with weight {weight}")
+            for pool in (pool for pool, own in queue.spec.node_pools.items() if own.weight == 0):
+                words = f"give {queue.name} its plain weight in node pool {pool}"
+                yield _switch(queue.name, _path(pool, "weight"), "", words)
 
     def capabilities(self) -> Iterator[Lever]:
         for queue in self._path:
             for resource in sorted(self._wanted.keys() & queue.spec.capability.keys()):
                 yield from self._raised(queue, "capability", resource)
+            for pool, own in queue.spec.node_pools.items():
+                for resource in sorted(self._wanted.keys() & own.capability.keys()):
+                    yield from self._raised(queue, "capability", resource, pool)
 
     def weights(self) -> Iterator[Lever]:
         """The lowest first, since that disturbs the fewest queues."""
         for queue in self._path[:-1]:
-            rivals = sum(other.weight for other in self._plan.queues if other.parent == queue.parent) - queue.weight
-            if (notches := min(rivals * _OUTWEIGH, MAX_WEIGHT) - queue.weight) > 0:
-                yield _weight(queue, notches)
+            # In the job's own node pool alone, where there are several.
+            pool = self._home if len(self._plan.node_pools) > 1 or queue.spec.node_pools else ""
+            siblings = (other.in_node_pool(pool) for other in self._plan.queues if other.parent == queue.parent)
+            weight = queue.in_node_pool(pool).weight
+            if (
+                notches := min((sum(other.weight for other in siblings) - weight) * _OUTWEIGH, MAX_WEIGHT) - weight
+            ) > 0:
+                yield _weight(queue.name, pool, weight, notches)
 
     def floors(self) -> Iterator[Lever]:
         for resource in display_order(self._wanted):
@@ -124,9 +136,15 @@ class Levers:
 
     def guarantees(self, reason: Reason) -> Iterator[Lever]:
         if isinstance(reason, reasons.GuaranteedToOthers):
-            keepers = [q for q in self._plan.queues if q.name in reason.queues and reason.resource in q.spec.guarantee]
-            for queue in keepers[:_OTHERS_TRIED]:
-                yield _lowered_guarantee(queue, reason.resource)
+            pool, resource = pool_and_resource(reason.resource)
+            keepers = [
+                (queue, own)
+                for queue in self._plan.queues
+                for own in dict.fromkeys(["", pool])
+                if queue.name in reason.queues and resource in _settings(queue, own).guarantee
+            ]
+            for queue, own in keepers[:_OTHERS_TRIED]:
+                yield _lowered_guarantee(queue, own, resource)
 
     def haste(self) -> Lever:
         queue = self._path[0].name
@@ -141,18 +159,19 @@ class Levers:
         for queue in hoarders[:_OTHERS_TRIED]:
             yield _switch(queue.name, "reclaimable", True, f"make {queue.name} reclaimable")
 
-    def _raised(self, queue: QueueFigures, field: str, resource: str) -> Iterator[Lever]:
+    def _raised(self, queue: QueueFigures, field: str, resource: str, pool: str = "") -> Iterator[Lever]:
         """In whole cores, GPUs or GiB, as far as the pool."""
         unit = unit_of(resource)
-        start = getattr(queue.spec, field).get(resource, 0) // unit
-        needed = queue.allocated.get(resource, 0) + queue.reserved.get(resource, 0) + self._wanted[resource]
-        if (notches := -(-self._plan.pool.get(resource, 0) // unit) - start) > 0:
+        start, there = getattr(_settings(queue, pool), field).get(resource, 0) // unit, queue.in_node_pool(pool)
+        needed = there.allocated.get(resource, 0) + there.reserved.get(resource, 0) + self._wanted[resource]
+        whole = self._plan.node_pools.get(pool, {}) if pool else self._plan.pool
+        if (notches := -(-whole.get(resource, 0) // unit) - start) > 0:
             yield Lever(
                 queue.name,
-                f"{field}.{resource}",
+                _path(pool, f"{field}.{resource}"),
                 notches,
                 lambda notch: _typed(resource, (start + notch) * unit),
-                f"raise the {field} of {queue.name} to",
+                f"raise the {field} of {_whose(queue.name, pool)} to",
                 lambda notch: say_named(resource, (start + notch) * unit),
                 guess=-(-needed // unit) - start,
             )
@@ -162,28 +181,40 @@ def _switch(queue: str, field: str, value: object, words: str) -> Lever:
     return Lever(queue, field, 1, lambda _: value, words)
 
 
-def _weight(queue: QueueFigures, notches: int) -> Lever:
+def _weight(queue: str, pool: str, weight: int, notches: int) -> Lever:
     return Lever(
-        queue.name,
-        "weight",
+        queue,
+        _path(pool, "weight"),
         notches,
-        lambda notch: queue.weight + notch,
-        f"raise the weight of {queue.name} to",
-        lambda notch: str(queue.weight + notch),
+        lambda notch: weight + notch,
+        f"raise the weight of {_whose(queue, pool)} to",
+        lambda notch: str(weight + notch),
     )
 
 
-def _lowered_guarantee(queue: QueueFigures, resource: str) -> Lever:
+def _lowered_guarantee(queue: QueueFigures, pool: str, resource: str) -> Lever:
     unit = unit_of(resource)
-    start = -(-queue.spec.guarantee[resource] // unit)
+    start = -(-_settings(queue, pool).guarantee[resource] // unit)
     return Lever(
         queue.name,
-        f"guarantee.{resource}",
+        _path(pool, f"guarantee.{resource}"),
         start,
         lambda notch: _typed(resource, (start - notch) * unit),
-        f"lower the guarantee of {queue.name} to",
+        f"lower the guarantee of {_whose(queue.name, pool)} to",
         lambda notch: say_named(resource, (start - notch) * unit),
     )
+
+
+def _settings(queue: QueueFigures, pool: str) -> Queue | PoolSettings:
+    return queue.spec.in_node_pool(pool) if pool else queue.spec
+
+
+def _path(pool: str, field: str) -> str:
+    return f"node_pools.{pool}.{field}" if pool else field
+
+
+def _whose(queue: str, pool: str) -> str:
+    return f"{queue} in node pool {pool}" if pool else queue
 
 
 def _typed(resource: str, amount: int) -> int | str:

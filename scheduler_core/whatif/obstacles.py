@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import Amounts, say_named, total
+from scheduler_core.model.amounts import Amounts, in_node_pool, pool_and_resource, say_named, total
 from scheduler_core.model.plan import Plan, QueueFigures, Waiting
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.workloads.grouping import workloads
@@ -48,9 +48,12 @@ def _holders(plan: Plan, jobs: dict[str, Workload], waiting: Waiting, wanted: Am
         return
     if reason.code not in ("AtCapability", "NoRoom", "ReclaimDeferred") or not wanted:
         return
-    root, queues = plan.queues[0], {queue.name: queue for queue in plan.queues}
-    resource: str = getattr(reason, "resource", None) or max(
-        sorted(wanted), key=lambda name: (root.allocated.get(name, 0) + wanted[name]) / plan.pool.get(name, 1)
+    # A limit names its own node pool, or none. Otherwise it is short of room where it counts.
+    pool, resource = pool_and_resource(getattr(reason, "resource", None) or in_node_pool(waiting.home, ""))
+    root, queues = plan.queues[0].in_node_pool(pool), {queue.name: queue.in_node_pool(pool) for queue in plan.queues}
+    whole = plan.node_pools.get(pool, plan.pool)
+    resource = resource or max(
+        sorted(wanted), key=lambda name: (root.allocated.get(name, 0) + wanted[name]) / whole.get(name, 1)
     )
     within = {getattr(reason, "queue", None) or root.name}
     for queue in plan.queues:
@@ -59,11 +62,12 @@ def _holders(plan: Plan, jobs: dict[str, Workload], waiting: Waiting, wanted: Am
     ranked = []
     for job in jobs.values():
         if job.key != waiting.job and job.queue in within:
-            held = total(pod.shape.requests for pod in job.running).get(resource, 0)
+            there = (pod for pod in job.running if not pool or plan.node_pool_of.get(pod.node) == pool)
+            held = total(pod.shape.requests for pod in there).get(resource, 0)
             if held:
                 ranked.append((_standing(queues[job.queue], waiting.queue, resource), -held, job.key))
     for (_, standing), held, key in sorted(ranked)[:_HOLDERS_SHOWN]:
-        yield Obstacle(key, jobs[key].queue, f"Holds {say_named(resource, -held)}{standing}.")
+        yield Obstacle(key, jobs[key].queue, f"Holds {say_named(in_node_pool(pool, resource), -held)}{standing}.")
 
 
 def _standing(queue: QueueFigures, own: str, resource: str) -> tuple[int, str]:

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from scheduler_core.model.amounts import Amounts, display_order, to_json
 from scheduler_core.model.objects import Object, Pod, Queue
-from scheduler_core.model.plan import Deferral, Eviction, Plan, QueueFigures
-from scheduler_core.model.plan_json import deferral_json
+from scheduler_core.model.plan import Deferral, Eviction, Plan
+from scheduler_core.model.plan_json import deferral_json, if_any_node_pools
 from scheduler_core.sandbox import Changes, Sandbox
 from scheduler_core.sandbox.updates import hold_warnings
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, carry_on, running_pods
@@ -16,6 +16,7 @@ from scheduler_core.whatif.forecast import Moves, compare, forecast
 from scheduler_core.whatif.later import later_reclaims
 
 MOST_PODS_TO_FORECAST = 10_000  # Above this, merely setting two forecasts up would hold a preview back.
+_FIGURES = ("deserved", "entitlement", "allocated")
 
 
 class Shift(Struct, frozen=True):
@@ -38,6 +39,11 @@ class QueueShift(Struct, frozen=True):
     deserved: Shift
     entitlement: Shift
     allocated: Shift
+    node_pools: "dict[str, QueueShift]" = {}  # Those in which a figure moves.
+
+    @property
+    def moves(self) -> bool:
+        return self.deserved.moves or self.entitlement.moves or self.allocated.moves or bool(self.node_pools)
 
 
 class JobShift(Struct, frozen=True):
@@ -110,15 +116,7 @@ def preview(
 def preview_json(found: Preview) -> dict[str, Any]:
     """`apportion plan` and the REST API both promise these names."""
     return {
-        "queues": [
-            {
-                "name": queue.name,
-                **_shift_json(queue.deserved),
-                "entitlement": _shift_json(queue.entitlement),
-                "allocated": _shift_json(queue.allocated),
-            }
-            for queue in found.queues
-        ],
+        "queues": [{"name": queue.name} | _queue_json(queue) for queue in found.queues],
         "starts": found.starts,
         "jobs": [
             {name: getattr(job, name) for name in ("job", "queue", "pods_before", "pods_after", "reason", "message")}
@@ -139,15 +137,15 @@ def gitops_warning(queue: Queue) -> str:
 def _queue_shifts(before: Plan, after: Plan, edited: Collection[str]) -> list[QueueShift]:
     old, new = ({queue.name: queue for queue in plan.queues} for plan in (before, after))
 
-    def shift(name: str, figure: str) -> Shift:
-        sides: list[QueueFigures | None] = [old.get(name), new.get(name)]
-        return Shift(*(getattr(side, figure) if side else {} for side in sides))
+    def shift(name: str, pool: str = "") -> QueueShift:
+        sides = [
+            (side.node_pools.get(pool) if pool else side) if side else None for side in (old.get(name), new.get(name))
+        ]
+        deserved, entitlement, allocated = (Shift(*(getattr(side, f, {}) for side in sides)) for f in _FIGURES)
+        by_pool = () if pool else ((own, shift(name, own)) for own in after.node_pools | before.node_pools)
+        return QueueShift(name, deserved, entitlement, allocated, {own: part for own, part in by_pool if part.moves})
 
-    shifts = (
-        QueueShift(name, shift(name, "deserved"), shift(name, "entitlement"), shift(name, "allocated"))
-        for name in new | old
-    )
-    return [q for q in shifts if q.name in edited or q.deserved.moves or q.entitlement.moves or q.allocated.moves]
+    return [queue for queue in map(shift, new | old) if queue.name in edited or queue.moves]
 
 
 def _job_shifts(before: Sandbox, after: Sandbox, changes: Changes, submitted: set[str]) -> list[JobShift]:
@@ -163,6 +161,11 @@ def _job_shifts(before: Sandbox, after: Sandbox, changes: Changes, submitted: se
             code, message = (reason.code, reason.message) if reason else (None, None)
             shifts.append(JobShift(job, workload.queue, had, has, starts, job in submitted, code, message))
     return shifts
+
+
+def _queue_json(queue: QueueShift) -> dict[str, Any]:
+    found = _shift_json(queue.deserved) | {name: _shift_json(getattr(queue, name)) for name in _FIGURES[1:]}
+    return found | if_any_node_pools({name: _queue_json(part) for name, part in queue.node_pools.items()})
 
 
 def _shift_json(shift: Shift) -> dict[str, Any]:

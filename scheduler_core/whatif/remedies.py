@@ -1,6 +1,7 @@
 """What would start a waiting job. Every remedy has been tried on a copy."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -97,7 +98,7 @@ class _Search:
         self._baseline, self._workload, self._reason, self._checkpoint = baseline, workload, waiting.reason, checkpoint
         self._running = running_pods(baseline.sandbox, workload.key)
         self._tried: dict[tuple[str, bool], _Outcome | None] = {}
-        self.wanted = _wanted(workload)
+        self.wanted, self._home = _wanted(workload), waiting.home
 
     def remedies(self) -> Iterator[Remedy]:
         code, found = self._reason.code, False
@@ -105,10 +106,9 @@ class _Search:
             for remedy in self._queue_edits(evictions=False):
                 found = True
                 yield remedy
-            if not found:
-                for remedy in self._other_changes():
-                    found = True
-                    yield remedy
+            for remedy in chain(self._other_pools(), () if found else self._other_changes()):
+                found = True
+                yield remedy
         if isinstance(self._reason, reasons.ReclaimDeferred):
             later = _Outcome((), Deferral(self._workload.key, self._reason.at, self._reason.victims))
             yield self._remedy("change nothing", later)
@@ -129,7 +129,7 @@ class _Search:
                 return []
             return [self._remedy(say_setting(setting), self._edited(edits, evictions) or _Outcome(), edits)]
 
-        levers = Levers(self._baseline.sandbox.plan, self._workload.queue, self.wanted)
+        levers = Levers(self._baseline.sandbox.plan, self._workload.queue, self.wanted, self._home)
         gates, limits, weights = list(levers.gates()), list(levers.capabilities()), list(levers.weights())
         if opened := tried(gates):
             yield from opened
@@ -150,6 +150,12 @@ class _Search:
         yield from tried(gates, limits, list(levers.floors()))
         if reclaimables := list(levers.reclaimables()):
             yield from tried(gates, limits, reclaimables, [] if weighted else weights)
+
+    def _other_pools(self) -> Iterator[Remedy]:
+        sandbox = self._baseline.sandbox
+        for words, objects in rewrites.in_other_pools(self._workload, sandbox.snapshot, sandbox.plan, sandbox.policy):
+            if outcome := self._outcome(replaced=objects):
+                yield self._remedy(words, outcome)
 
     def _other_changes(self) -> Iterator[Remedy]:
         sandbox = self._baseline.sandbox

@@ -1,5 +1,6 @@
 """Changes to a job itself, for when no queue edit would start it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from scheduler_core.model.amounts import display_order, say_named
+from scheduler_core.model.node_pools import MODEL_LABELS, POOL_LABEL
 from scheduler_core.model.objects import Node, Object, Pod, PriorityClass
-from scheduler_core.model.shapes import Shape, Taint, Toleration
+from scheduler_core.model.plan import Plan
+from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.shapes import Selector, Shape, Taint, Toleration
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.whatif.levers import least, unit_of
 from scheduler_core.workloads.workload import Workload
@@ -17,6 +21,7 @@ Works = Callable[[Sequence[Object]], bool]
 Rewrite = tuple[str, list[Object]]  # Words that complete "Submit it again ...", and the job's objects.
 
 _TAINTS_TRIED = 5
+_POOLS_TRIED = 4
 _RULES: dict[str, dict[str, Any]] = {
     "node selector and node affinity": {"node_selector": (), "node_affinity": None},
     "pod affinity": {"affinity": ()},
@@ -40,6 +45,39 @@ def that_work(workload: Workload, snapshot: Snapshot, works: Works) -> Iterator[
     if not workload.started:
         yield from _smaller_gang(workload, works)
         yield from _higher_priority(workload, snapshot, works)
+
+
+def in_other_pools(
+    workload: Workload, snapshot: Snapshot, plan: Plan, settings: SchedulerSettings
+) -> Iterator[Rewrite]:
+    """For a job that names its pools, the same with one more, cheapest first. These words are a whole sentence."""
+    shapes = {pod.shape for pod in _unplaced(workload)}
+    selectors = [own for s in shapes for own in (s.node_selector, *(term.labels for term in s.node_affinity or ()))]
+    named = {item.key: item.values for selector in selectors for item in selector if item.operator == "In"}
+    keys, offered = (
+        named.keys() & {POOL_LABEL, settings.pool_label, *MODEL_LABELS},
+        defaultdict[str, set[tuple[str, str]]](set),
+    )
+    for name, pool in plan.node_pool_of.items() if keys else ():
+        labels = snapshot[Node][name].labels
+        offered[pool].update((key, labels[key]) for key in keys if key in labels and labels[key] not in named[key])
+    for pool in [pool for pool in plan.node_pools if offered[pool]][:_POOLS_TRIED]:
+        labels_there = " and ".join(f"{key}={value}" for key, value in sorted(offered[pool]))
+        words = f"allow node pool {pool} too: submit it again with a node affinity that also takes {labels_there}"
+        yield words, _reshaped(workload, partial(_allowing, sorted(offered[pool])))
+
+
+def _allowing(labels: list[tuple[str, str]], shape: Shape) -> Shape:
+    def widened(selector: Selector) -> Selector:
+        return tuple(
+            replace(item, values=(*item.values, *(value for key, value in labels if key == item.key)))
+            if item.operator == "In"
+            else item
+            for item in selector
+        )
+
+    terms = shape.node_affinity and tuple(replace(term, labels=widened(term.labels)) for term in shape.node_affinity)
+    return replace(shape, node_selector=widened(shape.node_selector), node_affinity=terms)
 
 
 def _unplaced(workload: Workload) -> list[Pod]:

@@ -126,6 +126,10 @@
     return shown.map(([number, unit]) => Math.floor(number) + unit).join("");
   }
 
+  // The tree opens on the most contested node pool, and must stay there when another becomes that.
+  const opened = document.querySelector("[data-pins]");
+  if (opened) history.replaceState(null, "", opened.href);
+
   document.addEventListener("tick", ({ detail: { now } }) => {
     noteSelection();
     const write = (element, text) => morph(element.firstChild, new Text(text));

@@ -9,7 +9,7 @@ from tests.sandboxes import job, node, queue
 def test_a_queue_has_all_that_a_plan_gives(api, cluster):
     shown = api.get("queues/dev/").json()
     plan = schedule(mirror.read_part(cluster, ["team"]), cluster.now)
-    assert shown.items() >= next(queue_json(figures) for figures in plan.queues if figures.name == "dev").items()
+    assert shown.items() >= next(queue_json(figures, {}) for figures in plan.queues if figures.name == "dev").items()
     assert (shown["deserved"], shown["allocated"], shown["demand"]) == ({"cpu": 6}, {"cpu": 6}, {"cpu": 12})
     assert shown["as_of"] == api.get("").json()["as_of"]
 

@@ -76,3 +76,16 @@ def test_durations_are_written_as_annotations(worker, kube, admin, name):
         services.edit_queue(worker.cluster, name, changes, actor=admin)
         annotations = kube.get("Queue", name)["metadata"]["annotations"]
         assert annotations == {f"apportion/{key}": value for key, value in written.items()}
+
+
+def test_settings_of_node_pools_are_written_as_an_annotation(worker, kube, admin):
+    kube.create(queue("ml"))
+    worker.cycle()
+    changes = {"node_pools.H100.weight": 3, "node_pools.H100.capability.nvidia.com/gpu": 16}
+    saved = services.edit_queue(worker.cluster, "ml", changes, actor=admin).spec
+    written = '{"H100": {"weight": 3, "capability": {"nvidia.com/gpu": "16"}}}'
+    assert kube.get("Queue", "ml")["metadata"]["annotations"] == {"apportion/node-pools": written}
+    assert read(QUEUES, kube.get("Queue", "ml")).item.node_pools == saved.node_pools
+    worker.cycle()
+    services.edit_queue(worker.cluster, "ml", {"node_pools": {}}, actor=admin)
+    assert not kube.get("Queue", "ml")["metadata"].get("annotations")

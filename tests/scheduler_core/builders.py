@@ -16,6 +16,8 @@ from tests.scheduler_core.promises import check
 NOON = 1_800_000_000
 GPU = "nvidia.com/gpu"
 HOSTNAME = "kubernetes.io/hostname"
+MODEL = "nvidia.com/gpu.product"
+POOL = "apportion/pool"
 GIB = 2**30
 CLASSES = [PriorityClass(name=name, value=value) for name, value in (("low", 0), ("medium", 50), ("high", 100))]
 
@@ -31,6 +33,16 @@ def node(name, cpu=0, memory=0, gpu=0, labels=None, **fields):
 
 def nodes(count, cpu=0, **fields):
     return [node(f"n{number}", cpu, **fields) for number in range(count)]
+
+
+def model(name, count=1, cpu=96, gpu=8, **fields):
+    """Nodes with GPUs of one model. A T4 is the cheapest, and an H100 the dearest."""
+    labels = {MODEL: name, "nvidia.com/gpu.memory": {"T4": "15360", "A100": "40960", "H100": "81559"}[name]}
+    return [node(f"{name.lower()}-{number}", cpu, 0, gpu, labels, **fields) for number in range(count)]
+
+
+def only(name):
+    return {"node_selector": matching(**{MODEL: name})}
 
 
 def queue(name, weight=1, **fields):
@@ -121,6 +133,15 @@ class Outcome:
 
     def cores(self, figure):
         return {name: getattr(item, figure).get("cpu", 0) / 1000 for name, item in self.queues.items() if item.parent}
+
+    def gpus(self, figure, pool):
+        found = {name: getattr(item.node_pools[pool], figure) for name, item in self.queues.items() if item.parent}
+        return {name: own[GPU] / 1000 for name, own in found.items() if GPU in own}
+
+    @property
+    def pools(self):
+        """How many pods it binds in each node pool."""
+        return dict(Counter(self.plan.node_pool_of[name] for name in self.bound.values()))
 
     def applied(self, *, victims_end=True):
         """The cluster once the plan is carried out. Victims come back as pending, or else are still terminating."""

@@ -1,14 +1,29 @@
 """Seeded random clusters: small, crowded, and full of the things that interact badly."""
 
 import random
+from collections import defaultdict
 
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import DisruptionBudget, Job, JobMemo, Node, Pod, PodGroup, PodPhase, Queue, QueueMemo
-from scheduler_core.model.shapes import HostPort, Spread, Taint, Toleration
+from scheduler_core.model.objects import (
+    DisruptionBudget,
+    Job,
+    JobMemo,
+    Node,
+    Pod,
+    PodGroup,
+    PodPhase,
+    PoolSettings,
+    Queue,
+    QueueMemo,
+)
+from scheduler_core.model.shapes import HostPort, NodePreference, NodeTerm, Spread, Taint, Toleration
 from tests.scheduler_core.builders import (
+    GPU,
     HOSTNAME,
+    MODEL,
     NOON,
+    POOL,
     amounts,
     cluster,
     group,
@@ -19,6 +34,8 @@ from tests.scheduler_core.builders import (
     queue,
 )
 from tests.scheduler_core.naive import requests
+
+MODELS = ["A100", "H100", "T4"]
 
 
 def random_tree(rng, depth=4, most=9):
@@ -131,6 +148,8 @@ def later(rng, snapshot, now):
     ]
     if (draw := rng.random()) < 0.6:
         snapshot.put(rng.choice(changes))
+    elif draw > 0.85 and MODEL in machine.labels:
+        snapshot.put(replace(machine, labels=machine.labels | {MODEL: rng.choice(MODELS)}))
     elif draw < 0.65 and len(snapshot[Node]) > 1:
         snapshot.discard(Node, machine.key)
     return snapshot
@@ -164,6 +183,46 @@ def with_a_past(snapshot, seed):
     return cluster(objects)
 
 
+def with_node_pools(snapshot, seed):
+    """Up to three models beside CPU nodes. Many jobs use GPUs, some of one model; some queues set limits by pool."""
+    rng, objects, drawn = random.Random(seed), [], {}
+    has_gpus = rng.choice([0.5, 0.8])
+
+    def draw_job():
+        model = matching(**{MODEL: rng.choice(MODELS)})
+        liked = (NodePreference(50, NodeTerm(model)),)
+        return rng.choices([{}, {"node_selector": model}, {"preferred_nodes": liked}], [6, 2, 1])[0], rng.random() < 0.5
+
+    for item in snapshot:
+        if isinstance(item, Node):
+            labels = {key: value for key, value in item.labels.items() if key != POOL}
+            if GPU in item.allocatable or rng.random() < has_gpus:
+                labels[MODEL] = rng.choice(MODELS)
+                item = replace(item, allocatable={GPU: rng.choice([2000, 4000])} | item.allocatable)
+            item = replace(item, labels=labels)
+        elif isinstance(item, Queue) and rng.random() < 0.3:
+            field, few = rng.choice(["guarantee", "floor", "capability"]), amounts(gpu=rng.randint(1, 4))
+            own = PoolSettings(weight=rng.choice([0, 2, 5])) if rng.random() < 0.4 else PoolSettings(**{field: few})
+            plain = {field: getattr(item, field) | few}
+            item = replace(item, **plain if rng.random() < 0.5 else {"node_pools": {rng.choice(MODELS): own}})
+        elif isinstance(item, Pod):
+            if (name := item.group or item.name) not in drawn:
+                drawn[name] = draw_job()
+            rules, takes_a_gpu = drawn[name]
+            asked = ({GPU: 1000} if takes_a_gpu and item.task != "lead" else {}) | dict(item.shape.requests)
+            item = replace(item, shape=replace(item.shape, requests=tuple(sorted(asked.items())), **rules))
+        objects.append(item)
+    # A job that its node cannot hold now waits instead.
+    nodes, running, unfit = {item.name: item for item in objects if isinstance(item, Node)}, defaultdict(list), set()
+    for item in objects:
+        if isinstance(item, Pod) and item.node:
+            running[item.node].append(item)
+            if requests(running[item.node])[GPU] > nodes[item.node].allocatable.get(GPU, 0):
+                unfit.add(running[item.node].pop().group or item.name)
+    waits = {"node": "", "phase": PodPhase.PENDING, "bound_at": None, "terminating": False}
+    return cluster([replace(o, **waits) if isinstance(o, Pod) and (o.group or o.name) in unfit else o for o in objects])
+
+
 def with_volcano_jobs(snapshot):
     """Each group becomes a Job's, and is named apart from it as Volcano's controller would."""
     objects = []
@@ -183,7 +242,7 @@ def _random_node(rng, number):
         rng.randint(2, 10),
         rng.randint(4, 12),
         rng.choice([0, 0, 2, 4]),
-        labels={"zone": rng.choice("xy")} if rng.random() < 0.9 else {},
+        labels={POOL: "all"} | ({"zone": rng.choice("xy")} if rng.random() < 0.9 else {}),
         taints=(Taint("special", "NoSchedule"),) if rng.random() < 0.12 else (),
         **rng.choices([{}, {"cordoned": True}, {"ready": False}], [92, 4, 4])[0],
         max_pods=rng.randint(2, 5) if rng.random() < 0.12 else None,

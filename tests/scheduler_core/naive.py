@@ -107,6 +107,15 @@ def requests(pods):
     return total
 
 
+def uses_gpus(pods):
+    return any(name.endswith("/gpu") for pod in pods for name, _ in pod.shape.requests)
+
+
+def pool_of(node, policy):
+    named = (node.labels.get(key) for key in ("apportion/pool", policy.pool_label, "nvidia.com/gpu.product"))
+    return next(filter(None, named), "gpu" if any(name.endswith("/gpu") for name in node.allocatable) else "default")
+
+
 def is_selected(selector, labels):
     def holds(key, operator, values):
         if operator in ("Gt", "Lt"):

@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from scheduler_core.model.objects import QueueMemo
-from tests.scheduler_core.naive import requests
 
 HOUR = 3600
 
@@ -18,7 +17,7 @@ def check_prices(model):
         winner = model.jobs[key]
         loss = sum(_size(model, pod) * _run_at_stake(model, pod) for pod in (model.pods[item.pod] for item in items))
         gain = sum(_size(model, pod) for pod in model.members(winner, model.placed)) * _longest_wait(model, winner)
-        is_due = reason == "reclaimed" and _deadline(model, winner) <= model.now
+        is_due = reason == "reclaimed" and _deadline(model, winner, items) <= model.now
         assert is_due or gain >= loss * 0.999, f"evicting for {key} is neither worth it nor due"
 
 
@@ -45,11 +44,12 @@ def has_its_turn(model, job, step):
     """Whether its leaf has gone without for as much as the step will use, of some resource that it asks for."""
     times = [_declared(pod, job, "run_time") for pod in step]
     run_time = 4 * HOUR if None in times else max(times)
-    entitlement, past = model.figures[job.queue].entitlement, model.plan.past_use.get(job.queue, {})
+    entitlement, past = model.figure(job.queue, "entitlement"), model.plan.past_use.get(job.queue, {})
     span = model.policy.half_life + model.now - _waits_since(job)
     return model.policy.reserve_after is not None and any(
         (entitlement.get(name, 0) - past.get(name, 0)) * span >= amount * run_time
-        for name, amount in requests(step).items()
+        for pool in model.plan.node_pools or [""]
+        for name, amount in model.charges(step, model.plus({}, step, pool)).items()
     )
 
 
@@ -70,10 +70,11 @@ def _is_priced(model, eviction):
     return eviction.reason == "moved" or (eviction.reason == "reclaimed" and within > 0)
 
 
-def _deadline(model, job):
+def _deadline(model, job, evictions):
     within = _setting(model, job, "reclaim_within", 4 * HOUR)
     memo = model.snapshot[QueueMemo].get(job.queue)
     entitled = (memo and memo.entitled_since) or model.now - (memo.entitled_for if memo else 0)
+    entitled = 0 if any(map(model.is_for_stranding, evictions)) else entitled
     return max(entitled, _waits_since(job)) + (min(within, 600) if _has_a_floor(model, job) else within)
 
 
@@ -108,7 +109,8 @@ def _age(model, pod):
 
 
 def _size(model, pod):
-    return max((amount / max(model.plan.pool.get(name, 0), 1) for name, amount in requests([pod]).items()), default=0)
+    charges = model.charges([pod], {pod.key: pod.node or model.placed[pod.key]})
+    return max((amount / max(model.pool.get(name, 0), 1) for name, amount in charges.items()), default=0)
 
 
 def _declared(pod, job, field):
@@ -125,4 +127,4 @@ def _setting(model, job, field, default):
 
 
 def _has_a_floor(model, job):
-    return any(spec.floor or spec.guarantee for spec in _specs(model, job))
+    return any(own.floor or own.guarantee for spec in _specs(model, job) for own in (spec, *spec.node_pools.values()))

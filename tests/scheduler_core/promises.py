@@ -4,11 +4,12 @@ That plans settle and are deterministic takes more than one plan to see: test_pr
 """
 
 from collections import Counter
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 from math import inf
 
 from scheduler_core.model.objects import DisruptionBudget, Node, Pod, PodPhase, Queue
-from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, jobs_in, requests
+from tests.scheduler_core.naive import NodeModel, deserved_shares, is_selected, jobs_in, pool_of, requests, uses_gpus
+from tests.scheduler_core.pool_promises import check_node_pools
 from tests.scheduler_core.prices import check_moves, check_prices, has_its_turn
 
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
@@ -28,10 +29,14 @@ def check(snapshot, now, policy, plan):
     review.reasons()
     check_prices(review)
     check_moves(review)
+    check_node_pools(review)
 
 
 class Model:
-    """The cluster under a plan. A *world* maps the key of each pod that stays, or is nominated, to its node."""
+    """The cluster under a plan. A *world* maps the key of each pod that stays, or is nominated, to its node.
+
+    Amounts are by resource and, where there are node pools, also by names such as `H100:cpu`.
+    """
 
     def __init__(self, snapshot, now, policy, plan):
         self.snapshot, self.now, self.policy, self.plan = snapshot, now, policy, plan
@@ -63,11 +68,55 @@ class Model:
         self.in_play = {name for node in self.nodes.values() for name in node.allocatable}
         self.in_play.update(requests(self.pods[key] for key in self.present))
         self.deserved, self.guarantee = {}, {}
+        # A pod that is yet to get a node stands on `@` and the name of its pool.
+        self.pool_at = {name: pool_of(node, policy) for name, node in self.nodes.items() if plan.node_pools}
+        self.pool_at |= {f"@{pool}": pool for pool in plan.node_pools}
+        self.pool = plan.pool | {f"{p}:{r}": n for p, amounts in plan.node_pools.items() for r, n in amounts.items()}
+        self.sizes = Counter()
+        for name, node in self.nodes.items():
+            self.sizes.update(self.in_pool(node.allocatable, name))
+        self.hosts = {
+            pool for pool in plan.node_pools if self.sizes[f"{pool}:nvidia.com/gpu"] and len(plan.node_pools) > 1
+        }
+        self._overfull, self._shrunk = Counter(), set()
+
+    def in_pool(self, amounts, node):
+        return {f"{self.pool_at[node]}:{name}": n for name, n in amounts.items()} if node in self.pool_at else {}
+
+    def charges(self, pods, world):
+        pods = list(pods)
+        total = requests(pods)
+        for pod in pods if self.pool_at else ():
+            total.update(self.in_pool(dict(pod.shape.requests), world[pod.key]))
+        return total
+
+    def figure(self, queue, name):
+        found = Counter(getattr(self.figures[queue], name))
+        for pool, own in self.figures[queue].node_pools.items():
+            found.update(self.in_pool(getattr(own, name), f"@{pool}"))
+        return found
+
+    def capability(self, queue, key):
+        pool, _, resource = key.rpartition(":")
+        spec = self.queues[queue][1]
+        return (spec.in_node_pool(pool) if pool else spec).capability.get(resource, inf)
+
+    def shared(self, keys):
+        """Those that the tree divides."""
+        return {key for key in keys if ":" in key or not self.pool_at}
 
     def had_a_place(self, key):
         """By a nomination, or as a moved job's replacement."""
         memo = self.job_of[key].memo
         return self.pods[key].nominated_node or (memo and memo.move and self.placed[key] in dict(memo.move.places))
+
+    def is_for_stranding(self, eviction):
+        """Whether it is of a guest, or of a job that has one, and for a job with GPUs in the guest's pool."""
+        won = self.members(self.jobs[eviction.for_job], self.placed)
+        pools = self.hosts.intersection(self.pool_at.get(self.placed[pod.key]) for pod in won if uses_gpus([pod]))
+        others = (item for item in self.victims if (item.job, item.for_job) == (eviction.job, eviction.for_job))
+        is_there = any(self.pool_at.get(item.node) in pools for item in others)
+        return eviction.reason == "reclaimed" and is_there and not uses_gpus([self.pods[eviction.pod]])
 
     def is_stuck(self, pod):
         return pod.gone_by is not None and (
@@ -102,10 +151,17 @@ class Model:
     def claim(self, job, world):
         members = self.members(job, world)
         if not (members and job.group and job.group.min_resources):
-            return requests(members)
+            return self.charges(members, world)
         ended = requests(pod for pod in job.pods if pod.finished and not pod.owner_pod)
         least = Counter({name: amount for name, amount in job.group.min_resources.items() if name in self.in_play})
-        return requests(members) | (least - ended)
+        own, least = self.charges(members, world), least - ended
+        claim = own | least
+        for name, spare in (least - own).items() if self.pool_at and job.key not in self._shrunk else ():
+            queues, keys = self.path(self.leaf_of[job.key]), [f"{pool}:{name}" for pool in self.plan.node_pools]
+            roomy = [k for k in keys if least[name] <= min(self.sizes[k], *(self.capability(q, k) for q in queues))]
+            joined = [key for key in roomy if any(other.split(":")[0] == key.split(":")[0] for other in own)]
+            claim.update(dict.fromkeys((joined or roomy)[:1], spare))
+        return claim
 
     def holdings(self, world):
         inside = {name: Counter() for name in self.queues}
@@ -118,11 +174,12 @@ class Model:
         return inside
 
     def limit(self, name, resource, victims):
-        capability = self.queues[name][1].capability.get(resource, inf)
+        capability = self.capability(name, resource)
         if name != "root":
             return capability
         gone = (self.pods[item.pod] for item in victims if not self.is_pooled(item.node))
-        return min(capability, self.plan.pool.get(resource, 0)) - requests(gone)[resource]
+        pool = self.pool.get(resource, 0) + self._overfull[resource]
+        return min(capability, pool) - self.charges(gone, self.before)[resource]
 
     def breaks_limits(self, base, world, *, pool_shrinks=True):
         """Victims on nodes outside the pool take their part of it with them."""
@@ -171,22 +228,38 @@ class Model:
             return []
         reserving = {self.jobs[memo.key].queue for memo in self.plan.memos if memo.booking}
         return [
-            (job, step)
+            (job, step, pool)
             for job in self.jobs.values()
             for step in self.steps(job)
-            if not reserving or (job.queue not in reserving and self.is_entitled(job, step, self.after))
+            for pool in self.pools_for(job, step)
+            if not reserving or (job.queue not in reserving and self.is_entitled(job, step, self.after, pool))
+        ]
+
+    def pools_for(self, job, step):
+        """Those in which all its pods could start. A gang's GPU pods share a pool."""
+        members = self.members(job, self.after)
+        held = {self.pool_at.get(self.after[pod.key]) for pod in members if uses_gpus([pod])} - {None}
+        there = {self.pool_at.get(self.after[pod.key]) for pod in members}
+        specs = [self.queues[name][1] for name in self.path(self.leaf_of[job.key])]
+        return [
+            pool
+            for pool in self.plan.node_pools or [""]
+            if (pool in held or not (held and uses_gpus(step)))
+            and (pool in there or all(spec.in_node_pool(pool).weight != 0 for spec in specs))
         ]
 
     def node_groups(self, job):
         specs = (self.queues[name][1] for name in self.path(self.leaf_of[job.key]))
         return next((spec for spec in specs if spec.node_groups or spec.forbidden_node_groups), None)
 
-    def fits(self, job, step, world):
+    def fits(self, job, step, world, pool=""):
         def place(index, placed, first):
             if index == len(step):
                 return True
             pod, alike = step[index], len({pod.shape for pod in step}) == 1
             for position, node in islice(enumerate(self.nodes.values()), first, None):
+                if self.pool_at.get(node.name, "") != pool:
+                    continue
                 if self.rules.suits(pod, node, self.node_groups(job)) and self.rules.accepts(pod, node, placed):
                     if place(index + 1, [*placed, (pod, node)], position if alike else 0):
                         return True
@@ -196,39 +269,58 @@ class Model:
 
         if any(pod.shape.volume_claims for pod in step):
             return False
-        return not self.breaks_limits(world, self.plus(world, step)) and place(0, self.pairs(world), 0)
+        return not self.breaks_limits(world, self.plus(world, step, pool)) and place(0, self.pairs(world), 0)
 
     @staticmethod
-    def plus(world, step):
-        return {**world, **{pod.key: "" for pod in step}}
+    def plus(world, step, pool=""):
+        return {**world, **{pod.key: f"@{pool}" for pod in step}}
 
-    def wanted(self, job, step, world):
-        return set(requests(step) + (self.claim(job, self.plus(world, step)) - self.claim(job, world)))
+    def wanted(self, job, step, world, pool):
+        after = self.plus(world, step, pool)
+        keys = self.shared(self.charges(step, after) + (self.claim(job, after) - self.claim(job, world)))
+        return {key for key in keys if key.startswith(pool) or not uses_gpus(step)}
 
     def is_within(self, queues, resources, world):
         held = self.holdings(world)
-        return all(held[name][resource] <= self.deserved[resource][name] for name in queues for resource in resources)
+        return all(held[name][key] <= self.deserved[key][name] for name in queues for key in self.shared(resources))
 
-    def is_entitled(self, job, step, world):
+    def is_entitled(self, job, step, world, pool):
         queues = self.path(self.leaf_of[job.key])[:-1]
-        return self.is_within(queues, self.wanted(job, step, world), self.plus(world, step))
+        return self.is_within(queues, self.wanted(job, step, world, pool), self.plus(world, step, pool))
 
 
 class Review(Model):
     def shares(self):
+        demands, shares = ({name: self.figure(name, f) for name in self.figures} for f in ("demand", "deserved"))
         for resource in self.resources:
-            pool = self._pool(resource)
-            assert self.plan.pool.get(resource, 0) == pool, f"the pool of {resource} is {pool}"
-            demand = Counter()
-            for key, leaf in self.leaf_of.items():
-                if leaf.endswith("/"):
-                    demand[leaf] += self.claim(self.jobs[key], self.before)[resource]
-            demand.update({name: item.demand.get(resource, 0) for name, item in self.figures.items() if item.leaf})
-            self.deserved[resource], self.guarantee[resource] = deserved_shares(self.queues, resource, pool, demand)
-            for name, item in self.figures.items():
-                assert item.deserved.get(resource, 0) == self.deserved[resource][name], f"{name}'s share of {resource}"
+            assert self.plan.pool.get(resource, 0) == self._pool(resource, ""), f"the pool of {resource}"
+            keys = [f"{pool}:{resource}" for pool in self.plan.node_pools]
+            for key in keys or [resource]:
+                self._divide(key, demands)
+            for found in (self.deserved, self.guarantee) if keys else ():
+                found[resource] = {name: sum(found[key][name] for key in keys) for name in self.queues}
+            for name, key in product(self.figures, [resource, *keys]):
+                assert shares[name][key] == self.deserved[key][name], f"{name}'s share of {key}"
+        for key, held in self.holdings(self.before)["root"].items() if self.pool_at else ():
+            if ":" in key:
+                self._overfull[key.split(":")[1]] += max(held - self.pool.get(key, 0), 0)
 
-    def _pool(self, resource):
+    def _divide(self, key, demands):
+        pool, _, resource = key.rpartition(":")
+        assert self.pool.get(key, 0) == self._pool(resource, pool), f"the pool of {key}"
+        demand, queues = Counter(), dict(self.queues)
+        for job, leaf in self.leaf_of.items():
+            if leaf.endswith("/"):
+                demand[leaf] += self.claim(self.jobs[job], self.before)[key]
+        demand.update({name: demands[name][key] for name, item in self.figures.items() if item.leaf})
+        # pool_promises.py checks that these limits are parts of the queue's own.
+        for name, item in self.figures.items() if pool else ():
+            own = item.node_pools[pool]
+            limits = {"guarantee": own.guarantee, "floor": own.floor, "capability": own.capability}
+            queues[name] = item.parent, Queue(name=name, weight=own.weight, **limits)
+        self.deserved[key], self.guarantee[key] = deserved_shares(queues, resource, self.pool.get(key, 0), demand)
+
+    def _pool(self, resource, pool):
         ours, foreign = Counter(), Counter()
         for key, node in self.before.items():
             job, pod = self.job_of.get(key), self.pods[key]
@@ -238,7 +330,7 @@ class Review(Model):
         for name, node in self.nodes.items():
             if self.is_pooled(name):
                 offered[name] = node.allocatable.get(resource, 0) - foreign[name]
-        return (ours | offered).total()
+        return sum(amount for node, amount in (ours | offered).items() if pool in ("", self.pool_at.get(node)))
 
     def room(self):
         assert len(self.placed) == len(self.plan.bindings) + len(self.plan.nominations), "a pod is placed twice"
@@ -294,23 +386,29 @@ class Review(Model):
         for job in (self.job_of[key] for key in self.placed):
             if not self.members(job, base):
                 base.update((pod.key, pod.node) for pod in self.members(job, self.before)[:1])
+        # What a victim's job still claims by minResources may pass to another node pool, which is no placement's doing.
+        self._shrunk = {self.job_of[item.pod].key for item in self.victims}
         assert not self.breaks_limits(base, self.after, pool_shrinks=False), "a placement breaks a limit"
+        self._shrunk = set()
         for job in self.jobs.values():
             if self.members(job, self.placed) and not job.started:
                 assert not self.figures[job.queue].paused, f"{job.key} starts in a paused queue"
                 assert self.figures[job.queue].state == "Open", f"{job.key} starts in a closed queue"
-        for name, item in self.figures.items():
+        for name in self.figures:
             jobs = [self.jobs[key] for key, leaf in self.leaf_of.items() if name in self.path(leaf)]
             bound = self.without(self.after, dict(self.plan.nominations))
-            allocated = requests(pod for job in jobs for pod in self.members(job, bound))
-            assert item.allocated == allocated, f"{name}'s allocated"
+            allocated = self.charges((pod for job in jobs for pod in self.members(job, bound)), bound)
+            assert self.figure(name, "allocated") == allocated, f"{name}'s allocated"
             moves = (memo.move for memo in self.plan.memos if memo.move and self.jobs[memo.key] in jobs)
-            places = sum((Counter(dict(asked)) for move in moves for _, asked in move.places), Counter())
-            assert item.reserved == sum((self.claim(job, self.after) for job in jobs), places) - allocated
+            asked = (dict(own) | self.in_pool(dict(own), node) for move in moves for node, own in move.places)
+            places = sum(map(Counter, asked), Counter())
+            assert (
+                self.figure(name, "reserved") == sum((self.claim(job, self.after) for job in jobs), places) - allocated
+            )
 
     def no_waste(self):
-        for job, step in self.all_steps():
-            assert not self.fits(job, step, self.after), f"{job.key} waits though it fits"
+        for job, step, pool in self.all_steps():
+            assert not self.fits(job, step, self.after, pool), f"{job.key} waits though it fits"
 
     def order(self):
         """No newcomer stands where a step with a better right could have stood."""
@@ -330,15 +428,37 @@ class Review(Model):
             world = self.without(self.after, (pod.key for pod in own))
             # Other newcomers may have come later, so it counts as entitled if it is so without them.
             others = (key for key in self.placed if self.job_of[key] is not newcomer and key not in self.kept)
-            entitled = self.is_entitled(newcomer, own, self.without(world, others))
-            for job, step in self.all_steps():
+            if any(self._leans_on(self.pods[key], pod) for key in world.keys() & self.placed for pod in own):
+                continue
+            # Each node pool has an order of its own.
+            pool, *more = {self.pool_at.get(self.placed[pod.key], "") for pod in own}
+            entitled = self.is_entitled(newcomer, own, self.without(world, others), pool)
+            for job, step in (item[:2] for item in self.all_steps() if item[2] == pool and not more):
                 if job is newcomer or any(pod.shape.affinity or pod.shape.spread for pod in step):
                     continue
+                if pool in self.hosts and uses_gpus(own) and not uses_gpus(step):
+                    continue
                 if job.queue == newcomer.queue:
-                    better = job.priority > newcomer.priority and (not entitled or self.is_entitled(job, step, world))
+                    better = job.priority > newcomer.priority and (
+                        not entitled or self.is_entitled(job, step, world, pool)
+                    )
                 else:
-                    better = not (entitled or in_turn) and self.is_entitled(job, step, world)
-                assert not (better and self.fits(job, step, world)), f"{newcomer.key} took the room of {job.key}"
+                    better = not (entitled or in_turn) and self.is_entitled(job, step, world, pool)
+                    better = better and not self._may_have_preempted(newcomer, world, pool)
+                assert not (better and self.fits(job, step, world, pool)), f"{newcomer.key} took the room of {job.key}"
+
+    def _may_have_preempted(self, newcomer, world, pool):
+        """Whether the room could have gone to an entitled, lower priority of its leaf, whose place it then took."""
+        return any(
+            self.is_entitled(job, step, world, pool) and self.fits(job, step, world, pool)
+            for job, step, own in self.all_steps()
+            if (job.queue, own) == (newcomer.queue, pool) and job.priority < newcomer.priority
+        )
+
+    @staticmethod
+    def _leans_on(pod, other):
+        """Then the other keeps its place, since the pod's affinity or spread may have passed only because of it."""
+        return any(is_selected(term.selector, other.labels) for term in (*pod.shape.affinity, *pod.shape.spread))
 
     def _first_step(self, job):
         """No larger than the one that it really took."""
@@ -370,7 +490,7 @@ class Review(Model):
         assert won, f"{eviction.pod} goes for {winner.key}, which gets no place"
         if winner.memo and winner.memo.booking and victim.key in winner.memo.booking.passed_by:
             return
-        if eviction.reason == "moved":
+        if eviction.reason == "moved" or self.is_for_stranding(eviction):
             return
         if eviction.reason == "preempted":
             assert victim.queue == winner.queue
@@ -380,15 +500,17 @@ class Review(Model):
         assert loser != leaf
         # A job below its minimum may have been completed by this plan, and so come to borrow.
         partial = not self.is_gang(victim, self.members(victim, self.before))
-        most = self.holdings(self.plus({**self.before, **self.placed}, [p for p in victim.pods if partial and p.live]))
-        wanted = set(requests(won) + self.claim(winner, self.after))
+        waiting = [pod for pod in victim.pods if partial and pod.live and not pod.node]
+        most = self.holdings(self.plus({**self.before, **self.placed}, waiting, self.pool_at.get(eviction.node, "")))
+        wanted = set(self.claim(winner, self.after))
         contested = wanted & set(self.claim(victim, self.before))
         for name in self.path_apart(loser, leaf):
             assert self.queues[name][1].reclaimable, f"{name} is not reclaimable"
             assert any(most[name][r] > self.deserved[r][name] for r in contested), f"{name} does not borrow"
         least = self.without(self.after, self.placed)
         path = self.path_apart(leaf, loser)
-        assert any(self.is_within(path, requests([pod]), self.plus(least, [pod])) for pod in won), (
+        parts = [{pod.key: self.placed[pod.key] for pod in pods} for pods in (won, *([pod] for pod in won))]
+        assert any(self.is_within(path, self.charges(map(self.pods.get, own), own), least | own) for own in parts), (
             f"{winner.key} reclaims beyond its share"
         )
 

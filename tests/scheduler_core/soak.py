@@ -1,16 +1,18 @@
 """Random clusters, played through time with every plan checked. `make soak` runs many; the tests run a few."""
 
 import random
+import signal
 import sys
 import traceback
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
 import click
 
 from scheduler_core.model.objects import Node
 from tests.scheduler_core.builders import Outcome
-from tests.scheduler_core.generated import large_cluster, later, random_cluster, rivals, with_a_past
+from tests.scheduler_core.generated import large_cluster, later, random_cluster, rivals, with_a_past, with_node_pools
 
 KINDS = {
     "trees": random_cluster,
@@ -20,6 +22,7 @@ KINDS = {
     "pasts": lambda seed: with_a_past(random_cluster(seed, reservations=True), seed),
 }
 ONE_LARGE_IN = 21
+CPU_SECONDS = 60  # For one cluster. The largest take a few.
 
 
 def play(snapshot, seed):
@@ -39,9 +42,19 @@ def cluster_of(seed):
     return with_a_past(large_cluster(seed), seed) if seed % 2 else large_cluster(seed)
 
 
-def _tally(seed):
+def pooled_cluster_of(seed):
+    return with_node_pools(cluster_of(seed), seed)
+
+
+def _give_up(*_):
+    raise TimeoutError("It does not end.")
+
+
+def _tally(seed, make=cluster_of):
+    signal.signal(signal.SIGVTALRM, _give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
     try:
-        outcomes = play(cluster_of(seed), seed)
+        outcomes = play(make(seed), seed)
     except Exception:
         print(f"Seed {seed}: {traceback.format_exc(limit=-2)}", flush=True)
         return Counter(clusters=1, failed=1)
@@ -53,10 +66,11 @@ def _tally(seed):
 @click.option("--clusters", default=100_000, show_default=True)
 @click.option("--first", default=0, show_default=True, help="The first seed.")
 @click.option("--processes", type=int, help="One for each core by default.")
-def main(clusters, first, processes):
-    found = Counter(failed=0)
+@click.option("--node-pools", is_flag=True, help="Spread each cluster over several GPU models and CPU nodes.")
+def main(clusters, first, processes, node_pools):
+    found, one = Counter(failed=0), partial(_tally, make=pooled_cluster_of if node_pools else cluster_of)
     with Pool(processes) as pool:
-        for tally in pool.imap_unordered(_tally, range(first, first + clusters), ONE_LARGE_IN):
+        for tally in pool.imap_unordered(one, range(first, first + clusters), ONE_LARGE_IN):
             found.update(tally)
             if found["clusters"] % 5000 == 0 or found["clusters"] == clusters:
                 print(", ".join(f"{name} {count:,}" for name, count in sorted(found.items())), flush=True)

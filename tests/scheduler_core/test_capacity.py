@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from scheduler_core.model.node_pools import Columns
 from scheduler_core.model.objects import Node
 from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED
 from scheduler_core.model.settings import SchedulerSettings
@@ -26,7 +27,7 @@ class Rooms:
         self.kept = [ReservedRoom(np.array([n, n + 1]), np.array([[2000, 500], [0, 2**30], [1, 0]])) for n in (0, 1, 7)]
 
     def new(self):
-        return NodeCapacity(self.nodes, ["cpu", "memory"], tightest=True)
+        return NodeCapacity(self.nodes, Columns(["cpu", "memory"], (), (), ()), [0] * NODES, tightest=True)
 
     def pods(self):
         nodes = self.rng.choices(range(NODES), k=self.rng.choice([1, 1, 5, 40, 200]))

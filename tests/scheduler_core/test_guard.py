@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from scheduler_core.model.objects import PoolSettings
 from scheduler_core.model.plan import Binding, Eviction
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.safety.guard import Guard
 from scheduler_core.workloads.grouping import workloads
-from tests.scheduler_core.builders import gang, group, node, pod, pods, queue, run
+from tests.scheduler_core.builders import amounts, gang, group, model, node, pod, pods, queue, run
 
 CLUSTER = [
     *(node("big", 100), node("small", 2), node("few", 9, max_pods=1)),
@@ -90,3 +91,22 @@ def test_a_job_that_has_changed_is_added_up_again():
         plan, snapshot = replace(outcome.plan, bindings=[Binding("ns/x", "n")]), outcome.snapshot
         faults.append(guard.fault_in(plan, snapshot, workloads(snapshot, SchedulerSettings()), SchedulerSettings()))
     assert faults == [None, "queue default would hold 3 CPUs, and its limit is 2 CPUs"]
+
+
+@pytest.mark.parametrize(
+    ("queues", "said"),
+    [
+        (
+            queue("a", node_pools={"H100": PoolSettings(capability=amounts(gpu=1))}),
+            "queue a would hold 2 GPUs in node pool H100, and its limit is 1 GPU",
+        ),
+        (
+            [queue("a"), queue("b", node_pools={"H100": PoolSettings(guarantee=amounts(gpu=7))})],
+            "the queues would hold 9 GPUs in node pool H100, and the pool has 8 GPUs",
+        ),
+    ],
+)
+def test_limits_are_checked_in_each_node_pool(queues, said):
+    outcome = run(model("T4"), model("H100"), queues, pod("x", 0, "a", gpu=2))
+    assert outcome.bound == {"x": "t4-0"}
+    assert outcome.fault_in(replace(outcome.plan, bindings=[Binding("ns/x", "h100-0")])) == said

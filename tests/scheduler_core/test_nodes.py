@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from scheduler_core.model.objects import Namespace, StorageClass, Volume, VolumeClaim
 from scheduler_core.model.shapes import (
@@ -16,7 +17,20 @@ from scheduler_core.model.shapes import (
     Taint,
     Toleration,
 )
-from tests.scheduler_core.builders import HOSTNAME, gang, group, matching, near, node, nodes, pod, pods, queue, run
+from tests.scheduler_core.builders import (
+    HOSTNAME,
+    POOL,
+    gang,
+    group,
+    matching,
+    near,
+    node,
+    nodes,
+    pod,
+    pods,
+    queue,
+    run,
+)
 
 WEB = {"app": "web"}
 TAINTED = {"taints": (Taint("team", "NoSchedule", "ml"),)}
@@ -73,7 +87,8 @@ def test_rules_of_one_node(case):
 
 def test_each_node_is_counted_under_its_first_refusal():
     cluster = [*nodes(2, 8), node("full", 8, gpu=2), node("kept", 8, gpu=2, **TAINTED)]
-    result = run(cluster, pod("old", 8, gpu=1, on="full"), pod("x", 1, gpu=2))
+    alike = [replace(item, labels={POOL: "all"}) for item in cluster]
+    result = run(alike, pod("old", 8, gpu=1, on="full"), pod("x", 1, gpu=2))
     assert result.messages["x"] == (
         "No node has room for its next pod: "
         "2 nodes with no GPU, 1 node with the untolerated taint team, 1 node short of GPU."

@@ -15,10 +15,10 @@ from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.scheduler import Scheduler, schedule
 from scheduler_core.workloads.grouping import workloads
 from tests.scheduler_core.builders import NOON, Outcome, gang, near, nodes, pod, queue, run
-from tests.scheduler_core.generated import large_cluster, random_cluster, with_volcano_jobs
+from tests.scheduler_core.generated import large_cluster, random_cluster, with_node_pools, with_volcano_jobs
 from tests.scheduler_core.prices import check_prices
 from tests.scheduler_core.promises import Model, check
-from tests.scheduler_core.soak import KINDS, cluster_of, play
+from tests.scheduler_core.soak import KINDS, cluster_of, play, pooled_cluster_of
 
 SEEDS_IN_A_BATCH = 50
 # Clusters that once broke a promise.
@@ -51,6 +51,14 @@ def test_plans_keep_their_promises_through_time(make, one_in, seeds):
     assert any(memo.booking for outcome in outcomes for memo in outcome.plan.memos), "They test no reservation."
 
 
+def test_plans_keep_their_promises_in_node_pools_and_through_time(seeds):
+    outcomes = [outcome for seed in seeds for outcome in play(pooled_cluster_of(seed + 1), seed + 1)]
+    assert any(len(item.node_pools) > 1 for outcome in outcomes for item in outcome.plan.pending), (
+        "No job has a choice."
+    )
+    assert any(outcome.evicted for outcome in outcomes if outcome.plan.node_pools), "These clusters test no eviction."
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_nominee_starts_where_its_victims_were_and_nobody_else_goes_for_it(kind, seeds):
     for seed in seeds:
@@ -69,20 +77,26 @@ def test_with_evictions_off_one_plan_settles_it(seeds):
         assert second.nominated.keys() == first.nominated.keys(), seed
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_order_of_objects_does_not_matter(kind, seeds):
+@pytest.mark.parametrize("make", [*KINDS.values(), pooled_cluster_of], ids=[*KINDS, "pools"])
+def test_the_order_of_objects_does_not_matter(make, seeds):
     for seed in seeds[::2]:
-        objects = list(KINDS[kind](seed))
+        objects = list(make(seed))
         plan = schedule(Snapshot(objects), NOON)
         random.Random(seed).shuffle(objects)
         assert schedule(Snapshot(objects), NOON) == plan, seed
 
 
-@pytest.mark.parametrize("kind", ["reservations", "pod rules"])
-def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(kind, seeds):
+def in_node_pools(seed):
+    return with_node_pools(KINDS["reservations"](seed), seed)
+
+
+@pytest.mark.parametrize(
+    "make", [KINDS["reservations"], KINDS["pod rules"], in_node_pools], ids=["plain", "rules", "pools"]
+)
+def test_a_warm_scheduler_agrees_with_a_cold_one_through_any_change(make, seeds):
     for seed in seeds[::3]:
-        rng, snapshot, warm = random.Random(seed), KINDS[kind](seed), Scheduler()
-        spares = [item for item in KINDS[kind](seed + 1) if isinstance(item, Pod | PodGroup) or rng.random() < 0.4]
+        rng, snapshot, warm = random.Random(seed), make(seed), Scheduler()
+        spares = [item for item in make(seed + 1) if isinstance(item, Pod | PodGroup) or rng.random() < 0.4]
         for now in range(NOON, NOON + 2000, 250):
             assert warm(snapshot, now) == schedule(snapshot, now), seed
             _disturb(rng, snapshot, spares)
@@ -141,6 +155,8 @@ def test_clusters_that_were_hard_through_time(make, seed):
         pytest.param(38913, id="the guard lets a nominee take over from a victim of its own job"),
         pytest.param(50536, id="a victim is put back once a later pod has evened out the spread"),
         pytest.param(49140, id="a loan is taken back after the loans that lean on it"),
+        pytest.param(87828, id="what was entitled only while a victim was gone is placed again"),
+        pytest.param(89959, id="the guard passes a started job whose minResources name what no node has"),
     ],
 )
 def test_clusters_that_broke_a_promise(seed):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from scheduler_core.cache.gang import Gang, Member
 from scheduler_core.cycle.session import Session
-from scheduler_core.queues.accounts import QuotaCharge
+from scheduler_core.model.node_pools import QuotaCharge
 from scheduler_core.workloads.protection import redone_after, would_fail_it
 from scheduler_core.workloads.workload import FREE_RUN_TIME
 
@@ -55,7 +55,8 @@ class Costs:
             return 0
         by_task = {member.pod.task: member.pod for member in members}.values()
         done = next(filter(None, (redone_after(pod, gang.workload) for pod in by_task)), [])
-        return sum(self.size(self._amounts(pod.shape)[1]) * seconds for pod, seconds in done if seconds > FREE_RUN_TIME)
+        charges = ((self._amounts(pod.shape, members[0].node)[1], seconds) for pod, seconds in done)
+        return sum(self.size(charge) * seconds for charge, seconds in charges if seconds > FREE_RUN_TIME)
 
     def size(self, charge: QuotaCharge) -> int:
         """Its largest share of any resource of the pool."""

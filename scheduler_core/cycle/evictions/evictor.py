@@ -1,10 +1,12 @@
 """Makes room for one step at a time: tries each eviction policy that applies, and places the step."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from operator import gt
 
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.allocation import place
 from scheduler_core.cycle.evictions.cost import Costs
+from scheduler_core.cycle.evictions.guests import GuestPolicy, is_stranded
 from scheduler_core.cycle.evictions.moves import MovePolicy, may_move_for
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.preemption import EntitledLeaves, OverrunPolicy, PreemptionPolicy, overrunning
@@ -13,8 +15,10 @@ from scheduler_core.cycle.evictions.reclaim import Borrowers, RecallPolicy, Recl
 from scheduler_core.cycle.evictions.search import COSTLY, Search
 from scheduler_core.cycle.evictions.targets import Targets, Victim
 from scheduler_core.cycle.evictions.victims import Victims
+from scheduler_core.cycle.reservations import Line
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.plan import Deferral
+from scheduler_core.model.pod_state import WAITING
 from scheduler_core.queues.accounts import UNLIMITED, Account, levels_within_deserved
 
 
@@ -29,7 +33,7 @@ class Evictor:
         self._failed: dict[Hashable, Offer | None] = {}
         self._offers: dict[Gang, Offer] = {}  # Of the deferred jobs.
         self._later_moves: dict[Gang, Deferral] = {}
-        self._moved_for: dict[Account, Gang] = {}  # Only the first gang of a leaf looks for moves.
+        self._moved_for: dict[Line, Gang] = {}  # Only the first gang of a line looks for moves.
         self._costly_failures: dict[Hashable, int] = {}  # For the whole cycle, with the fewest pods that failed.
 
     def note_placement(self, gang: Gang) -> None:
@@ -45,7 +49,8 @@ class Evictor:
         displaced = self.victims.include(gang) or not session.displaced.isdisjoint(step.members)
         reservations = session.reservations.of(gang), session.statement.reserved
         case = gang.account, gang.priority, displaced, step.ask, step.runs, reservations
-        session.deferred.pop(gang, None)
+        if step.is_at_home:
+            session.deferred.pop(gang, None)
         if not gang.may_evict:
             return False
         if case in self._failed and ((offer := self._failed[case]) is None or self._defers(step, offer)):
@@ -72,7 +77,7 @@ class Evictor:
         """Sends pods that this plan placed back to wait their turn, unless the rest of the plan rests on them."""
         session = self._session
         is_needed = self.victims.include(gang) or any(session.statement.relies_on(member, gang) for member in members)
-        if not is_needed and session.pinned.isdisjoint(members):
+        if members and not is_needed and session.pinned.isdisjoint(members):
             session.statement.unplace(gang, members)
             self.note_placement(gang)
 
@@ -80,6 +85,7 @@ class Evictor:
         """Once the passes are over. The walk skips jobs like one that waits: if that one is deferred, so are they."""
         for gang, like in self._session.lookalikes.items():
             if like in self._session.deferred and not gang.started:
+                self._session.deferred.pop(gang, None)
                 self._defers(gang.steps()[0], self._offers[like])
         return sorted((self._later_moves | self._session.deferred).values())
 
@@ -90,6 +96,8 @@ class Evictor:
     def _policies(self, step: Step, displaced: bool) -> Iterator[EvictionPolicy]:
         """In the order in which they are tried. A step that this plan has displaced evicts no running pod."""
         session, leaf = self._session, step.gang.account
+        if session.columns.hosts and is_stranded(session, step):
+            yield GuestPolicy(session, step, cancels_only=displaced)
         if not displaced and (late := overrunning(session, step.gang)):
             yield OverrunPolicy(session, step, late)
         if (session.loans.of or not displaced) and (levels := levels_within_deserved(leaf, step.ask)):
@@ -98,7 +106,8 @@ class Evictor:
             self._lowest_priority[leaf] = min(gang.priority for gang in session.by_leaf[leaf])
         if step.gang.priority > self._lowest_priority[leaf]:
             yield PreemptionPolicy(session, step, self._entitled, cancels_only=displaced)
-        if not displaced and may_move_for(session, step) and self._moved_for.setdefault(leaf, step.gang) is step.gang:
+        may_move = not displaced and may_move_for(session, step)
+        if may_move and self._moved_for.setdefault((leaf, step.pool), step.gang) is step.gang:
             yield MovePolicy(session, step, self._price.most_gain(step))
 
     def _take(self, policy: EvictionPolicy, search: Search) -> tuple[list[Victim], Offer | None]:
@@ -106,7 +115,7 @@ class Evictor:
         statement = self._session.statement
         with statement.attempt() as attempt:
             victims = search.run() or []
-            offer = self._price.offer(victims, policy.deadline(victims)) if victims and policy.is_priced else None
+            offer = self._price.offer(victims, policy) if victims and policy.is_priced else None
             if not (offer and offer.loss):
                 attempt.commit()
                 return victims, None
@@ -123,8 +132,10 @@ class Evictor:
         # Also at its expected start, since nothing else happens if the pods in its way overrun.
         session.wake_times.update(time for time in (at, offer.start) if time is not None)
         if offer.within is not None and (when := at or offer.start):
-            session.deferred[step.gang] = Deferral(step.gang.key, when, offer.jobs if at else ())
-            self._offers[step.gang] = offer
+            if step.gang not in session.deferred or when < session.deferred[step.gang].at:
+                session.deferred[step.gang] = Deferral(step.gang.key, when, offer.jobs if at else ())
+                self._offers[step.gang] = offer
+                (session.stranded.discard if offer.rests_on_share else session.stranded.add)(step.gang)
         elif at:
             self._later_moves[step.gang] = Deferral(step.gang.key, at, offer.jobs)
         return True
@@ -150,6 +161,11 @@ class Evictor:
         spared = [v for v in reversed(victims) if self.victims.put_back(v, may_move_step=may_move_step)]
         for victim in spared:
             self.note_placement(victim.gang)
+        # What their leaves placed meanwhile may have been within the share only without them.
+        for leaf in dict.fromkeys(victim.gang.account for victim in spared):
+            if leaf in self._session.statement.placed_in and any(map(gt, leaf.inside, leaf.deserved)):
+                for gang in self._session.waiting_in[leaf]:
+                    self.cancel(gang, [member for member in gang.pending if member.state is not WAITING])
         return bool(spared)
 
     def _note_change(self, leaf: Account) -> None:

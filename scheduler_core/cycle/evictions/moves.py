@@ -71,7 +71,10 @@ class MovePolicy(EvictionPolicy):
     def _keep_places(self, victim: Victim) -> Move | None:
         session, groups = self.session, victim.gang.account.branch.node_groups
         by_name = sorted(victim.members, key=lambda member: member.pod.name)
-        profiles = {member: session.cache.occupancy.profiles.of(member.pod, groups) for member in by_name}
+        occupancy = session.cache.occupancy
+        profiles = {member: occupancy.profiles.of(member.pod, groups) for member in by_name}
+        if session.columns.pools:  # Each stays in its own, where its queue has the quota for it.
+            profiles = {m: occupancy.profiles.within(own, occupancy.pool_at[m.node]) for m, own in profiles.items()}
         runs = runs_of(list(profiles.values()))
         if (nodes := find_nodes(session.capacity, runs, NOMINATED)) is None:
             return None

@@ -16,10 +16,12 @@ class EvictionPolicy(ABC):
     retries = 1  # How often a search is worth repeating without the victims that `objections` gives.
     is_priced = False  # Whether the step's gain must cover its victims' loss.
     gives_respite = False  # Whether its victims are spared from such evictions for a while afterwards.
+    rests_on_share = False  # Whether it is the step's deserved share that gives it the right.
     scope: Hashable  # Equal for two policies that choose among the same victims.
 
     def __init__(self, session: Session, step: Step) -> None:
         self.session, self.step = session, step
+        self._is_guest = step.pool in session.columns.hosts and not session.columns.has_accelerator(step.ask.charge)
 
     @abstractmethod
     def targets(self, listed: Targets) -> list[Target]:
@@ -36,6 +38,9 @@ class EvictionPolicy(ABC):
         """Asked just before each victim is taken. What is refused here is refused on any ground."""
         gang, surplus = target.gang, target.member
         if (surplus and not gang.is_surplus(surplus)) or not self.session.pinned.isdisjoint(members):
+            return False
+        # They would take their room back from it, and so on for ever.
+        if self._is_guest and any(self.session.columns.has_accelerator(member.request) for member in members):
             return False
         if any(
             self.session.statement.relies_on(member, None if surplus else gang) for member in members if member.counters

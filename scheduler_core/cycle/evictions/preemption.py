@@ -25,14 +25,14 @@ class EntitledLeaves:
         if leaf in self._waiting_in:
             self._leaves[leaf] = None
 
-    def compete_with(self, leaf: Account) -> bool:
-        """Whether another has a step that stays within deserved up to the ancestor that it shares with this one."""
+    def compete_with(self, leaf: Account, pool: int) -> bool:
+        """Whether another has a step there that stays within deserved up to the ancestor that the two share."""
         for other in [other for other in self._leaves if other is not leaf]:
             steps = (step for gang in self._waiting_in[other] if gang.counts[WAITING] for step in gang.steps())
-            levels = max((levels_within_deserved(other, step.ask) for step in steps), default=0)
-            if not levels:
+            found = [(levels, step.pool) for step in steps if (levels := levels_within_deserved(other, step.ask))]
+            if not found:
                 del self._leaves[other]
-            elif other.path[levels] in leaf.path:
+            elif any(own == pool and other.path[levels] in leaf.path for levels, own in found):
                 return True
         return False
 
@@ -60,7 +60,8 @@ class PreemptionPolicy(EvictionPolicy):
 
     def objections(self, victims: Sequence[Victim]) -> list[Victim]:
         """A leaf that borrows what another deserves may not preempt, or it could hand that room on for ever."""
-        is_fair = levels_within_deserved(self._leaf, self.step.ask) or not self._entitled.compete_with(self._leaf)
+        leaf, step = self._leaf, self.step
+        is_fair = levels_within_deserved(leaf, step.ask) or not self._entitled.compete_with(leaf, step.pool)
         return [] if is_fair else list(victims)
 
 

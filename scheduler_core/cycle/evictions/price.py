@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from scheduler_core.cache.gang import Step
 from scheduler_core.cycle.evictions.cost import Costs
+from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Victim
 from scheduler_core.cycle.session import Session
 from scheduler_core.workloads.workload import FREE_RUN_TIME
@@ -19,6 +20,7 @@ class Offer(NamedTuple):
     growth: int  # Of the loss, each second.
     most: float  # What checkpoints hold the loss to.
     within: int | None  # How long an entitled step waits at most. None for no deadline.
+    rests_on_share: bool  # If so, the deadline's clock runs only while its leaf waits within its share.
     start: int | None = None  # When the step is expected to start with no eviction.
 
 
@@ -26,7 +28,7 @@ class Price:
     def __init__(self, session: Session, costs: Costs, expected_start: Callable[[Step], int | None]) -> None:
         self._session, self._costs, self._expected_start = session, costs, expected_start
 
-    def offer(self, victims: Sequence[Victim], within: int | None) -> Offer:
+    def offer(self, victims: Sequence[Victim], policy: EvictionPolicy) -> Offer:
         loss, growth, most = 0, 0, 0.0
         for victim in victims:
             workload = victim.gang.workload
@@ -38,9 +40,8 @@ class Price:
                 loss += size * seconds * (seconds > FREE_RUN_TIME)
                 growth += size * (seconds != every)
                 most += math.inf if every is None else size * every
-        return Offer(
-            tuple(sorted({victim.gang.key for victim in victims if victim.running})), loss, growth, most, within
-        )
+        jobs = tuple(sorted({victim.gang.key for victim in victims if victim.running}))
+        return Offer(jobs, loss, growth, most, policy.deadline(victims), policy.rests_on_share)
 
     def with_start(self, offer: Offer, step: Step) -> Offer:
         """Call it while the victims are in their places."""
@@ -55,7 +56,8 @@ class Price:
         """When the step will take these victims, which may be now. None if it starts first, or never will."""
         now, size, times = self._session.now, self._costs.size(step.ask.charge), []
         if offer.within is not None:
-            due = max(step.waits_since, self._session.past_use.entitled_since(step.gang.account)) + offer.within
+            entitled_since = self._session.past_use.entitled_since(step.gang.account) if offer.rests_on_share else 0
+            due = max(step.waits_since, entitled_since) + offer.within
             if offer.start is None or offer.start > max(due, now) + offer.within:
                 times.append(due)
         if offer.start is not None:

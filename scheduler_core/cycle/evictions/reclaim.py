@@ -14,6 +14,11 @@ RECLAIM_WITHIN = 4 * 3600
 RECLAIM_FLOOR_WITHIN = 10 * 60
 
 
+def reclaim_within(step: Step) -> int:
+    within = step.gang.account.branch.setting("reclaim_within")
+    return RECLAIM_WITHIN if within is None else within
+
+
 class Borrowers:
     """Remembers which children of a queue could be reclaimed from. Hundreds of steps in a row may ask the same."""
 
@@ -34,19 +39,25 @@ class Borrowers:
 class ReclaimPolicy(EvictionPolicy):
     cause = "reclaimed"
     retries = 4
+    rests_on_share = True
 
     def __init__(self, session: Session, step: Step, levels: int, borrowers: Borrowers) -> None:
         """`levels` queues, from the step's leaf up, stay within deserved. Victims come from below the next one."""
         super().__init__(session, step)
         self._own, self._borrowers = step.gang.account.path[: levels + 1], borrowers
-        self._resources = frozenset([resource for resource, _ in step.ask.touches])
         self._obstacles = obstacles(step.gang.account, step.ask)
+        self._limited = {item.resource for item in self._obstacles if item.limit is not Limit.JOBS}
+        self._resources = frozenset([resource for resource, _ in step.ask.touches])
+        # Under a limit on the sum over node pools, a victim helps wherever it runs.
+        if session.columns.pools and (sums := self._limited.intersection(session.columns.sums)):
+            width = session.columns.width
+            self._limited.update(own for own in self._resources if session.columns.sums[own % width] in sums)
+            self._resources |= sums
         self.scope = self._own[-1], frozenset(obstacle.account for obstacle in self._obstacles) - {session.root}
         # For each leaf met: its queues below the ancestor that it shares with the step, if all are reclaimable.
         self._paths: dict[Account, tuple[Account, ...]] = {}
         self._lacking: dict[int, set[int]] = {}
-        within = step.gang.account.branch.setting("reclaim_within")
-        self._within = RECLAIM_WITHIN if within is None else within
+        self._within = reclaim_within(step)
         self.is_priced = self.gives_respite = self._within > 0
         self._floor = floor_covering(step.gang.account, step.ask, session.pool)
 
@@ -79,8 +90,8 @@ class ReclaimPolicy(EvictionPolicy):
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         """A victim that holds what the step lacks must borrow that: borrowed CPUs cost no queue its share of GPUs."""
         held = {resource for member in members for resource, _ in member.charge}
-        if target.member is None:
-            held.update(resource for resource, amount in enumerate(target.gang.min_resources) if amount)
+        if target.member is None and any(target.gang.min_resources):
+            held.update(resource for resource, amount in enumerate(target.gang.claims) if amount)
         held &= self._resources
         contested = held & set().union(*map(self._lacking_on, {member.node for member in members})) or held
         # A pod that runs does not pay for a loan of this same plan, which may yet be taken back.
@@ -110,7 +121,8 @@ class ReclaimPolicy(EvictionPolicy):
         """What a limit lacks, or the node for all the step's pods that it could hold, before any victim leaves it."""
         if node not in self._lacking:
             capacity = self.session.capacity
-            lacking = self._lacking[node] = {item.resource for item in self._obstacles if item.limit is not Limit.JOBS}
+            lacking = self._lacking[node] = self._limited.copy()
+            first = self.session.cache.occupancy.pool_at[node] * self.session.columns.width
             for profile, count in self.step.runs if node != NO_NODE else ():
                 if profile.needs.allowed[node]:
                     free, whole, request = (
@@ -119,7 +131,7 @@ class ReclaimPolicy(EvictionPolicy):
                         profile.needs.request,
                     )
                     pods = min([count, *(whole[resource] // amount for resource, amount in request)])
-                    lacking.update(resource for resource, amount in request if free[resource] < pods * amount)
+                    lacking.update(first + resource for resource, amount in request if free[resource] < pods * amount)
         return self._lacking[node]
 
     def _returns_entitled(self, victim: Victim, victims: Sequence[Victim]) -> bool:

@@ -17,7 +17,7 @@ from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost
 from scheduler_core.model.pod_state import NOMINATED
 from scheduler_core.nodes.capacity import LATER, UNSUITABLE
-from scheduler_core.queues.accounts import obstacles
+from scheduler_core.queues.accounts import Limit, obstacles
 
 # Bounds that only a large cluster reaches.
 _FRUITLESS_VICTIMS = 32  # In a row that free no slot, before it turns to single nodes.
@@ -189,10 +189,13 @@ class Search:
     def _could_help(self, target: Target) -> bool:
         """A search may pass thousands of targets that cannot, so this is kept quick."""
         usable = self._usable
+        helps_anywhere = self._any_node_helps and (
+            self._lacking is None or any(map(target.gang.claims.__getitem__, self._lacking))
+        )
         if member := target.member:
-            is_useful = self._any_node_helps or (member.node != NO_NODE and usable[member.node])
+            is_useful = helps_anywhere or (member.node != NO_NODE and usable[member.node])
             return is_useful and target.gang.is_surplus(member)
-        if self._any_node_helps:
+        if helps_anywhere:
             return True
         return any(map(usable.__getitem__, target.nodes)) and any(
             member.node != NO_NODE and usable[member.node] for member in target.members
@@ -200,7 +203,10 @@ class Search:
 
     def _lacks_more_than_room(self) -> bool:
         """Then a victim can help even on a node that the step cannot use."""
-        return self._has_pod_rules or bool(obstacles(self._step.gang.account, self._step.ask))
+        found = [] if self._has_pod_rules else obstacles(self._step.gang.account, self._step.ask)
+        is_quota = found and self._session.columns.pools and all(item.limit is not Limit.JOBS for item in found)
+        self._lacking = [item.resource for item in found] if is_quota else None  # If so, one that holds some of this.
+        return self._has_pod_rules or bool(found)
 
     def _plainly_needs(self, victim: Victim) -> bool:
         """Whether one pod's return would leave the step short of room. It is far cheaper than trying."""

@@ -54,10 +54,11 @@ class Targets:
         self._by_leaf: dict[Account, list[Target]] = {}
         self._borrowed: dict[Account, list[Target]] = {}
         self._borrowers: dict[Account, set[Account]] = {}  # The leaves that each list in `_borrowed` covers.
+        self._guests: dict[int, list[Target]] = {}  # By node pool.
         self._grown: dict[Gang, None] = {}
 
     def note_growth(self, gang: Gang) -> None:
-        if self._by_leaf or self._borrowed:
+        if self._by_leaf or self._borrowed or self._guests:
             self._grown[gang] = None
 
     def in_leaf(self, leaf: Account) -> list[Target]:
@@ -80,6 +81,23 @@ class Targets:
             self._borrowed[top] = sorted((target for leaf in leaves for target in self.in_leaf(leaf)), key=by_cost)
         return self._borrowed[top]
 
+    def guests_in(self, pool: int) -> list[Target]:
+        """Those of the jobs that have a guest in this node pool."""
+        self._catch_up()
+        if pool not in self._guests:
+            by_leaf = self._session.by_leaf
+            gangs = {gang for own in by_leaf.values() for gang in own if self._is_guest_in(pool, gang)}
+            listed = (target for leaf in {gang.account for gang in gangs} for target in self.in_leaf(leaf))
+            self._guests[pool] = sorted((target for target in listed if target.gang in gangs), key=by_cost)
+        return self._guests[pool]
+
+    def _is_guest_in(self, pool: int, gang: Gang) -> bool:
+        columns = self._session.columns
+        own = columns.of_pool(pool)
+        if not any(gang.claims[own.start : own.stop]):
+            return False
+        return any(columns.is_guest(charge) and charge[0][0] in own for charge in {m.charge for m in gang.placed})
+
     def on_node(self, node: int) -> list[Target]:
         """Among the lists that have been asked for."""
         return sorted(self._by_node[node], key=by_cost)
@@ -95,6 +113,8 @@ class Targets:
         grown, self._grown = self._grown, {}
         for gang in grown:
             leaf, fresh = gang.account, []
+            for pool in [pool for pool in self._guests if self._is_guest_in(pool, gang)]:
+                del self._guests[pool]
             if leaf in self._by_leaf:
                 for target in self._by_gang.get(gang, ()):
                     target.stale = True

@@ -35,14 +35,14 @@ class Victims:
 
     def add(self, victims: Sequence[Victim], policy: EvictionPolicy) -> None:
         """Call it before the step is placed. Victims that are only cancelled placements are left out."""
-        step, cause = policy.step, policy.cause
+        step = policy.step
         for victim in (victim for victim in victims if victim.running):
             self.taken_for[victim] = policy
             self._of_gang[victim.gang] += 1
             self._session.protection.spend([member.pod for member in victim.running])
             for _, _, node in victim.places:
                 self._on_node[node].append(victim)
-            for account in set(step.gang.account.path) - set(victim.gang.account.path) if cause == "reclaimed" else ():
+            for account in set(step.gang.account.path) - set(victim.gang.account.path) if policy.rests_on_share else ():
                 for resource, _ in step.ask.touches:
                     self._reclaimed_by[account].setdefault(resource, []).append(victim)
 
@@ -172,5 +172,4 @@ def _adds_to(gang: Gang, obstacle: Obstacle) -> bool:
     running = [member for member in gang.members if member.pod.node and member.state is BOUND]
     if obstacle.limit is Limit.JOBS:
         return not running
-    used = sum(dict(member.charge).get(resource, 0) for member in running)
-    return gang.claims[resource] > (max(used, gang.min_resources[resource]) if running else 0)
+    return gang.claims[resource] > (gang.claims_with(gang.requests_of(running))[resource] if running else 0)

@@ -7,7 +7,7 @@ accounts directly, and gives the statement one step that undoes it all.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby, takewhile
-from operator import add, attrgetter
+from operator import add, attrgetter, sub
 
 from scheduler_core.cache.expected_ends import NEVER, Exit
 from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
@@ -108,10 +108,14 @@ class Future:
             after[resource] -= amount
         self._left[gang] = after, pods - 1
         account = self._counted_in(gang.account)
-        for resource, least in enumerate(gang.min_resources):
-            was, now = before[resource], after[resource]
-            if change := (0 if pods == 1 else now if now > least else least) - (was if was > least else least):
-                self._claim(account, resource, change)
+        if any(gang.min_resources):
+            was = gang.claims_with(before)
+            changes: Iterable[tuple[int, int]] = enumerate(was if pods == 1 else map(sub, was, gang.claims_with(after)))
+        else:
+            changes = member.charge
+        for resource, amount in changes:
+            if amount:
+                self._claim(account, resource, -amount)
         if pods == 1:
             self._start(gang, -1)
 

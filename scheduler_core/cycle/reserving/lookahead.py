@@ -79,7 +79,7 @@ def reservation_on(session: Session, step: Step, nodes: list[int]) -> Reservatio
 def _keep_share(step: Step, kept: list[int]) -> None:
     """Keeps part of the leaf's deserved share too. If later jobs used it up, the step would start as a borrower."""
     leaf = step.gang.account
-    for resource, more in step.ask.claim:
+    for resource, more in step.ask.growth:
         if step.gang.claims[resource] + more <= leaf.deserved[resource]:
             kept[resource] += max(leaf.limit[resource] - leaf.deserved[resource], 0)
 

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.order import leaves_in_turn
-from scheduler_core.cycle.reservations import Reservation
+from scheduler_core.cycle.reservations import Line, Reservation, line_of
 from scheduler_core.cycle.reserving.lookahead import reservation_on, soonest_nodes
 from scheduler_core.cycle.reserving.turns import expected_run_time, has_turn, turn_at
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import Booking, JobMemo
-from scheduler_core.queues.accounts import Account, obstacles
+from scheduler_core.queues.accounts import obstacles
 from scheduler_core.workloads.workload import memo_of
 
 MOST_RESERVATIONS = 16
@@ -27,8 +27,8 @@ TERMS_WITH_A_TIME = 8
 
 class ReservationPlanner:
     def __init__(self, session: Session) -> None:
-        self._session, self._reservations, self._by_leaf = session, session.reservations, session.reservations.by_leaf
-        self._considered: dict[Account, Gang] = {}  # The first job of each leaf that has had its turn to reserve.
+        self._session, self._reservations, self._standing = session, session.reservations, session.reservations.standing
+        self._considered: dict[Line, Gang] = {}  # The first job of each line that has had its turn to reserve.
         self._attempts = 0
         self._starts: dict[Hashable, int | None] = {}
 
@@ -38,40 +38,41 @@ class ReservationPlanner:
         A job whose turn has come goes first. Otherwise each job that it holds up would reserve its room, and take it.
         """
         session = self._session
-        booked = {gang.account for gang in session.waiting if _booking(gang) and not gang.blocked}
+        booked = {line_of(gang) for gang in session.waiting if _booking(gang) and not gang.blocked}
         on_their_turn, others = list[Step](), list[Step]()
-        for leaf in leaves_in_turn(session) if booked else ():
-            gangs = (gang for gang in session.waiting_in[leaf] if self._may_reserve(gang) and gang.steps())
+        lines = [(leaf, pool) for pool in sorted({own for _, own in booked}) for leaf in leaves_in_turn(session, pool)]
+        for leaf, pool in lines:
+            gangs = (g for g in session.waiting_in[leaf] if g.home == pool and self._may_reserve(g) and g.steps())
             if first := min(gangs, key=lambda gang: gang.order, default=None):
                 if has_turn(session, step := first.steps()[0]):
                     on_their_turn.append(step)
-                elif booked:
+                elif any(pool == other for _, other in booked):
                     others.append(step)
-            booked.discard(leaf)
+            booked.discard((leaf, pool))
         for step in on_their_turn + others:
             self.consider(step)
 
     def consider(self, step: Step) -> None:
-        """Reserves for a step that waits, if it is the first gang of its leaf that may."""
+        """Reserves for a step that waits, if it is the first gang of its leaf that may, in its node pool."""
         if not self._may_reserve(gang := step.gang):
             return
-        earlier = self._considered.get(gang.account)
+        earlier = self._considered.get(line := line_of(gang))
         if earlier and not earlier.complete and earlier.order <= gang.order:
             return
-        self._considered[gang.account] = gang
+        self._considered[line] = gang
         self._session.statement.reserve(())
-        self._by_leaf.pop(gang.account, None)
+        self._standing.pop(line, None)
         memo = self._current_memo(gang)
-        may_reserve = memo.rests_until is None and len(self._by_leaf) < MOST_RESERVATIONS
+        may_reserve = memo.rests_until is None and len(self._standing) < MOST_RESERVATIONS
         if may_reserve and (reservation := self._find(step, memo.booking)):
             reservation.passed_by.update(filter(self._runs, memo.booking.passed_by if memo.booking else ()))
             reservation.turn_at = turn_at(self._session, step)
-            self._by_leaf[gang.account] = reservation
+            self._standing[line] = reservation
 
     def expected_start(self, step: Step) -> int | None:
         """When it would fit, as the pods in its way end. None where that is unknown."""
         own, now, in_the_way = self._reservations.of(step.gang), self._session.now, self._session.statement.reserved
-        start = own.at if own else self._soonest_start(step, frozenset())
+        start = own.at if own and own.step.pool == step.pool else self._soonest_start(step, frozenset())
         if start is None or start > now:
             return start
         # There is room, but it is reserved. So it waits until other room comes free, or until a holder has started.
@@ -96,7 +97,7 @@ class ReservationPlanner:
                 self._session.pinned.update(step.members)
                 self._session.respites[step.gang] = expected_run_time(step)
             self._session.statement.reserve(())
-            del self._by_leaf[step.gang.account], self._considered[step.gang.account]
+            del self._standing[line_of(step.gang)], self._considered[line_of(step.gang)]
             return True
         nodes, leaf = {member.node for member in step.members}, step.gang.account
         for reservation in binding:
@@ -122,7 +123,7 @@ class ReservationPlanner:
 
     def wake_times(self) -> Iterator[int]:
         """When each reservation that holds up another job lapses. The start of one frees nothing, so needs no cycle."""
-        for reservation in self._by_leaf.values():
+        for reservation in self._standing.values():
             if reservation.has_refused:
                 yield lapses_at(self.memo_after(reservation.gang))
 
@@ -146,7 +147,7 @@ class ReservationPlanner:
     def _find(self, step: Step, booking: Booking | None) -> Reservation | None:
         """It stays with nodes that are draining for it, unless they have come to take longer than others would."""
         session, kept = self._session, None
-        taken = {node for reservation in self._by_leaf.values() for node in reservation.nodes}
+        taken = {node for reservation in self._standing.values() for node in reservation.nodes}
         if booking:
             index = session.capacity.nodes.index
             nodes = [index[name] for name in booking.nodes if name in index]

@@ -29,7 +29,7 @@ def turn_at(session: Session, step: Step) -> int | None:
 
 def _savings(session: Session, step: Step) -> Callable[[int], bool]:
     """Gives whether its leaf will have saved enough, so many seconds from now. Never for a step within its share."""
-    if not step.exceeds_deserved or (resource := dominant_resource(step.ask.claim, session.pool)) is None:
+    if not step.exceeds_deserved or (resource := dominant_resource(step.ask.growth, session.pool)) is None:
         return lambda _: False
     leaf, half_life = step.gang.account, session.settings.half_life
     entitlement = session.cache.queues.entitlements(resource)[leaf.branch].deserved

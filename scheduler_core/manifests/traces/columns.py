@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from scheduler_core.model.amounts import CPU, MEMORY, is_bytes, is_gpu
+from scheduler_core.model.amounts import CPU, MEMORY, is_accelerator, is_bytes
 
 SUBMITTED, QUEUE, RUN_TIME = "submitted", "queue", "run_time"
 ESTIMATE, CHECKPOINT_EVERY, NAME = "estimate", "checkpoint_every", "name"
@@ -48,7 +48,7 @@ class Meaning(NamedTuple):
 class Vocabulary:
     def __init__(self, resources: Collection[str] = ()) -> None:
         """`resources` are those of the nodes. Each is a title too, and `gpus` means their one kind of GPU."""
-        gpus = [resource for resource in resources if is_gpu(resource)]
+        gpus = [resource for resource in resources if is_accelerator(resource)]
         titles = {title: field for field, words in _TITLES.items() for title in words.split()}
         if len(gpus) == 1:
             titles |= dict.fromkeys(_TITLES[_GPU].split(), gpus[0])

@@ -1,10 +1,14 @@
 """The demo's nodes, priority classes and queues, and their past."""
 
-from scheduler_core.model.amounts import CPU, MEMORY, MILLI, Amounts
-from scheduler_core.model.objects import Node, Object, PriorityClass, Queue, QueueMemo
+from scheduler_core.model.amounts import CPU, MEMORY, MILLI, Amounts, in_node_pool
+from scheduler_core.model.node_pools import GPU_MEMORY_LABEL
+from scheduler_core.model.objects import Node, Object, PoolSettings, PriorityClass, Queue, QueueMemo
 from scheduler_core.model.shapes import Taint
 
 GPU = "nvidia.com/gpu"
+MODEL = "nvidia.com/gpu.product"
+_GPU_MEMORY = {"A100": "40960", "H100": "81559"}
+_ON_H100 = ("pretraining", "fine-tuning")
 
 
 def amounts(cpu: int = 0, gib: int = 0, gpu: int = 0) -> Amounts:
@@ -16,7 +20,8 @@ def fixtures() -> list[Object]:
     gpu_only = (Taint(GPU, "NoSchedule"),)
     return [
         *(_node("cpu", number, amounts(32, 128)) for number in range(1, 9)),
-        *(_node("gpu", number, amounts(32, 256, gpu=8), gpu_only) for number in range(1, 12)),
+        *(_node("gpu", number, amounts(32, 256, gpu=8), gpu_only, "A100") for number in range(1, 8)),
+        *(_node("gpu", number, amounts(32, 256, gpu=8), gpu_only, "H100") for number in range(8, 12)),
         PriorityClass(name="low", value=10),
         PriorityClass(name="normal", value=100, global_default=True),
         PriorityClass(name="urgent", value=1000),
@@ -37,7 +42,12 @@ def fixtures() -> list[Object]:
         Queue(name="recommendations", parent="product"),
         Queue(name="engineering"),
         Queue(name="ci", parent="engineering", weight=2, floor=amounts(16, 64)),
-        Queue(name="notebooks", parent="engineering", capability=amounts(gpu=4)),
+        Queue(
+            name="notebooks",
+            parent="engineering",
+            capability=amounts(gpu=4),
+            node_pools={"H100": PoolSettings(weight=0)},
+        ),
         Queue(name="robotics", capability=amounts(gpu=8), reclaim_within=3 * 60),
         Queue(name="grasping", parent="robotics"),
         Queue(name="navigation", parent="robotics"),
@@ -47,14 +57,21 @@ def fixtures() -> list[Object]:
 def past(until: int) -> list[Object]:
     """The days before the demo, without which past use would take hours to show."""
     gpus = {"pretraining": 12, "fine-tuning": 6, "vision": 11, "speech": 7, "inference": 4, "recommendations": 9}
-    gpus |= {"notebooks": 3, "grasping": 3, "navigation": 1}
+    gpus |= {"notebooks": 3, "grasping": 2, "navigation": 1}
     cpus = {"etl": 80, "reporting": 56, "ad-hoc": 22, "ci": 28}
-    means = {queue: amounts(4 * count, 32 * count, count) for queue, count in gpus.items()}
-    means |= {queue: amounts(count, 4 * count) for queue, count in cpus.items()}
+    means = {
+        queue: _used("H100" if queue in _ON_H100 else "A100", amounts(4 * n, 32 * n, n)) for queue, n in gpus.items()
+    }
+    means |= {queue: _used("default", amounts(count, 4 * count)) for queue, count in cpus.items()}
     return [QueueMemo(name=queue, at=until, mean=mean) for queue, mean in means.items()]
 
 
-def _node(pool: str, number: int, allocatable: Amounts, taints: tuple[Taint, ...] = ()) -> Node:
+def _used(pool: str, mean: Amounts) -> Amounts:
+    return mean | {in_node_pool(pool, resource): amount for resource, amount in mean.items()}
+
+
+def _node(pool: str, number: int, allocatable: Amounts, taints: tuple[Taint, ...] = (), model: str = "") -> Node:
     name = f"{pool}-{number:02}"
     labels = {"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": f"zone-{'abc'[number % 3]}", "pool": pool}
+    labels |= {MODEL: model, GPU_MEMORY_LABEL: _GPU_MEMORY[model]} if model else {}
     return Node(name=name, labels=labels, allocatable=allocatable, max_pods=110, taints=taints)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from scheduler_core.model.amounts import total
 from scheduler_core.model.objects import DEFAULT_SCHEDULER, Job, LifecyclePolicy, Object, Pod, PodGroup, Script, Task
-from scheduler_core.model.shapes import Shape, Toleration
-from scheduler_core.sandbox.demo.company import GPU, amounts
+from scheduler_core.model.shapes import Requirement, Shape, Toleration
+from scheduler_core.sandbox.demo.company import GPU, MODEL, amounts
 
 TICK = 10  # Jobs arrive, and run, in whole ticks: events that fall together share their cycles.
 
@@ -55,8 +55,9 @@ def _pod(cpu: int, gib: int, gpu: int = 0) -> Pod:
     return Pod(name="", shape=shape, scheduler_name=DEFAULT_SCHEDULER, restart_policy="Never")
 
 
-def _gpu_pod(gpus: int) -> Pod:
-    return _pod(4 * gpus, 32 * gpus, gpus)
+def _gpu_pod(gpus: int, model: str = "") -> Pod:
+    pod = _pod(4 * gpus, 32 * gpus, gpus)
+    return replace(pod, shape=replace(pod.shape, node_selector=(Requirement(MODEL, "In", (model,)),))) if model else pod
 
 
 def _job(order: _Order, minimum: int, policies: tuple[LifecyclePolicy, ...] = (), max_retry: int = 3) -> list[Object]:
@@ -121,7 +122,16 @@ def _spark(order: _Order) -> list[Object]:
 
 
 _TEAMS = (
-    _Team("pretraining", "research", _gang, ("llm-7b", "llm-13b", "moe-8x3b"), 150, (8, 16), (2, 2, 3), _gpu_pod(4)),
+    _Team(
+        "pretraining",
+        "research",
+        _gang,
+        ("llm-7b", "llm-13b", "moe-8x3b"),
+        150,
+        (8, 16),
+        (2, 2, 3),
+        _gpu_pod(4, "H100"),
+    ),
     _Team("fine-tuning", "research", _gang, ("lora", "dpo", "distil"), 80, (5, 11), (2,), _gpu_pod(2)),
     _Team("vision", "research", _elastic, ("vit-sweep", "detector", "segmenter"), 100, (5, 11), (3, 4), _gpu_pod(2)),
     _Team("speech", "research", _gang, ("asr", "tts", "diarizer"), 90, (5, 11), (2, 4, 4), _gpu_pod(1)),
@@ -134,8 +144,8 @@ _TEAMS = (
     _Team("notebooks", "engineering", _lone_pod, ("jupyter",), 120, (10, 20), (1,), _gpu_pod(1)),
 )
 # These two share a capability, so a long run of the one keeps the other's short jobs waiting until their deadline.
-_GRASPING = _Team("grasping", "robotics", _gang, ("grasp-policy",), 1800, (25, 40), (2,), _gpu_pod(4))
-_NAVIGATION = _Team("navigation", "robotics", _gang, ("route-eval", "slam"), 900, (2, 4), (2,), _gpu_pod(1))
+_GRASPING = _Team("grasping", "robotics", _gang, ("grasp-policy",), 1800, (25, 40), (2,), _gpu_pod(4, "A100"))
+_NAVIGATION = _Team("navigation", "robotics", _gang, ("route-eval", "slam"), 900, (2, 4), (2,), _gpu_pod(1, "A100"))
 # By minute of the warm-up, with run times in minutes. So the demo opens on a deferred reclaim.
 _OPENING = {1: (_GRASPING, 30), 14: (_NAVIGATION, 3)}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler_core.model.objects import Queue
+from scheduler_core.model.objects import PoolSettings, Queue
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import Taint
 from scheduler_core.queues.edits import change_queues
@@ -8,7 +8,20 @@ from scheduler_core.whatif.baseline import Baseline
 from scheduler_core.whatif.levers import least
 from scheduler_core.whatif.preview import preview
 from scheduler_core.whatif.remedies import advise
-from tests.scheduler_core.builders import NOON, cluster, gang, matching, node, nodes, pod, pods, queue
+from tests.scheduler_core.builders import (
+    NOON,
+    amounts,
+    cluster,
+    gang,
+    matching,
+    model,
+    node,
+    nodes,
+    only,
+    pod,
+    pods,
+    queue,
+)
 from tests.scheduler_core.generated import random_cluster
 
 FREE = " Nothing is evicted."
@@ -141,3 +154,28 @@ def test_every_remedy_works_and_no_smaller_weight_would():
 def test_the_search_finds_the_least_from_any_guess():
     for answer in range(1, 20):
         assert {least(answer.__le__, 19, guess) for guess in range(-1, 25)} == {answer}
+
+
+def remedies_of(*objects):
+    advice = advise(Baseline.of(cluster(*objects), NOON, SchedulerSettings()), "ns/job")
+    return {remedy.action: remedy.edits for remedy in advice.remedies}
+
+
+def test_a_job_that_names_its_model_is_told_of_another_that_has_room():
+    busy, job = pod("own", 0, "b", gpu=8, on="h100-0"), pod("job", 0, "b", gpu=1, **only("H100"))
+    assert next(iter(remedies_of(model("T4"), model("H100"), queue("b"), busy, job))) == (
+        "Allow node pool T4 too: submit it again with a node affinity that also takes nvidia.com/gpu.product=T4."
+    )
+
+
+def test_remedies_move_the_settings_of_the_node_pool_that_a_job_waits_for():
+    capped = queue("b", node_pools={"H100": PoolSettings(capability=amounts(gpu=1))})
+    found = remedies_of(model("T4"), model("H100"), capped, pod("job", 0, "b", gpu=3, **only("H100")))
+    assert found["Raise the capability of b in node pool H100 to 3 GPUs."] == {
+        "b": {"node_pools.H100.capability.nvidia.com/gpu": 3}
+    }
+    taken = pods("a", 8, 0, "a", gpu=1, on="h100-0", **only("H100"))
+    found = remedies_of(
+        model("T4"), model("H100"), queue("a"), queue("b"), taken, pod("job", 0, "b", gpu=6, **only("H100"))
+    )
+    assert found["Raise the weight of b in node pool H100 to 3."] == {"b": {"node_pools.H100.weight": 3}}

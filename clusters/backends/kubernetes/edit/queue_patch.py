@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from clusters.backends.kubernetes.client.api import Json
 from clusters.backends.kubernetes.client.resources import QUEUES
-from scheduler_core.manifests import fields, format_quantity, queues, wire
+from scheduler_core.manifests import fields, format_quantity, node_pools, queues, wire
 from scheduler_core.manifests.values import format_duration
 from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.objects import ROOT, Queue
@@ -54,6 +54,7 @@ def _written(queue: Queue, annotations: Mapping[str, str]) -> Json:
         queues.RECLAIM_WITHIN: _duration(queue.reclaim_within),
         queues.MIN_RUN_TIME: _duration(queue.min_run_time),
         fields.REQUEUE_LIMIT: queue.requeue_limit,
+        node_pools.NODE_POOLS: node_pools.written(queue.node_pools),
     }
     parent = queue.parent
     if queue.implied_ancestors or (parent == ROOT and annotations.get(queues.HIERARCHY)):

@@ -1,0 +1,68 @@
+"""A job's steps in the walk of one node pool, and whether it would rather start in another."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cycle.allocation import fits_later
+from scheduler_core.cycle.session import Session
+from scheduler_core.model.pod_state import NOMINATED
+from scheduler_core.nodes.capacity import PREFERENCE_BITS
+from scheduler_core.nodes.placement import fits
+
+
+def minimums_in(session: Session, gang: Gang, pool: int) -> Iterator[Step]:
+    """The ways to fill its minimum. Where its pods may be in several pools, as the free room now suits them."""
+    for step in gang.open_steps():
+        own = step.in_pool(pool)
+        split = _split(session, step, pool)
+        if split and not (own and own.runs == split.runs):
+            yield split
+        elif own:
+            yield own
+
+
+def prefers_another_pool(session: Session, step: Step) -> bool:
+    """Whether one that its pods like better, or a cheaper one, has room for it."""
+    if not (origin := step.origin) or not (others := origin.other_pools(step.pool)):
+        return False
+    if not any(profile.has_preferences for profile, _ in origin.runs):
+        # Cheaper pools have had their walk, but a gang that has started only since offered them no surplus pod.
+        cheaper = (other for other in others if other.pool < step.pool) if step.gang.complete else ()
+        return any(_has_room(session, other) for other in cheaper)
+    if not _has_room(session, step):
+        return False
+    own = _dislike(session, step)
+    return any(_has_room(session, other) and _dislike(session, other) < own for other in others)
+
+
+def has_room_elsewhere(session: Session, step: Step) -> bool:
+    """If so, nobody is evicted for it."""
+    if not (origin := step.origin) or not _nodes_have_room(session, origin):
+        return False
+    if any(_has_room(session, other) for other in origin.other_pools(step.pool)):
+        return True
+    splits = (_split(session, origin, pool) for pool in step.gang.pools)
+    return any(split and _has_room(session, split) for split in splits)
+
+
+def _split(session: Session, step: Step, pool: int) -> Step | None:
+    options = step.gang.options
+    if not (options and options.can_split(step) and _nodes_have_room(session, step)):
+        return None
+    return options.split(step, pool, partial(_has_room, session))
+
+
+def _nodes_have_room(session: Session, step: Step) -> bool:
+    session.statement.reserve(())
+    return fits(session.capacity, step.runs, NOMINATED)
+
+
+def _has_room(session: Session, step: Step) -> bool:
+    session.statement.reserve(session.reservations.in_the_way(step))
+    return fits_later(session, step)
+
+
+def _dislike(session: Session, step: Step) -> tuple[int, int]:
+    best = (int(session.capacity.costs(profile, NOMINATED).min()) >> PREFERENCE_BITS for profile, _ in step.runs)
+    return sum(best), step.pool
