@@ -24,8 +24,9 @@ ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 # mixed: room for most. full: no node has room, and nothing may be evicted. apart: half the pending pods have
-# anti-affinity. reclaim: the cluster is full, and idle teams' weights entitle them to 5,000 pods.
-CASES = ("mixed", "full", "apart", "reclaim")
+# anti-affinity. reclaim: the cluster is full, and idle teams' weights entitle them to 5,000 pods. gpus: like mixed, but the
+# pods on GPU nodes hold GPUs, six on each, and no gang is spread over the nodes of two models.
+CASES = ("mixed", "full", "apart", "reclaim", "gpus")
 _GANG_SIZES = (1, 1, 2, 4, 8, 8, 16, 32, 64)
 _PODS_ON_A_NODE = 20
 
@@ -76,13 +77,15 @@ class _Generator:
 
     def _running(self) -> Iterator[Document]:
         """Every node runs 20 pods, which take 60 cores where the cluster is full, and 40 otherwise."""
-        for has_gpus in (False, True):
-            nodes = [f"node-{number:04}" for number in range(self._nodes) if (number % 4 == 0) == has_gpus]
-            places = nodes * _PODS_ON_A_NODE
+        kinds = [(range(self._nodes), 0, _PODS_ON_A_NODE), (range(0, self._nodes, 4), 0, _PODS_ON_A_NODE)]
+        if self._case == "gpus":
+            kinds = [(range(self._nodes), 0, 25), *((range(4 * n, self._nodes, 28), 1, 6) for n in range(7))]
+        for kind, (numbers, gpus, pods) in enumerate(kinds):
+            places = [f"node-{number:04}" for number in numbers if kind or number % 4] * pods
             self._rng.shuffle(places)
             while places:
                 size = min(self._rng.choice(_GANG_SIZES), len(places))
-                shape = Resources(3 if self._is_full else 2, self._rng.choice((4, 8, 16)))
+                shape = Resources(3 if self._is_full else 2, self._rng.choice((4, 8, 16)), gpus)
                 leaf = self._rng.randrange(self._leaves * 9 // 10 if self._case == "reclaim" else self._leaves)
                 yield from self._gang(leaf, shape, [places.pop() for _ in range(size)])
 

@@ -28,7 +28,7 @@ from scheduler_core.queues.accounts import Account
 from scheduler_core.workloads.index import ChangeSet, WorkloadIndex
 from scheduler_core.workloads.workload import Workload
 
-_node, _standing = attrgetter("node"), attrgetter("lost", "charge")
+_node, _is_lost, _standing = attrgetter("node"), attrgetter("lost"), attrgetter("lost", "charge")
 # A job's pods are taken in runs that agree in all of these, since work for each of 100,000 pods adds up.
 _likeness = attrgetter("shape", "phase", "terminating", "task", "run_time", "priority", "priority_class", "replicated")
 
@@ -224,7 +224,8 @@ class ClusterCache:
                 for pod in bound:
                     self._add_one(pod, gang if account else None)
             elif bound:
-                for _, members in groupby(self.occupancy.add(bound, BOUND, gang), _standing):
+                alike_in = _standing if self.columns.pools else _is_lost
+                for _, members in groupby(self.occupancy.add(bound, BOUND, gang), alike_in):
                     gang.add(list(members))
             if len(bound) < len(pods) and not first.terminating:
                 node_groups = account.branch.node_groups if account else None

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 NO_NODE = -1
 _SHAPES_TRIED = 8
+_pool = attrgetter("pool")
 _charge, _labels, _task = attrgetter("charge"), attrgetter("pod.labels"), attrgetter("pod.task")
 
 
@@ -96,6 +97,10 @@ class Step:
         """Whether its job alone is larger than its leaf's deserved share, so that it can never be entitled."""
         claims, deserved = self.gang.claims, self.gang.account.deserved
         return any(claims[resource] + more > deserved[resource] for resource, more in self.ask.growth)
+
+    @property
+    def pools(self) -> set[int]:
+        return set(map(_pool, self.seats))
 
     @property
     def is_at_home(self) -> bool:
@@ -268,7 +273,7 @@ class Gang:
         if not (options := self.options):
             return Step(self, members)
         seats = [options.seat(m.profile, options.pool_at(node)) for m, node in zip(members, nodes, strict=True)]
-        return Step(self, members, seats, max(seat.pool for seat in seats))
+        return Step(self, members, seats, max(map(_pool, seats)))
 
     def post(self) -> Entry:
         """Gives how its leaf's account must change, to agree with where its pods stand now."""

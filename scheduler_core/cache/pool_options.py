@@ -116,7 +116,7 @@ class PoolOptions:
     def _is_possible(self, step: Step) -> bool:
         gang = step.gang
         if gang.account.has_pool_limits:
-            if any(map(gang.is_paused_in, {seat.pool for seat in step.seats})):
+            if any(map(gang.is_paused_in, step.pools)):
                 return False
             # Surplus pods come and go, so what the job holds of a limit says nothing about the next.
             needs = [

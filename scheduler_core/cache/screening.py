@@ -110,8 +110,7 @@ class Screening:
             return self._above_limits(gang, Step(gang, step.members, seats).ask.claim)
         seated = self._options.on_empty_nodes(step) or step
         for pool in sorted(
-            gang.account.paused_pools.intersection(seat.pool for seat in seated.seats)
-            or (gang.account.paused_pools if gang.complete else ())
+            gang.account.paused_pools.intersection(seated.pools) or (gang.account.paused_pools if gang.complete else ())
         ):
             paused = next(branch for branch in gang.account.branch.path if not branch.weight_in(pools[pool]))
             return reasons.QueuePaused(paused.name, pools[pool])

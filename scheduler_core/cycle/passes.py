@@ -6,13 +6,14 @@ All loans are taken back only if a pod has since been evicted or cancelled for t
 """
 
 from itertools import product
+from typing import Literal
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.cycle.allocation import allocate
 from scheduler_core.cycle.evictions.evictor import Evictor
 from scheduler_core.cycle.loans import Loans
 from scheduler_core.cycle.order import surplus_steps, walk
-from scheduler_core.cycle.pool_steps import has_room_elsewhere, prefers_another_pool
+from scheduler_core.cycle.pool_steps import has_room_elsewhere, has_surplus_for_other_pools, prefers_another_pool
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import BOUND, NOMINATED, WAITING
@@ -29,6 +30,7 @@ class Passes:
         self._session, self._evictor, self._planner = session, evictor, planner
         self._walked = self._placed = self._freed = 0
         self._displaced_at_first_loan = 0
+        self._pools_with_new_guests: set[int] = set()
         self._is_unfinished = False  # A step was left for another pool, whose walk may be over or may not take it.
 
     def run(self) -> None:
@@ -52,50 +54,57 @@ class Passes:
         )
 
     def _offer(self, step: Step, *, entitled_only: bool) -> None:
-        session, is_at_home = self._session, step.is_at_home
+        """Places the step, or else lets it reserve."""
         if entitled_only and not _is_entitled(step):
-            placed = False
-        elif step.origin and prefers_another_pool(session, step):
+            placed: bool | None = False
+        elif step.gang.options:
+            placed = self._try_among_pools(step, entitled_only=entitled_only)
+        else:
+            placed = self._try(step, is_loan=not (entitled_only or _is_entitled(step)))
+        if placed is None:
             self._is_unfinished = True
-            return
-        elif not step.gang.options:
-            placed = self._try(step) if entitled_only else self._try_to_borrow(step)
-        elif not (placed := self._try_to_borrow(step, evicts=False)) and is_at_home:
-            if has_room_elsewhere(session, step):
-                self._is_unfinished = True
-                return
-            others = step.origin.other_pools(step.pool) if step.origin and not entitled_only else ()
-            placed = any(map(self._try_to_borrow, [step, *others]))
-        if not placed:
-            if is_at_home:
-                self._planner.consider(step)
-            return
-        if not entitled_only:
-            self._place_entitled_surplus(step.gang, step.pool)
-        if (options := step.gang.options) and step.gang.counts[WAITING] and not self._is_unfinished:
-            pools = (pool for surplus in step.gang.open_steps() for pool in options.seatings(surplus))
-            self._is_unfinished = any(pool != step.pool for pool in pools)
+        elif not placed and step.is_at_home:
+            self._planner.consider(step)
+        elif placed and step.gang.counts[WAITING]:
+            self._is_unfinished |= has_surplus_for_other_pools(step)
+            if not entitled_only:
+                self._place_entitled_surplus(step.gang, step.pool)
 
-    def _try(self, step: Step, *, evicts: bool = True) -> bool:
+    def _try_among_pools(self, step: Step, *, entitled_only: bool) -> bool | None:
+        """None if it is left for another pool. Running pods are evicted only in the walk of its home, for any pool."""
+        session = self._session
+        if prefers_another_pool(session, step):
+            return None
+        if self._try(step, is_loan=not _is_entitled(step), takes="nothing"):
+            return True
+        if not (step.is_at_home or step.pool in self._pools_with_new_guests):
+            return False
+        if has_room_elsewhere(session, step):
+            return None
+        if not step.is_at_home:
+            return self._try(step, is_loan=not _is_entitled(step), takes="placements")
+        others = step.origin.other_pools(step.pool) if step.origin and not entitled_only else ()
+        return any(self._try(own, is_loan=not _is_entitled(own)) for own in (step, *others))
+
+    def _try(self, step: Step, *, is_loan: bool, takes: Literal["nothing", "placements", "pods"] = "pods") -> bool:
+        session, claims = self._session, step.gang.claims
         # Asked first: once placed, the step would count twice, and seem to borrow.
-        binding = self._session.reservations.binding(step) if self._session.reservations.standing else []
-        if allocate(self._session, step):
+        binding = session.reservations.binding(step) if session.reservations.standing else []
+        if allocate(session, step):
             self._evictor.note_placement(step.gang)
-        elif evicts and self._evictor.make_room(step):
+        elif takes != "nothing" and self._evictor.make_room(step, cancels_only=takes == "placements"):
             self._freed += 1
         else:
             return False
         self._placed += 1
         self._freed += self._planner.note_placement(step, binding)
-        return True
-
-    def _try_to_borrow(self, step: Step, *, evicts: bool = True) -> bool:
-        session, claims, is_loan = self._session, step.gang.claims, not _is_entitled(step)
-        if (placed := self._try(step, evicts=evicts)) and is_loan and step.members[0] not in session.pinned:
+        if is_loan and step.members[0] not in session.pinned:
             if not session.loans.of:
                 self._displaced_at_first_loan = len(session.displaced)
             session.loans.add(step, claims)
-        return placed
+        if step.pool in session.columns.hosts and not session.columns.has_accelerator(step.ask.charge):
+            self._pools_with_new_guests.add(step.pool)
+        return True
 
     def _take_back_loans(self) -> bool:
         """An eviction can leave its leaf entitled to room that was lent before it."""
@@ -112,9 +121,9 @@ class Passes:
 
     def _place_entitled_surplus(self, gang: Gang, pool: int) -> None:
         """A gang that has just borrowed GPUs may have further pods that are within its queue's share of CPUs."""
-        if gang.counts[WAITING] and gang.counts[BOUND] + gang.counts[NOMINATED] <= gang.minimum.size:
+        if gang.counts[BOUND] + gang.counts[NOMINATED] <= gang.minimum.size:
             for step in filter(_is_entitled, surplus_steps(gang, pool)):
-                self._offer(step, entitled_only=True) if gang.options else self._try(step)
+                self._offer(step, entitled_only=True)
 
     def _any_waits_for_other_pods(self) -> bool:
         """A pod with pod affinity or a spread can come to fit because another pod was placed."""

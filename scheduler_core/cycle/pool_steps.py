@@ -24,26 +24,32 @@ def minimums_in(session: Session, gang: Gang, pool: int) -> Iterator[Step]:
 
 def prefers_another_pool(session: Session, step: Step) -> bool:
     """Whether one that its pods like better, or a cheaper one, has room for it."""
-    if not (origin := step.origin) or not (others := origin.other_pools(step.pool)):
+    if not (origin := step.origin):
         return False
     if not any(profile.has_preferences for profile, _ in origin.runs):
         # Cheaper pools have had their walk, but a gang that has started only since offered them no surplus pod.
-        cheaper = (other for other in others if other.pool < step.pool) if step.gang.complete else ()
-        return any(_has_room(session, other) for other in cheaper)
+        others = origin.other_pools(step.pool) if step.gang.complete else ()
+        return any(_has_room(session, other) for other in others if other.pool < step.pool)
     if not _has_room(session, step):
         return False
     own = _dislike(session, step)
-    return any(_has_room(session, other) and _dislike(session, other) < own for other in others)
+    return any(_has_room(session, other) and _dislike(session, other) < own for other in origin.other_pools(step.pool))
 
 
 def has_room_elsewhere(session: Session, step: Step) -> bool:
     """If so, nobody is evicted for it."""
-    if not (origin := step.origin) or not _nodes_have_room(session, origin):
+    if not (origin := step.origin) or len(step.gang.pools) == 1 or not _nodes_have_room(session, origin):
         return False
     if any(_has_room(session, other) for other in origin.other_pools(step.pool)):
         return True
     splits = (_split(session, origin, pool) for pool in step.gang.pools)
     return any(split and _has_room(session, split) for split in splits)
+
+
+def has_surplus_for_other_pools(step: Step) -> bool:
+    """For a step that has just been placed."""
+    options, surplus = step.gang.options, step.gang.open_steps
+    return options is not None and any(pool != step.pool for own in surplus() for pool in options.seatings(own))
 
 
 def _split(session: Session, step: Step, pool: int) -> Step | None:

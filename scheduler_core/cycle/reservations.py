@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from scheduler_core.cache.gang import Gang, Step
 from scheduler_core.nodes.capacity import ReservedRoom
@@ -31,10 +32,22 @@ class Reservation:
     has_refused: bool = False  # A step that had to stay clear of it found no room.
 
     def lower_limits(self, sign: int) -> None:
-        for account, amounts in self.quota.items():
-            account.limit = [limit - sign * amount for limit, amount in zip(account.limit, amounts, strict=True)]
+        for account, resource, amount in self._kept:
+            account.limit[resource] -= sign * amount
         for account in self.job_slots:
             account.job_limit -= sign
+
+    @cached_property
+    def _kept(self) -> list[tuple[Account, int, int]]:
+        return [(account, *item) for account, amounts in self.quota.items() for item in enumerate(amounts) if item[1]]
+
+    @cached_property
+    def pools(self) -> frozenset[int] | None:
+        """The only node pools in which it could hold a step up. None for any, as under a limit on their sum."""
+        specs = [account.branch.spec for account in self.gang.account.path]
+        if not self.step.seats or any(spec.capability or spec.max_running_jobs is not None for spec in specs):
+            return None
+        return frozenset(self.step.pools)
 
     def is_below_deserved(self) -> bool:
         leaf = self.gang.account
@@ -53,12 +66,14 @@ class Reservations:
 
     def binding(self, step: Step) -> list[Reservation]:
         """Those that the step must stay clear of, unless it backfills."""
-        gang, found = step.gang, []
+        gang, pools, found = step.gang, step.pools, []
         borrows = first_overuse(gang.account, step.ask) is not None
         for (leaf, _), other in self.standing.items():
             # Two holders that each kept clear of the other's room would both wait, so the earlier one goes first.
             if other.gang is gang:
                 break
+            if other.pools is not None and other.pools.isdisjoint(pools):
+                continue
             if leaf is gang.account:
                 binds = gang.order > other.gang.order
             elif other.turn_at == self._now:

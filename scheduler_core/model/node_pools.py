@@ -103,6 +103,7 @@ class Columns:
         self.hosts = frozenset(place for place, name in enumerate(pools) if name in accelerated and len(pools) > 1)
         self.sizes = [0] * len(self.names)  # What all nodes have, whatever their state.
         self.charges, self.leading_pools = cache(self._charges), cache(self._leading_pools)
+        self.has_accelerator = cache(self._has_accelerator)
 
     def is_like(self, other: "Columns") -> bool:
         return (self.names, self.pools, self.hosts) == (other.names, other.pools, other.hosts)
@@ -114,12 +115,9 @@ class Columns:
         """Its column in each pool."""
         return range(row, self.sums.start, self.width)
 
-    def has_accelerator(self, amounts: Iterable[tuple[int, int]]) -> bool:
+    def _has_accelerator(self, amounts: tuple[tuple[int, int], ...]) -> bool:
         """For a charge, or a request."""
         return any(column in self.accelerators for column, _ in amounts)
-
-    def is_guest(self, charge: QuotaCharge) -> bool:
-        return bool(charge) and charge[0][0] // self.width in self.hosts and not self.has_accelerator(charge)
 
     def _charges(self, request: tuple[tuple[int, int], ...]) -> list[QuotaCharge]:
         """By pool, and last for none. A pod costs its queue what it takes from its node: there, and in the sum."""

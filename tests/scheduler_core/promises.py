@@ -416,7 +416,7 @@ class Review(Model):
         served = {item.for_job for item in self.victims}
         # A job that starts on its turn kept entitled steps out of its room until then.
         spared = (self.jobs[memo.key] for memo in self.plan.memos if memo.respite and memo.key in newcomers)
-        in_turn = any(has_its_turn(self, job, self._first_step(job)) for job in spared)
+        on_their_turn = {job.key for job in spared if has_its_turn(self, job, self._first_step(job))}
         for newcomer in (self.jobs[key] for key in newcomers - served):
             own = [pod for pod in self.members(newcomer, self.placed) if pod.key not in self.kept]
             # Its pods may have come in several steps, of which only the last could have been out of turn.
@@ -442,8 +442,9 @@ class Review(Model):
                     better = job.priority > newcomer.priority and (
                         not entitled or self.is_entitled(job, step, world, pool)
                     )
+                    better = better and newcomer.key not in on_their_turn
                 else:
-                    better = not (entitled or in_turn) and self.is_entitled(job, step, world, pool)
+                    better = not (entitled or on_their_turn) and self.is_entitled(job, step, world, pool)
                     better = better and not self._may_have_preempted(newcomer, world, pool)
                 assert not (better and self.fits(job, step, world, pool)), f"{newcomer.key} took the room of {job.key}"
 
@@ -510,7 +511,8 @@ class Review(Model):
         least = self.without(self.after, self.placed)
         path = self.path_apart(leaf, loser)
         parts = [{pod.key: self.placed[pod.key] for pod in pods} for pods in (won, *([pod] for pod in won))]
-        assert any(self.is_within(path, self.charges(map(self.pods.get, own), own), least | own) for own in parts), (
+        worlds = [(own, base | own) for own in parts for base in (least, least | self.kept)]
+        assert any(self.is_within(path, self.charges(map(self.pods.get, own), own), world) for own, world in worlds), (
             f"{winner.key} reclaims beyond its share"
         )
 

@@ -163,6 +163,17 @@ def test_clusters_that_broke_a_promise(seed):
     assert not play(cluster_of(seed), seed)[-1].evicted
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(4826, id="a victim's guarantee does not follow it into the other pool of the step"),
+        pytest.param(5710, id="a higher priority cancels a guest first, though it counts in another pool"),
+    ],
+)
+def test_clusters_with_node_pools_that_broke_a_promise(seed):
+    assert not play(pooled_cluster_of(seed), seed)[-1].evicted
+
+
 @pytest.mark.parametrize(("kind", "seed"), REGRESSIONS)
 def test_known_hard_clusters(kind, seed):
     assert not Outcome(KINDS[kind](seed)).until_settled()[-1].evicted

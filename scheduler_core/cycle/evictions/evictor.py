@@ -6,7 +6,7 @@ from operator import gt
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.allocation import place
 from scheduler_core.cycle.evictions.cost import Costs
-from scheduler_core.cycle.evictions.guests import GuestPolicy, is_stranded
+from scheduler_core.cycle.evictions.guests import MOST_GUESTS, GuestPolicy, is_stranded
 from scheduler_core.cycle.evictions.moves import MovePolicy, may_move_for
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.preemption import EntitledLeaves, OverrunPolicy, PreemptionPolicy, overrunning
@@ -28,6 +28,7 @@ class Evictor:
         self._session, self._targets, self.victims = session, Targets(session, costs), Victims(session)
         self._price = Price(session, costs, expected_start)
         self._entitled, self._borrowers = EntitledLeaves(session), Borrowers()
+        self._guests_taken = 0
         self._lowest_priority: dict[Account, int] = {}
         # Searches that are not worth repeating until something is placed, with the reclaim that each had to defer.
         self._failed: dict[Hashable, Offer | None] = {}
@@ -43,10 +44,10 @@ class Evictor:
         self._session.deferred.pop(gang, None)
         self._later_moves.pop(gang, None)
 
-    def make_room(self, step: Step) -> bool:
+    def make_room(self, step: Step, *, cancels_only: bool = False) -> bool:
         """Call it where `allocate` has just failed, so that the step stays clear of the same reservations."""
         gang, session = step.gang, self._session
-        displaced = self.victims.include(gang) or not session.displaced.isdisjoint(step.members)
+        displaced = cancels_only or self.victims.include(gang) or not session.displaced.isdisjoint(step.members)
         reservations = session.reservations.of(gang), session.statement.reserved
         case = gang.account, gang.priority, displaced, step.ask, step.runs, reservations
         if step.is_at_home:
@@ -96,7 +97,7 @@ class Evictor:
     def _policies(self, step: Step, displaced: bool) -> Iterator[EvictionPolicy]:
         """In the order in which they are tried. A step that this plan has displaced evicts no running pod."""
         session, leaf = self._session, step.gang.account
-        if session.columns.hosts and is_stranded(session, step):
+        if session.columns.hosts and self._guests_taken < MOST_GUESTS and is_stranded(session, step):
             yield GuestPolicy(session, step, cancels_only=displaced)
         if not displaced and (late := overrunning(session, step.gang)):
             yield OverrunPolicy(session, step, late)
@@ -148,6 +149,8 @@ class Evictor:
         if not place(self._session, step):
             raise AssertionError(f"Room was made for {step.gang.key}, and it does not fit.")
         policy.finish(victims)
+        if isinstance(policy, GuestPolicy):
+            self._guests_taken += sum(len(victim.running) for victim in victims)
         for victim in victims:
             self._note_change(victim.gang.account)
             self._session.displaced.update(victim.members)

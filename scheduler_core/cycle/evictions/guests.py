@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+import numpy as np
+
+from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.reclaim import reclaim_within
-from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
+from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, is_guest_in
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import NOMINATED
+from scheduler_core.nodes.rules import Mask
 from scheduler_core.queues.accounts import Limit, obstacles
+
+# Once a cycle has evicted this many, the rest wait for the next. Thousands at once would take it many seconds.
+MOST_GUESTS = 200
 
 
 def is_stranded(session: Session, step: Step) -> bool:
@@ -33,7 +39,6 @@ class GuestPolicy(EvictionPolicy):
         super().__init__(session, step)
         self._within, self._cancels_only = reclaim_within(step), cancels_only
         self.is_priced = self.gives_respite = self._within > 0
-        self._columns = session.columns.of_pool(step.pool)
 
     def targets(self, listed: Targets) -> list[Target]:
         return listed.guests_in(self.step.pool)
@@ -41,12 +46,16 @@ class GuestPolicy(EvictionPolicy):
     def extends_to(self, gang: Gang) -> bool:
         return gang is not self.step.gang
 
+    def usable_nodes(self) -> Mask:
+        """Those with accelerators free for one of its pods."""
+        needs_of, ranking = self.session.cache.occupancy.profiles.accelerator_needs, self.session.capacity.ranking
+        slots = [ranking(needs_of(profile.needs), NOMINATED).slots for profile, _ in self.step.runs]
+        return np.asarray(np.logical_or.reduce(slots))
+
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
-        columns = self.session.columns
-        if any(columns.has_accelerator(m.request) or (self._cancels_only and m.pod.node) for m in members):
+        if self._cancels_only and any(member.pod.node for member in members):
             return False
-        is_here = any(m.node != NO_NODE and m.charge and m.charge[0][0] in self._columns for m in members)
-        return is_here and super().allows(target, members, taken)
+        return is_guest_in(self.session.columns, self.step.pool, members) and super().allows(target, members, taken)
 
     def deadline(self, victims: Sequence[Victim]) -> int:
         return self._within

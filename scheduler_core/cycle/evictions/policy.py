@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from scheduler_core.cache.gang import Gang, Member, Step
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.plan import Cause
 from scheduler_core.model.pod_state import BOUND, NOMINATED
+from scheduler_core.nodes.rules import Mask
 from scheduler_core.workloads.protection import takes_others_with_it
 
 
@@ -30,6 +33,10 @@ class EvictionPolicy(ABC):
     @abstractmethod
     def extends_to(self, gang: Gang) -> bool: ...
 
+    def usable_nodes(self) -> Mask:
+        """Those on which room is worth making."""
+        return np.asarray(np.logical_or.reduce([profile.needs.allowed for profile, _ in self.step.runs]))
+
     def is_hopeless(self) -> bool:
         """A quick test that spares the search."""
         return False
@@ -50,6 +57,8 @@ class EvictionPolicy(ABC):
             return True
         if (surplus and takes_others_with_it(surplus.pod, gang.workload)) or self._is_spared(gang, len(members)):
             return False
+        if self.session.columns.pools and self._guarantee_could_follow(gang, members):
+            return False
         return self.session.protection.allows(running, (m.pod for victim in taken for m in victim.running))
 
     def objections(self, victims: Sequence[Victim]) -> list[Victim]:
@@ -65,6 +74,22 @@ class EvictionPolicy(ABC):
 
     def finish(self, victims: Sequence[Victim]) -> None:  # noqa: B027 - most policies have nothing to do.
         """Called once the step is placed."""
+
+    def _guarantee_could_follow(self, gang: Gang, members: Sequence[Member]) -> bool:
+        """A plain guarantee moves with demand. If a victim's came to a pool of the step's, that would lose its place."""
+        columns, root, own = self.session.columns, self.session.root, self.step.gang.account.path
+        guarantees = [queue.branch.spec.guarantee for queue in gang.account.path if queue not in own]
+        if not any(guarantees):
+            return False
+        held = {column for member in members for column, _ in member.charge}
+        return any(
+            0
+            < guarantee.get(columns.resources[column % columns.width], 0)
+            > root.limit[column] - root.holds(column) - more
+            for column, more in self.step.ask.claim
+            if column in columns.shared and not any(other // columns.width == column // columns.width for other in held)
+            for guarantee in guarantees
+        )
 
     def _is_spared(self, gang: Gang, pods: int) -> bool:
         """A respite keeps a job running, and so covers a surplus pod only if that is its last."""

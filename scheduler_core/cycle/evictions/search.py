@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice, takewhile
 
-import numpy as np
-
 from scheduler_core.cache.gang import NO_NODE, Gang, Member
 from scheduler_core.cycle.allocation import fits_later
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost
-from scheduler_core.model.pod_state import NOMINATED
+from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.capacity import LATER, UNSUITABLE
 from scheduler_core.queues.accounts import Limit, obstacles
 
@@ -41,7 +39,7 @@ class Search:
         """On success the victims stay evicted, and the step fits."""
         if self._policy.is_hopeless():
             return None
-        self._usable = np.logical_or.reduce([profile.needs.allowed for profile, _ in self._step.runs]).data
+        self._usable = self._policy.usable_nodes().data
         self._has_pod_rules = any(profile.pod_rules for profile, _ in self._step.runs)
         self._listed = self._policy.targets(self._targets)
         with self._statement.attempt() as attempt:
@@ -135,19 +133,21 @@ class Search:
 
     def _promising_nodes(self) -> Iterator[tuple[int, list[Target]]]:
         """Those where a pod would fit if all targets went, in the order of their cheapest target."""
-        seen = {NO_NODE}
+        seen, may_go = {NO_NODE}, cache(self._may_go)  # A wide job is met on each of its nodes.
         for target in self._in_order():
             for node in sorted({member.node for member in target.members} - seen):
                 seen.add(node)
                 if self._usable[node]:
                     targets = [other for other in self._targets.on_node(node) if self._policy.extends_to(other.gang)]
                     # Asking the policy costs more than adding up, and much less than taking a victim and undoing that.
-                    if self._could_clear(node, targets) and self._could_clear(node, filter(self._may_go, targets)):
+                    if self._could_clear(node, targets) and self._could_clear(node, filter(may_go, targets)):
                         yield node, targets
 
     def _could_clear(self, node: int, targets: Iterable[Target]) -> bool:
         free = self._capacity.free_on(node, LATER)
-        for member in {member for target in targets for member in target.members if member.node == node}:
+        here = {member: gang for gang, member in self._statement.pods_on(node) if member.state in (BOUND, NOMINATED)}
+        going = {target.member or target.gang for target in targets if not target.stale}
+        for member in (member for member, gang in here.items() if member in going or gang in going):
             for resource, amount in member.request:
                 free[resource] += amount
         requests = (profile.needs.request for profile, _ in self._step.runs)

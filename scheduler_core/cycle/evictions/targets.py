@@ -2,17 +2,18 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from operator import attrgetter, gt
 
 from scheduler_core.cache.gang import NO_NODE, Gang, Member
 from scheduler_core.cycle.evictions.cost import Cost, Costs
 from scheduler_core.cycle.session import Session
+from scheduler_core.model.node_pools import Columns
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.queues.accounts import Account
 
-by_cost = attrgetter("cost")
+by_cost, _charge = attrgetter("cost"), attrgetter("charge")
 
 
 @dataclass(slots=True, eq=False)
@@ -82,21 +83,20 @@ class Targets:
         return self._borrowed[top]
 
     def guests_in(self, pool: int) -> list[Target]:
-        """Those of the jobs that have a guest in this node pool."""
+        """Those that are, or have, a guest in this node pool, and hold no accelerator."""
         self._catch_up()
         if pool not in self._guests:
-            by_leaf = self._session.by_leaf
-            gangs = {gang for own in by_leaf.values() for gang in own if self._is_guest_in(pool, gang)}
-            listed = (target for leaf in {gang.account for gang in gangs} for target in self.in_leaf(leaf))
-            self._guests[pool] = sorted((target for target in listed if target.gang in gangs), key=by_cost)
+            own = self._session.columns.of_pool(pool)
+            leaves = (leaf for leaf in self._session.by_leaf if any(leaf.claims[own.start : own.stop]))
+            listed = (target for leaf in leaves for target in self.in_leaf(leaf))
+            self._guests[pool] = sorted(self._guests_among(listed, pool), key=by_cost)
         return self._guests[pool]
 
-    def _is_guest_in(self, pool: int, gang: Gang) -> bool:
+    def _guests_among(self, targets: Iterable[Target], pool: int) -> list[Target]:
         columns = self._session.columns
         own = columns.of_pool(pool)
-        if not any(gang.claims[own.start : own.stop]):
-            return False
-        return any(columns.is_guest(charge) and charge[0][0] in own for charge in {m.charge for m in gang.placed})
+        there = (target for target in targets if any(target.gang.claims[own.start : own.stop]))
+        return [target for target in there if is_guest_in(columns, pool, target.members)]
 
     def on_node(self, node: int) -> list[Target]:
         """Among the lists that have been asked for."""
@@ -113,14 +113,17 @@ class Targets:
         grown, self._grown = self._grown, {}
         for gang in grown:
             leaf, fresh = gang.account, []
-            for pool in [pool for pool in self._guests if self._is_guest_in(pool, gang)]:
-                del self._guests[pool]
             if leaf in self._by_leaf:
                 for target in self._by_gang.get(gang, ()):
                     target.stale = True
                 fresh = self._in_line(leaf, self._list(gang))
                 for target in fresh:
                     insort(self._by_leaf[leaf], target, key=by_cost)
+            if self._guests and leaf not in self._by_leaf:
+                fresh = self.in_leaf(leaf).copy()
+            for pool, guests in self._guests.items():
+                for target in self._guests_among(fresh, pool):
+                    insort(guests, target, key=by_cost)
             for top in self._borrowed.keys() & leaf.path:
                 joins = leaf not in self._borrowers[top] and _is_borrower(leaf)
                 if joins:
@@ -156,6 +159,12 @@ class Targets:
             targets.append(Target(self._costs.of(gang, [member], rank), gang, member))
             self._by_node[member.node].append(targets[-1])
         return targets
+
+
+def is_guest_in(columns: Columns, pool: int, members: Iterable[Member]) -> bool:
+    """Whether some of these pods are in this node pool, and none has an accelerator."""
+    charges, own = set(map(_charge, members)), columns.of_pool(pool)
+    return any(charge and charge[0][0] in own for charge in charges) and not any(map(columns.has_accelerator, charges))
 
 
 def _is_borrower(leaf: Account) -> bool:
