@@ -24,8 +24,8 @@ ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 # mixed: room for most. full: no node has room, and nothing may be evicted. apart: half the pending pods have
-# anti-affinity. reclaim: the cluster is full, and idle teams' weights entitle them to 5,000 pods. gpus: like mixed, but the
-# pods on GPU nodes hold GPUs, six on each, and no gang is spread over the nodes of two models.
+# anti-affinity. reclaim: the cluster is full, and idle teams' weights entitle them to 5,000 pods. gpus: like mixed,
+# but the pods on GPU nodes hold GPUs, six on each, and no gang is spread over the nodes of two models.
 CASES = ("mixed", "full", "apart", "reclaim", "gpus")
 _GANG_SIZES = (1, 1, 2, 4, 8, 8, 16, 32, 64)
 _PODS_ON_A_NODE = 20

@@ -115,8 +115,10 @@ class Model:
         won = self.members(self.jobs[eviction.for_job], self.placed)
         pools = self.hosts.intersection(self.pool_at.get(self.placed[pod.key]) for pod in won if uses_gpus([pod]))
         others = (item for item in self.victims if (item.job, item.for_job) == (eviction.job, eviction.for_job))
-        is_there = any(self.pool_at.get(item.node) in pools for item in others)
-        return eviction.reason == "reclaimed" and is_there and not uses_gpus([self.pods[eviction.pod]])
+        # The guest may be a pod that the plan had only just placed, to complete the job.
+        was_partial = any(pod.live and not pod.node for pod in self.job_of[eviction.pod].pods)
+        is_there = pools and (was_partial or any(self.pool_at.get(item.node) in pools for item in others))
+        return eviction.reason == "reclaimed" and bool(is_there) and not uses_gpus([self.pods[eviction.pod]])
 
     def is_stuck(self, pod):
         return pod.gone_by is not None and (

@@ -76,7 +76,7 @@ class EvictionPolicy(ABC):
         """Called once the step is placed."""
 
     def _guarantee_could_follow(self, gang: Gang, members: Sequence[Member]) -> bool:
-        """A plain guarantee moves with demand. If a victim's came to a pool of the step's, that would lose its place."""
+        """A plain guarantee moves with demand. A victim's could come to a pool of the step, and take its place."""
         columns, root, own = self.session.columns, self.session.root, self.step.gang.account.path
         guarantees = [queue.branch.spec.guarantee for queue in gang.account.path if queue not in own]
         if not any(guarantees):
