@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from django import forms
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter, OrderingFilter, TypedChoiceFilter
 
 from clusters import queries
@@ -86,10 +86,7 @@ class JobFilter(ClusterFilterSet):
     )
 
     def in_node_pool(self, rows: Rows, _name: str, pool: str) -> Rows:
-        nodes = self.cluster.nodes.filter(node_pool=pool).values("name")
-        there = self.cluster.pods.filter(node__in=nodes, finished=None).values("job")
-        waiting = self.cluster.jobs.exclude(reason="").values_list("pk", "node_pools")
-        return rows.filter(Q(key__in=there) | Q(pk__in=[pk for pk, pools in waiting if pool in pools]))
+        return rows & queries.jobs_in_node_pool(self.cluster, pool)
 
 
 class NodeFilter(ClusterFilterSet):

@@ -27,8 +27,8 @@ class PastUse:
             return []
         leaves = self._cluster.turns
         if node_pool:
-            waiting = self._cluster.jobs.exclude(reason="").values_list("queue", "node_pools")
-            there = {queue for queue, pools in waiting if node_pool in pools}
+            waiting = queries.jobs_in_node_pool(self._cluster, node_pool).exclude(reason="")
+            there = set(waiting.values_list("queue", flat=True))
             leaves = [leaf for leaf in leaves if leaf in there]
         paths = {leaf: queries.lineage(self._parents, leaf)[::-1] for leaf in leaves}
         places: dict[str, int] = {}

@@ -1,16 +1,20 @@
 """Reads that pages and the API share. Each makes a fixed number of queries."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from django.db.models import F, QuerySet
+from django.db.models import Count, F, Q, QuerySet, TextField
+from django.db.models.functions import Cast
 
 from clusters import mirror
 from clusters.models import Cluster, Event, JobRow, PodRow, QueueRow
 from scheduler_core.model.objects import ROOT, JobMemo, PodPhase
 from scheduler_core.queues.edits import DURATION_FIELDS
+
+_ENDED = [PodPhase.SUCCEEDED, PodPhase.FAILED]
 
 
 @dataclass(slots=True)
@@ -75,6 +79,28 @@ def jobs_in_start_order(cluster: Cluster, queues: list[str]) -> QuerySet[JobRow]
     return jobs.order_by(F("position").asc(nulls_last=True), "-blocked", "submitted", "key")
 
 
+def jobs_in_node_pool(cluster: Cluster, node_pool: str) -> QuerySet[JobRow]:
+    """Those that run there, or wait and could. With no name, all."""
+    if not node_pool:
+        return cluster.jobs.all()
+    nodes = cluster.nodes.filter(node_pool=node_pool).values("name")
+    there = cluster.pods.filter(node__in=nodes).exclude(phase__in=_ENDED).values("job")
+    # SQLite cannot look into a list, but a name in its quotes matches no other in the list's text.
+    jobs = cluster.jobs.alias(takers=Cast("node_pools", TextField()))
+    return jobs.filter(Q(key__in=there) | Q(takers__contains=json.dumps(node_pool)))
+
+
+def count_jobs(root: Branch, jobs: QuerySet[JobRow]) -> None:
+    """Gives each row of the tree the counts of just these jobs."""
+    counts = {
+        (queue, state): n for queue, state, n in jobs.order_by().values_list("queue", "state").annotate(Count("id"))
+    }
+    for branch in reversed(list(root.walk())):
+        for state in (JobRow.State.RUNNING, JobRow.State.WAITING):
+            below = sum(getattr(child.queue, f"{state}_jobs") for child in branch.children)
+            setattr(branch.queue, f"{state}_jobs", below + counts.get((branch.queue.name, state), 0))
+
+
 def job_pods(job: JobRow) -> QuerySet[PodRow]:
     return PodRow.objects.filter(cluster=job.cluster_id, job=job.key)
 
@@ -106,4 +132,4 @@ def reservations_by_node(cluster: Cluster) -> dict[str, Reservation]:
 
 
 def node_pods(cluster: Cluster, node: str) -> QuerySet[PodRow]:
-    return cluster.pods.filter(node=node).exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED])
+    return cluster.pods.filter(node=node).exclude(phase__in=_ENDED)

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from clusters.models import Cluster, JobRow, QueueRow
+from django.db.models import QuerySet
+
+from clusters.models import JobRow, QueueRow
 from dashboard.glossary import TERMS
 from scheduler_core.model.amounts import display_order, resource_label
 
@@ -28,10 +30,10 @@ class Mark(NamedTuple):
 class Marker:
     """Borrowing is judged in the resource shown. A capability that is used up in another one names it."""
 
-    def __init__(self, cluster: Cluster, resource: str, among: Collection[str] | None = None) -> None:
+    def __init__(self, jobs: QuerySet[JobRow], resource: str, among: Collection[str] | None = None) -> None:
         """`among` names the only queues that it will be asked about."""
         self._resource = resource
-        jobs = cluster.jobs.all() if among is None else cluster.jobs.filter(queue__in=among)
+        jobs = jobs if among is None else jobs.filter(queue__in=among)
         waits = list(jobs.exclude(reason="").order_by().values_list("queue", "reason", "state").distinct())
         self._limited = {queue for queue, reason, _ in waits if reason == "AtCapability"}
         self._short = {

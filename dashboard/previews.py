@@ -17,7 +17,7 @@ from clusters.questions.kinds import PREVIEW, Proposal
 from dashboard.bars import meter
 from dashboard.changes import Line, difference
 from dashboard.pages import Page, ServiceForm
-from scheduler_core.model.amounts import display_rank, in_node_pool, resource_label
+from scheduler_core.model.amounts import display_rank, in_node_pool, is_accelerator, resource_label
 from scheduler_core.model.plan import Deferral, Eviction
 from scheduler_core.whatif.preview import JobShift, QueueShift, Shift
 from scheduler_core.whatif.remedies import Remedy
@@ -119,7 +119,7 @@ class Panel:
             pool = own.pool if (own := cluster.node_pools.get(key.node_pool)) else cluster.pool
             return max(row.change for row in self.shares[key]) / (pool.get(key.resource) or 1)
 
-        return max(self.shares, key=part)
+        return max(self.shares, key=lambda key: (part(key), is_accelerator(key.resource)))
 
     @cached_property
     def jobs(self) -> list[JobShift]:

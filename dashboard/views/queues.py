@@ -1,7 +1,8 @@
 from collections import Counter
 from typing import NamedTuple
+from urllib.parse import urlencode
 
-from django.db.models import Count, F, Q, Window
+from django.db.models import Count, F, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
@@ -36,20 +37,24 @@ def tree(page: Page) -> HttpResponse:
     cluster = page.cluster
     if opens_on_a_pool := bool(cluster.node_pools) and "node_pool" not in page.request.GET:
         page.node_pool = _most_contested(cluster, page.request.GET.get("resource"))
-    root, marker = queries.queue_tree(cluster, page.node_pool), Marker(cluster, page.resource)
+    root, jobs = queries.queue_tree(cluster, page.node_pool), queries.jobs_in_node_pool(cluster, page.node_pool)
+    if page.node_pool:
+        queries.count_jobs(root, jobs)
+    marker = Marker(jobs, page.resource)
     nodes = cluster.nodes.filter(node_pool=page.node_pool) if page.node_pool else cluster.nodes.all()
     invalid = list(queries.invalid_queues(cluster))
     return page.render(
         "queues/tree.html",
         root=root,
         pins=opens_on_a_pool,
+        in_pool=page.node_pool and f"&{urlencode({'node_pool': page.node_pool})}",
         tiles=[_tile(Standing.of(root.queue, resource, page.pool)) for resource in page.resources],
-        jobs=dict(cluster.jobs.order_by().values_list("state").annotate(Count("id"))),
+        jobs=dict(jobs.order_by().values_list("state").annotate(Count("id"))),
         nodes=nodes.aggregate(all=Count("id"), ready=Count("id", filter=Q(state=NodeRow.State.READY))),
         rows=paged(page, TreeTable(page, root, marker).rows(invalid), ROWS_SHOWN),
         queue_count=sum(1 for _ in root.walk()) - 1 + len(invalid),
         chart=charts.share_icicle(page, root, marker),
-        waits=_telling_waits(cluster),
+        waits=_telling_waits(jobs),
     )
 
 
@@ -61,7 +66,8 @@ def detail(page: Page, name: str) -> HttpResponse:
     shown = queue.in_node_pool(page.node_pool)
     # Invalid queues are outside the tree. The rest go in the engine's order, whatever the database's collation.
     children = sorted(cluster.queues.filter(parent=name).exclude(state=QueueRow.INVALID), key=str)
-    marker = Marker(cluster, page.resource, [name, *map(str, children[:_CHILDREN_SHOWN])])
+    there = queries.jobs_in_node_pool(cluster, page.node_pool)
+    marker = Marker(there, page.resource, [name, *map(str, children[:_CHILDREN_SHOWN])])
     levels = whatif.explanation(queue, [page.resource], page.node_pool).get(page.resource, [])
     span = page.request.GET.get("span", "")
     span = span if span in SPANS else "1h"
@@ -77,7 +83,7 @@ def detail(page: Page, name: str) -> HttpResponse:
         valid=valid,
         standings=[Standing.of(shown, resource, page.pool) for resource in page.resources],
         by_pool=[
-            (pool, (there := queue.in_node_pool(pool)).weight, Standing.of(there, page.resource, own.pool))
+            (pool, (part := queue.in_node_pool(pool)).weight, Standing.of(part, page.resource, own.pool))
             for pool, own in cluster.node_pools.items()
             if valid and not page.node_pool and own.pool.get(page.resource)
         ],
@@ -118,10 +124,10 @@ def _tile(standing: Standing) -> PoolTile:
     return PoolTile(standing, meter(description, standing.pool, within=standing.allocated, reserved=standing.reserved))
 
 
-def _telling_waits(cluster: Cluster) -> list[JobRow]:
+def _telling_waits(jobs: QuerySet[JobRow]) -> list[JobRow]:
     """The first in line of each queue: gangs first, then the oldest, and as many different reasons as fit."""
     place = Window(RowNumber(), partition_by="queue", order_by=[F("position").asc(nulls_last=True), "submitted", "key"])
-    waiting = cluster.jobs.filter(state=JobRow.State.WAITING).exclude(reason="")
+    waiting = jobs.filter(state=JobRow.State.WAITING).exclude(reason="")
     firsts = waiting.annotate(place=place).filter(place=1).order_by("submitted", "key")[:50]
     seen: Counter[str] = Counter()
     ranked = []

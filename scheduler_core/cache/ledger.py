@@ -96,7 +96,8 @@ class QueueLedger:
         return changed
 
     def _choose_homes(self, homes: HomePools, changed: set[Account], *, everywhere: bool) -> None:
-        entitlements = [self.entitlements(column, anywhere=True) for column in self.columns.shared]
+        # Demand follows these, so they must not follow demand. It also keeps jobs with their queue's guarantee.
+        entitlements = [self.entitlements(column, as_if_idle=True) for column in self.columns.shared]
         for leaf in list(self._undecided) if everywhere else changed & self._undecided.keys():
             entitlement = [shares[leaf.branch].deserved for shares in entitlements]
             for gang in homes.choose(self._undecided[leaf], leaf.demand, entitlement, self.pool):
@@ -135,17 +136,18 @@ class QueueLedger:
         in_play = (column for column in self.columns.shared if self.pool[column] or self.root.demand[column])
         return {column: self.divisions[column].shares for column in in_play}
 
-    def entitlements(self, column: int, *, anywhere: bool = False) -> dict[Branch, Share]:
+    def entitlements(self, column: int, *, as_if_idle: bool = False) -> dict[Branch, Share]:
         """What each queue would deserve if every leaf wanted the whole pool. A hidden leaf wants only what it has.
 
-        A queue's plain limits go first to the node pools where it does have demand, unless `anywhere`.
+        A queue's plain limits go first to the node pools where it does have demand, unless `as_if_idle`.
         """
         pool, row = divmod(column, self.columns.width)
         own, accounts = self.columns.of_resource(row) or [row], self.accounts
         hidden = tuple([tuple([accounts[branch].demand[c] for c in own]) for branch in self.tree.hidden.values()])
         if not self.columns.pools:
             return self._entitled(row, (self.pool[row],), hidden, ())[0]
-        return self._entitled(row, tuple(self.pool), hidden, () if anywhere else self._favoured[row])[pool]
+        favoured = ((False,) * len(own),) * len(self._terms[row].branches) if as_if_idle else self._favoured[row]
+        return self._entitled(row, tuple(self.pool), hidden, favoured)[pool]
 
     def _divide_among_all(
         self, row: int, _pool: tuple[int, ...], hidden: tuple[tuple[int, ...], ...], favoured: Favoured

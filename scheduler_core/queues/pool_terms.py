@@ -61,7 +61,10 @@ class PoolTerms:
         guarantees = [max(own.guarantee.get(resource, 0), held) for own, held in zip(given, guarantees, strict=True)]
         if amount := spec.guarantee.get(resource, 0):
             lacking = [sum(not sizes[name][at] for name in spec.guarantee if name in sizes) for at in range(len(room))]
-            guarantees = _with_idle_rest(spread(guarantees, amount), amount, wanted, room, lacking)
+            is_idle = favoured and not any(favoured)
+            guarantees = _with_idle_rest(
+                guarantees if is_idle else spread(guarantees, amount), amount, wanted, room, lacking
+            )
         guarantees = list(map(_within, guarantees, limits))
 
         own_floors = [own.floor.get(resource, 0) for own in given]

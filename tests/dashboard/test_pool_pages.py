@@ -16,6 +16,8 @@ def test_the_tree_opens_on_the_most_contested_pool_and_its_gpus(client, cluster)
     opened = client.get(HOME)
     assert "Deserved shares GPU in H100" in text(opened)
     assert tree_rows(opened)["dev"].endswith("Allocated 4 GPUs, deserved 4 GPUs")
+    assert "Jobs 1 running 0 waiting" in text(client.get(HOME + "?node_pool=T4"))
+    assert tree_rows(opened)["eng"].startswith("eng 1 1 ")
     assert tree_rows(client.get(HOME + "?node_pool=T4"))["dev"].endswith("Allocated 2 GPUs, deserved 2 GPUs")
     assert tree_rows(client.get(HOME + f"?node_pool=&resource={GPU}"))["dev"].endswith(
         "Allocated 6 GPUs, deserved 6 GPUs"

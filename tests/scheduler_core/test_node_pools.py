@@ -175,6 +175,12 @@ def test_a_plain_guarantee_waits_in_the_cheapest_pool_and_follows_demand():
     assert (busy.gpus("guaranteed", "H100"), len(busy.evicted), busy.pools) == ({"b": 8}, 1, {"T4": 7})
 
 
+def test_jobs_that_take_any_model_leave_their_guarantee_where_it_is():
+    teams = [queue("a", 7), queue("b", guarantee=amounts(gpu=8))]
+    result = run(TWO, teams, gpu_pods("a", 8, on="h100-0"), gpu_pods("b", 7, "b"))
+    assert (result.gpus("guaranteed", "T4"), result.pools, result.evicted) == ({"b": 8}, {"T4": 7}, {})
+
+
 def test_the_gpu_pods_of_a_gang_share_a_pool_and_its_launcher_stays_off_gpus():
     members = [*pods("w", 6, 1, gpu=1, group="g"), pod("launcher", 1, group="g")]
     result = run(node("cpu", 4), TWO, pod("old", gpu=4, on="t4-0"), group("g", min_member=7), members)

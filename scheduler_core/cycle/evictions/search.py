@@ -194,7 +194,7 @@ class Search:
         )
         if member := target.member:
             is_useful = helps_anywhere or (member.node != NO_NODE and usable[member.node])
-            return is_useful and target.gang.is_surplus(member)
+            return bool(is_useful) and target.gang.is_surplus(member)
         if helps_anywhere:
             return True
         return any(map(usable.__getitem__, target.nodes)) and any(

@@ -59,7 +59,7 @@ def test_it_opens_on_a_deferred_reclaim_whose_victim_then_has_its_turn(start):
     assert (start + 120, victim, claimant) in {(at, item.job, item.for_job) for at, item in sandbox.drain().evictions}
     assert "It is its turn" in next(item.reason.message for item in sandbox.plan.pending if item.job == victim)
     demo.advance(sandbox, start + 600)
-    assert sandbox.workload(victim).started
+    assert (victim, "Started") in {(event.job, event.type) for event in sandbox.drain().events}
 
 
 def test_arrivals_depend_on_the_time_alone():
