@@ -4,7 +4,8 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from heapq import merge
 
-from scheduler_core.cache.gang import Gang, Member
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
 from scheduler_core.queues.accounts import UNLIMITED
 
 # A pod's end: the time, then its job's age, its job's key and its name, which break every tie, then the pod itself.

@@ -5,17 +5,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby, repeat
 from operator import add, attrgetter, contains, sub
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import Struct
-
+from scheduler_core.cache.member import Member, PendingMember
+from scheduler_core.cache.step import Step
 from scheduler_core.model.node_pools import Columns, QuotaCharge
-from scheduler_core.model.objects import SPARK_ROLE, Pod
+from scheduler_core.model.objects import SPARK_ROLE
 from scheduler_core.model.plan import Reason
 from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, WAITING, PodState
-from scheduler_core.nodes.capacity import NodeRequest, Profile
-from scheduler_core.nodes.placement import runs_of
-from scheduler_core.nodes.pod_rules import PodCounter
 from scheduler_core.queues.accounts import NO_CHARGE, Account, Ask, Entry, charge_of
 from scheduler_core.workloads.minimum import GangMinimum
 from scheduler_core.workloads.workload import FREE_RUN_TIME, Workload
@@ -23,115 +20,11 @@ from scheduler_core.workloads.workload import FREE_RUN_TIME, Workload
 if TYPE_CHECKING:
     from scheduler_core.cache.pool_options import PoolOptions
 
-NO_NODE = -1
 _SHAPES_TRIED = 8
-_pool = attrgetter("pool")
 _charge, _labels, _task = attrgetter("charge"), attrgetter("pod.labels"), attrgetter("pod.task")
 
 
-class Member(Struct, eq=False, gc=False):
-    """A pod that has not finished. `pod` is as the snapshot has it, and `state` and `node` are as the plan does."""
-
-    pod: Pod
-    request: NodeRequest
-    charge: QuotaCharge  # As on the node that it is on, or was last given.
-    state: PodState
-    node: int = NO_NODE  # Also for a pod whose node has left the cluster.
-    lost: bool = False  # Its node is gone or not ready, so it is no part of its gang's minimum.
-    counters: tuple[PodCounter, ...] = ()  # Those that count it, for other pods' affinity and the like.
-
-
-class PendingMember(Member, kw_only=True):
-    """A pod that has no node in the snapshot."""
-
-    profile: Profile
-
-
 M = TypeVar("M", bound=Member)
-
-
-class Seat(NamedTuple):
-    """A pod as it would be in one node pool."""
-
-    pool: int
-    profile: Profile
-    charge: QuotaCharge
-
-
-class Step:
-    """What is placed at one go: the pods that a gang still needs for its minimum, or one pod above it.
-
-    Where there are node pools, a step with no seats is *open*, and only its variants `in_pool` can be placed.
-    """
-
-    __slots__ = ("_ask", "_asked_at", "gang", "likeness", "members", "origin", "pool", "profiles", "runs", "seats")
-
-    def __init__(
-        self,
-        gang: "Gang",
-        members: Sequence[PendingMember],
-        seats: Sequence[Seat] = (),
-        pool: int = 0,
-        origin: "Step | None" = None,
-    ) -> None:
-        self.gang, self.members, self.seats, self.pool, self.origin = gang, members, seats, pool, origin
-        self.profiles = profiles = [seat.profile for seat in seats] if seats else [m.profile for m in members]
-        self.runs = runs_of(profiles)
-        if len(self.runs) > 1:
-            order = [place for profile, _ in self.runs for place, own in enumerate(profiles) if own is profile]
-            self.members, self.profiles = [members[place] for place in order], [profiles[place] for place in order]
-            self.seats = seats and [seats[place] for place in order]
-        self._asked_at = -1
-        self.likeness: tuple[Hashable, float] | None = None  # Kept here for `Gang.likeness`, to lapse with the step.
-
-    @property
-    def waits_since(self) -> int:
-        """Since it was submitted, or last evicted. The pods of a job that has run may be much younger than it is."""
-        gang, workload = self.gang, self.gang.workload
-        has_run = gang.started or gang.complete or (workload.job and workload.job.retry_count)
-        made = self.members[0].pod.created if has_run else None
-        return max(workload.created, made or 0, (workload.memo and workload.memo.evicted_at) or 0)
-
-    @property
-    def exceeds_deserved(self) -> bool:
-        """Whether its job alone is larger than its leaf's deserved share, so that it can never be entitled."""
-        claims, deserved = self.gang.claims, self.gang.account.deserved
-        return any(claims[resource] + more > deserved[resource] for resource, more in self.ask.growth)
-
-    @property
-    def pools(self) -> set[int]:
-        return set(map(_pool, self.seats))
-
-    @property
-    def is_at_home(self) -> bool:
-        """A step may start in any pool, but pods are evicted, and room is reserved, only in the walk of one."""
-        return not self.gang.options or (self.origin is not None and self.origin.home == self.pool)
-
-    @property
-    def home(self) -> int | None:
-        """Of an open step. None if no pool could take it."""
-        gang = self.gang
-        pools = gang.options.seatings(self) if gang.options else ()
-        return gang.home if gang.home in pools else next(iter(pools), None)
-
-    def in_pool(self, pool: int | None) -> "Step | None":
-        if not (options := self.gang.options):
-            return self
-        seats = options.seatings(self).get(pool) if pool is not None else None
-        return Step(self.gang, self.members, seats, pool, self) if seats and pool is not None else None
-
-    def other_pools(self, pool: int) -> "list[Step]":
-        seatings = self.gang.options.seatings(self) if self.gang.options else {}
-        return [Step(self.gang, self.members, seats, other, self) for other, seats in seatings.items() if other != pool]
-
-    @property
-    def ask(self) -> Ask:
-        if self._asked_at != self.gang.version:
-            self._ask, self._asked_at = (
-                self.gang.ask(self.members, [seat.charge for seat in self.seats]),
-                self.gang.version,
-            )
-        return self._ask
 
 
 class Gang:
@@ -273,7 +166,7 @@ class Gang:
         if not (options := self.options):
             return Step(self, members)
         seats = [options.seat(m.profile, options.pool_at(node)) for m, node in zip(members, nodes, strict=True)]
-        return Step(self, members, seats, max(map(_pool, seats)))
+        return Step(self, members, seats, max(seat.pool for seat in seats))
 
     def post(self) -> Entry:
         """Gives how its leaf's account must change, to agree with where its pods stand now."""

@@ -17,7 +17,7 @@ class HomePools:
         options, steps, gang.claims_by_home = self._options, gang.open_steps(), {}
         profiles = dict.fromkeys(member.profile for member in gang.placeable)
         gang.pools = sorted({pool for profile in profiles for pool in options.pools_of(gang, profile)})
-        homes = next(filter(None, (list(options.seatings(step)) for step in steps)), None)
+        homes = next(filter(None, (list(step.seatings) for step in steps)), None)
         if homes is None:
             leader = max(profiles, key=lambda p: self._columns.has_accelerator(p.needs.request), default=None)
             homes = list(options.pools_of(gang, leader)) if leader else []
@@ -70,9 +70,7 @@ class HomePools:
                 seats[profile] = options.seat(profile, home if home in pools or not pools else pools[0])
             charges = {member: seats[member.profile].charge for member in gang.placeable}
             for step in gang.open_steps()[:1]:
-                charges.update(
-                    zip(step.members, (seat.charge for seat in options.seatings(step).get(home, ())), strict=False)
-                )
+                charges.update(zip(step.members, (seat.charge for seat in step.seatings.get(home, ())), strict=False))
             gang.claims_by_home[home] = charge_of(list(map(sub, gang.claims_after(charges.values()), gang.claims)))
         return gang.claims_by_home[home]
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 from itertools import groupby, repeat
 from operator import attrgetter, sub
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, PendingMember
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member, PendingMember
 from scheduler_core.model.node_pools import NO_POOL, Columns, NodePools, QuotaCharge
 from scheduler_core.model.objects import Pod
 from scheduler_core.model.pod_state import BOUND, WAITING, PodState

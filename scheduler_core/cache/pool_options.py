@@ -6,13 +6,13 @@ from functools import cache
 
 import numpy as np
 
-from scheduler_core.cache.gang import Gang, Seat, Step
+from scheduler_core.cache.gang import Gang
 from scheduler_core.cache.occupancy import NodeOccupancy
+from scheduler_core.cache.step import Seat, Seating, Step
 from scheduler_core.model.pod_state import BOUND, NOMINATED, TRIAL
 from scheduler_core.nodes.capacity import PREFERENCE_BITS, NodeNeeds, Profile
 from scheduler_core.nodes.placement import find_nodes, fits
 
-Seating = Sequence[Seat]  # One for each pod of a step.
 _ANSWERS_KEPT = 10_000
 
 
@@ -129,7 +129,7 @@ class PoolOptions:
         return fits(self._capacity, step.runs, TRIAL)
 
     def _is_in_one_pool(self, step: Step) -> bool:
-        leaders, seatings = self._leaders(step), list(self.seatings(step).values())
+        leaders, seatings = self._leaders(step), list(step.seatings.values())
         seated = zip(step.members, seatings[0], strict=True) if seatings else ()
         return len({seat.pool for member, seat in seated if member.profile in leaders}) <= 1
 

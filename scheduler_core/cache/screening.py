@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from scheduler_core.cache.gang import Gang, PendingMember, Step
+from scheduler_core.cache.gang import Gang
 from scheduler_core.cache.home_pools import HomePools
 from scheduler_core.cache.ledger import QueueLedger
+from scheduler_core.cache.member import PendingMember
 from scheduler_core.cache.occupancy import NodeOccupancy
 from scheduler_core.cache.pool_options import PoolOptions
+from scheduler_core.cache.step import Step
 from scheduler_core.model import reasons
 from scheduler_core.model.amounts import display_rank, total
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES
@@ -103,7 +105,7 @@ class Screening:
     def _pool_fault(self, step: Step) -> Reason | None:
         """For a step that empty nodes would take: what its queues set for node pools may leave it none."""
         gang, pools = step.gang, self._columns.pools
-        if not gang.options or self._options.seatings(step):
+        if not gang.options or step.seatings:
             return None
         if gang.complete and (usable := self._options.pools_of(gang, step.profiles[0])):
             seats = [self._options.seat(step.profiles[0], usable[0])]

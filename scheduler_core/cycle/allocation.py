@@ -1,6 +1,6 @@
 """Places one step on free room: within its queues' limits, on nodes that suit it, and clear of reservations."""
 
-from scheduler_core.cache.gang import Step
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import BOUND, NOMINATED, PodState
 from scheduler_core.nodes.capacity import FIT_BITS

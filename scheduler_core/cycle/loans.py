@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from scheduler_core.cache.gang import Gang, Member, PendingMember, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member, PendingMember
+from scheduler_core.cache.step import Step
 from scheduler_core.model.pod_state import WAITING
 from scheduler_core.queues.accounts import Account
 

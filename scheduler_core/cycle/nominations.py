@@ -1,6 +1,7 @@
 """Carries nominations from one cycle to the next, and turns them into binds once their room is really free."""
 
-from scheduler_core.cache.gang import Gang, PendingMember
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import PendingMember
 from scheduler_core.cycle.allocation import may_bind
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.objects import JobMemo, Move

@@ -4,8 +4,9 @@ import heapq
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from scheduler_core.cache.gang import Gang, Step
-from scheduler_core.cycle.pool_steps import minimums_in
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.step import Step
+from scheduler_core.cycle.pool_steps import minimums_in, waiting_for
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import WAITING
 from scheduler_core.nodes.capacity import Profile
@@ -140,7 +141,8 @@ def leaves_in_turn(session: Session, pool: int) -> Iterator[Account]:
 def _lanes(session: Session, pool: int) -> _Lane:
     lanes = {session.root: _Lane(session, session.root, pool)}
     for leaf, gangs in session.waiting_in.items():
-        if waiting := [gang for gang in gangs if gang.counts[WAITING] and gang.placeable and pool in gang.pools]:
+        waiting = [gang for gang in gangs if gang.counts[WAITING] and gang.placeable]
+        if waiting := waiting_for(session, waiting, pool) if session.columns.pools else waiting:
             for account in leaf.path:
                 if account in lanes:
                     break

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from scheduler_core.cache.gang import NO_NODE, Gang
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE
 from scheduler_core.cycle import nominations
 from scheduler_core.cycle.reserving.planner import ReservationPlanner
 from scheduler_core.cycle.session import Session

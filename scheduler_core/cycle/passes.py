@@ -5,10 +5,11 @@ once and pinned. A step that has been cancelled may only cancel lower priorities
 All loans are taken back only if a pod has since been evicted or cancelled for the first time.
 """
 
-from itertools import product
+from itertools import chain, product
 from typing import Literal
 
-from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.allocation import allocate
 from scheduler_core.cycle.evictions.evictor import Evictor
 from scheduler_core.cycle.loans import Loans
@@ -30,7 +31,6 @@ class Passes:
         self._session, self._evictor, self._planner = session, evictor, planner
         self._walked = self._placed = self._freed = 0
         self._displaced_at_first_loan = 0
-        self._pools_with_new_guests: set[int] = set()
         self._is_unfinished = False  # A step was left for another pool, whose walk may be over or may not take it.
 
     def run(self) -> None:
@@ -77,14 +77,14 @@ class Passes:
             return None
         if self._try(step, is_loan=not _is_entitled(step), takes="nothing"):
             return True
-        if not (step.is_at_home or step.pool in self._pools_with_new_guests):
+        if not (step.is_at_home or step.pool in session.pools_with_new_guests):
             return False
         if has_room_elsewhere(session, step):
             return None
         if not step.is_at_home:
             return self._try(step, is_loan=not _is_entitled(step), takes="placements")
         others = step.origin.other_pools(step.pool) if step.origin and not entitled_only else ()
-        return any(self._try(own, is_loan=not _is_entitled(own)) for own in (step, *others))
+        return any(self._try(own, is_loan=not _is_entitled(own)) for own in chain([step], others))
 
     def _try(self, step: Step, *, is_loan: bool, takes: Literal["nothing", "placements", "pods"] = "pods") -> bool:
         session, claims = self._session, step.gang.claims
@@ -103,7 +103,7 @@ class Passes:
                 self._displaced_at_first_loan = len(session.displaced)
             session.loans.add(step, claims)
         if step.pool in session.columns.hosts and not session.columns.has_accelerator(step.ask.charge):
-            self._pools_with_new_guests.add(step.pool)
+            session.pools_with_new_guests.add(step.pool)
         return True
 
     def _take_back_loans(self) -> bool:

@@ -1,14 +1,31 @@
 """A job's steps in the walk of one node pool, and whether it would rather start in another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
-from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.allocation import fits_later
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import NOMINATED
 from scheduler_core.nodes.capacity import PREFERENCE_BITS
 from scheduler_core.nodes.placement import fits
+
+
+def waiting_for(session: Session, gangs: Iterable[Gang], pool: int) -> list[Gang]:
+    """Those that the walk of this pool could do anything for. Away from its home, a job takes only free room."""
+    session.statement.reserve(())
+
+    def may_fit(step: Step) -> bool:
+        seats, options = step.seatings.get(pool), step.gang.options
+        if seats and (pool == step.home or pool in session.pools_with_new_guests):
+            return True
+        if options and options.can_split(step):
+            return fits(session.capacity, step.runs, NOMINATED)
+        least = len(step.members) if len(step.runs) == 1 else 1
+        return bool(seats and session.capacity.ranking(seats[0].profile.needs, NOMINATED).total >= least)
+
+    return [gang for gang in gangs if pool in gang.pools and any(map(may_fit, gang.open_steps()))]
 
 
 def minimums_in(session: Session, gang: Gang, pool: int) -> Iterator[Step]:
@@ -48,8 +65,8 @@ def has_room_elsewhere(session: Session, step: Step) -> bool:
 
 def has_surplus_for_other_pools(step: Step) -> bool:
     """For a step that has just been placed."""
-    options, surplus = step.gang.options, step.gang.open_steps
-    return options is not None and any(pool != step.pool for own in surplus() for pool in options.seatings(own))
+    surplus = step.gang.open_steps() if step.gang.options else ()
+    return any(pool != step.pool for own in surplus for pool in own.seatings)
 
 
 def _split(session: Session, step: Step, pool: int) -> Step | None:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.step import Step
 from scheduler_core.nodes.capacity import ReservedRoom
 from scheduler_core.queues.accounts import Account, first_overuse, floor_covering
 from scheduler_core.workloads.protection import Protection, would_fail_it

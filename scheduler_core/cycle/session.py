@@ -1,7 +1,8 @@
 """What all parts of one cycle share. The word is Volcano's."""
 
 from scheduler_core.cache.cluster_cache import ClusterCache
-from scheduler_core.cache.gang import Gang, Member
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
 from scheduler_core.cycle.loans import Loans
 from scheduler_core.cycle.past_use import PastUse
 from scheduler_core.cycle.reservations import Reservations
@@ -31,6 +32,7 @@ class Session:
         self.pinned: set[Member] = set()  # Placed pods that others were evicted for. They are never cancelled.
         self.displaced: set[Member] = set()  # Pods whose room this plan has given to another, if only for a time.
         self.loans = Loans()
+        self.pools_with_new_guests: set[int] = set()  # Placed by this plan.
         self.deferred: dict[Gang, Deferral] = {}
         self.stranded: set[Gang] = set()  # Those of them that would evict guests.
         self.lookalikes: dict[Gang, Gang] = {}  # Those that the walk passed over, each with the one it is like.

@@ -9,7 +9,9 @@ from itertools import groupby
 from operator import attrgetter
 
 from scheduler_core.cache.cluster_cache import ClusterCache
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, PendingMember, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member, PendingMember
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.reservations import Reservation
 from scheduler_core.model.objects import Move
 from scheduler_core.model.pod_state import LEAVING, NOMINATED, WAITING, PodState

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
-from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.allocation import fits_later
 from scheduler_core.cycle.session import Session
 from scheduler_core.model import reasons

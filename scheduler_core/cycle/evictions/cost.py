@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scheduler_core.cache.gang import Gang, Member
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.node_pools import QuotaCharge
 from scheduler_core.workloads.protection import redone_after, would_fail_it

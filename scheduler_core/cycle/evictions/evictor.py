@@ -3,7 +3,9 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import gt
 
-from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.allocation import place
 from scheduler_core.cycle.evictions.cost import Costs
 from scheduler_core.cycle.evictions.guests import MOST_GUESTS, GuestPolicy, is_stranded

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.reclaim import reclaim_within
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, is_guest_in

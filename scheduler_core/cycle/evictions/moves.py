@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.allocation import place
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost

@@ -5,7 +5,9 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from scheduler_core.cache.gang import Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.plan import Cause

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost
 from scheduler_core.cycle.session import Session

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from scheduler_core.cache.gang import Step
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.evictions.cost import Costs
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Victim

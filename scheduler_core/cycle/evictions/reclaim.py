@@ -3,7 +3,9 @@
 from collections.abc import Sequence, Set
 from itertools import repeat, takewhile
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim
 from scheduler_core.cycle.session import Session

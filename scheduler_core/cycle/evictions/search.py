@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice, takewhile
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member
 from scheduler_core.cycle.allocation import fits_later
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Target, Targets, Victim, by_cost

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from operator import attrgetter, gt
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member
 from scheduler_core.cycle.evictions.cost import Cost, Costs
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.node_pools import Columns

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from scheduler_core.cache.gang import NO_NODE, Gang, Member
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member
 from scheduler_core.cycle.allocation import allocate
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.targets import Victim

@@ -10,7 +10,9 @@ from itertools import groupby, takewhile
 from operator import add, attrgetter, sub
 
 from scheduler_core.cache.expected_ends import NEVER, Exit
-from scheduler_core.cache.gang import NO_NODE, Gang, Member, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.member import NO_NODE, Member
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import BOUND, NOMINATED, PodState
 from scheduler_core.nodes.pod_rules import PodCounter

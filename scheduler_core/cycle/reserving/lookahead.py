@@ -8,7 +8,7 @@ from operator import itemgetter
 import numpy as np
 
 from scheduler_core.cache.expected_ends import NEVER
-from scheduler_core.cache.gang import Step
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.reservations import Reservation
 from scheduler_core.cycle.reserving.future import Future
 from scheduler_core.cycle.session import Session

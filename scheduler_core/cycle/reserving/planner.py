@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from scheduler_core.cache.gang import Gang, Step
+from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.order import leaves_in_turn
 from scheduler_core.cycle.reservations import Line, Reservation, line_of
 from scheduler_core.cycle.reserving.lookahead import reservation_on, soonest_nodes

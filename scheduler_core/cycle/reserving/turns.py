@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
-from scheduler_core.cache.gang import Step
+from scheduler_core.cache.step import Step
 from scheduler_core.cycle.session import Session
 from scheduler_core.queues.accounts import dominant_resource
 
