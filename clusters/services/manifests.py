@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from clusters.backends import backend_of
 from clusters.models import Cluster
 from clusters.services.editing import busy_queues, editing
 from scheduler_core import manifests
+from scheduler_core.manifests.values import resource_slip
+from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.objects import AMOUNT_FIELDS, DEFAULT_QUEUE, DormantPod, Job, Object, Pod, PodGroup, Queue
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.queues import edits as queue_edits
@@ -155,11 +157,19 @@ def _check_queues(before: Mapping[str, Queue], after: Mapping[str, Queue], busy:
 
 
 def _as_edit(queue: Queue) -> dict[str, object]:
-    amounts = {
-        field: {name: manifests.format_for_edit(name, amount) for name, amount in getattr(queue, field).items()}
-        for field in AMOUNT_FIELDS
+    def typed(amounts: Amounts, left_out: Callable[[str], object] = lambda _: False) -> dict[str, str]:
+        return {name: manifests.format_for_edit(name, amount) for name, amount in amounts.items() if not left_out(name)}
+
+    return {
+        "parent": queue.parent,
+        "state": "Open" if queue.state == "Open" else "Closed",
+        **{field: typed(getattr(queue, field)) for field in AMOUNT_FIELDS},
+        # A misspelt resource in the annotation has had its warning, and stops nothing.
+        "node_pools": {
+            pool: {field: typed(getattr(own, field), resource_slip) for field in AMOUNT_FIELDS}
+            for pool, own in queue.node_pools.items()
+        },
     }
-    return {"parent": queue.parent, "state": "Open" if queue.state == "Open" else "Closed", **amounts}
 
 
 def _check_new_jobs(jobs: Sequence[Job], snapshot: Snapshot) -> None:

@@ -188,7 +188,7 @@ class ClusterCache:
             gang.account = account
         samples = self._add_pods(gang, account)
         gang.sum_up()
-        gang.demand = gang.claims
+        gang.demand = gang.standing_demand()
         gang.class_names = {pod.priority_class for pod in samples if pod.priority is None}
         gang.class_names.add(group.priority_class if group else "")
         for name in gang.class_names:

@@ -107,42 +107,65 @@ class Gang:
         self.claims = self.claims_with(placed) if reserves else placed
 
     def claims_with(self, placed: list[int]) -> list[int]:
-        """What it claims once it has started, if its pods request this much."""
+        """What it claims once it has started, if its pods request this much.
+
+        What minResources keeps for pods to come counts in a pool that could hold it, once the job uses that resource
+        there. Until then nobody knows where those pods will go, so it counts only in the sum.
+        """
         claims, columns = list(map(max, placed, self.min_resources)), self.columns
-        for row, column in enumerate(columns.sums if columns.pools else ()):
-            if (spare := claims[column] - placed[column]) and (own := self._kept_in(row, placed)) is not None:
-                claims[own] += spare
+        for row, total in enumerate(columns.sums if columns.pools else ()):
+            if spare := claims[total] - placed[total]:
+                for column in [column for column in self._roomy(row) if placed[column]][:1]:
+                    claims[column] += spare
         return claims
 
-    def claims_after(self, charges: Iterable[QuotaCharge]) -> list[int]:
-        """What it would claim, were pods with these charges placed."""
-        placed = map(add, self.totals[BOUND], self.totals[NOMINATED])
-        return self.claims_with(list(map(add, placed, self._sum(charges))))
+    def demand_after(self, charges: Iterable[QuotaCharge]) -> list[int]:
+        """What it would claim, were pods with these charges placed. Only pools are divided, so all of it has one."""
+        placed, columns = self._placed_with(charges), self.columns
+        demand = self.claims_with(placed)
+        for row in range(columns.width) if columns.pools and any(self.min_resources) else ():
+            spare = self._in_no_pool(demand, row) - self._in_no_pool(placed, row)
+            if spare and (roomy := self._roomy(row)):
+                demand[min(roomy, key=lambda column: self.is_paused_in(column // columns.width))] += spare
+        return demand
 
-    def _kept_in(self, row: int, placed: list[int]) -> int | None:
-        """Where minResources keeps quota for pods to come: the cheapest pool that could hold it, best one it is in."""
+    def standing_demand(self) -> list[int]:
+        """With none of its waiting pods."""
+        return self.demand_after(()) if self.columns.pools and self.started and any(self.min_resources) else self.claims
+
+    def _placed_with(self, charges: Iterable[QuotaCharge]) -> list[int]:
+        return list(map(add, map(add, self.totals[BOUND], self.totals[NOMINATED]), self._sum(charges)))
+
+    def _in_no_pool(self, amounts: Sequence[int], row: int) -> int:
+        return amounts[self.columns.sums[row]] - sum(map(amounts.__getitem__, self.columns.of_resource(row)))
+
+    def _roomy(self, row: int) -> list[int]:
+        """A resource's columns in the pools that could hold all that minResources names of it, cheapest first."""
         columns, least = self.columns, self.min_resources[self.columns.sums[row]]
-        roomy = [
+        return [
             column
             for column in columns.of_resource(row)
             if columns.sizes[column] >= least and all(queue.capability[column] >= least for queue in self.account.path)
         ]
-        return min(roomy, key=lambda column: not any(placed[column - row : column - row + columns.width]), default=None)
 
     def ask(self, members: Sequence[Member], charges: Sequence[QuotaCharge] = ()) -> Ask:
         """What placing these of its pods would add to its leaf: at these charges, or else their own."""
         charges = charges or list(map(_charge, members))
         charge = charges[0] if len(charges) == 1 else charge_of(self._sum(charges))
-        driver, claim, touches = NO_CHARGE, charge, tuple(charge)
+        driver, claim, touches, columns = NO_CHARGE, charge, tuple(charge), self.columns
+        unplaced: Sequence[int] = ()
         if self._drivers:
             driver = charge_of(self._sum(own for m, own in zip(members, charges, strict=True) if m in self._drivers))
         if self.min_resources is not self._zeros and any(self.min_resources):
             # A pod in one pool can lower what minResources keeps in another.
-            more, rise = dict(charge), [max(amount, 0) for amount in map(sub, self.claims_after([charge]), self.claims)]
+            after = self.claims_with(self._placed_with([charge]))
+            more, rise = dict(charge), [max(amount, 0) for amount in map(sub, after, self.claims)]
             claim, touches = charge_of(rise), tuple([item for item in enumerate(rise) if item[1] or item[0] in more])
-        if (columns := self.columns).pools:
+            if columns.pools:
+                unplaced = [total for row, total in enumerate(columns.sums) if self._in_no_pool(rise, row) > 0]
+        if columns.pools:
             leading, width = columns.leading_pools(charge), columns.width
-            touches = tuple([item for item in touches if item[0] // width in leading])
+            touches = tuple([item for item in touches if item[0] // width in leading or item[0] in unplaced])
         return Ask(charge, claim, driver, not self.started, touches)
 
     @property

@@ -71,7 +71,7 @@ class HomePools:
             charges = {member: seats[member.profile].charge for member in gang.placeable}
             for step in gang.open_steps()[:1]:
                 charges.update(zip(step.members, (seat.charge for seat in step.seatings.get(home, ())), strict=False))
-            gang.claims_by_home[home] = charge_of(list(map(sub, gang.claims_after(charges.values()), gang.claims)))
+            gang.claims_by_home[home] = charge_of(list(map(sub, gang.demand_after(charges.values()), gang.claims)))
         return gang.claims_by_home[home]
 
     def _promised_pools(self, gang: Gang) -> set[int]:

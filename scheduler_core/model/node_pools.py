@@ -115,6 +115,10 @@ class Columns:
         """Its column in each pool."""
         return range(row, self.sums.start, self.width)
 
+    def parts_of(self, column: int) -> Sequence[int]:
+        """The shared columns that add up to it."""
+        return [column] if column in self.shared else self.of_resource(column % self.width)
+
     def _has_accelerator(self, amounts: tuple[tuple[int, int], ...]) -> bool:
         """For a charge, or a request."""
         return any(column in self.accelerators for column, _ in amounts)

@@ -103,8 +103,8 @@ class Ask(Struct, frozen=True, gc=False):
     claim: QuotaCharge  # Less than the charge where minResources covers it, and more where that starts to count.
     driver: QuotaCharge  # That of its Spark drivers, if their group has no minResources.
     starts: bool  # Whether it takes one of max-running-jobs.
-    # What must stay within deserved: the claim, with a 0 for each other resource of the charge. It leaves out the sums
-    # over node pools, and the pools that only serve the step's accelerator pods.
+    # What must stay within deserved: the claim, with a 0 for each other resource of the charge. It leaves out the
+    # pools that only serve the step's accelerator pods, and the sums over node pools unless a claim is in no pool.
     touches: tuple[tuple[int, int], ...]
 
     @property

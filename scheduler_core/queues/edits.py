@@ -112,8 +112,10 @@ def _edit(queues: Queues, busy: Collection[str], old: Queue, changes: Mapping[st
         _check_place(before, busy, new)
     if new.parent != old.parent or new.name not in queues:
         new = replace(new, implied_ancestors=_implied_chain(queues, new.parent))
-    _check_pool_guarantees(old, new)
-    _check_guarantees(before, before | {new.name: new}, old, new)
+    after = before | {new.name: new}
+    _check_guarantees(before, after, old, new)
+    for pool in _pools_with_guarantees(after):
+        _check_pool_guarantees(before, after, old, new, pool)
     return new
 
 
@@ -175,16 +177,6 @@ def _changed_in_pool(name: str, own: PoolSettings, field: str, resource: str, va
         return replace(own, weight=None if value is None or not str(value).strip() else values.parse_weight(value))
     except ValueError as error:
         raise ValueError(f"{name}, {field}: {error}") from None
-
-
-def _check_pool_guarantees(old: Queue, new: Queue) -> None:
-    for name, own in new.node_pools.items():
-        for resource, guarantee in own.guarantee.items():
-            limit = min(given.get(resource, guarantee) for given in (own.capability, new.capability))
-            is_changed = own != old.in_node_pool(name) or new.capability != old.capability
-            if guarantee > limit and is_changed:
-                kept, most = say_named(in_node_pool(name, resource), guarantee), say_named(resource, limit)
-                raise QueueEditError("node_pools", f"The guarantee, {kept}, is above the capability, {most}.")
 
 
 def typed_durations(queue: Queue) -> dict[str, str]:
@@ -270,6 +262,37 @@ def _implied_chain(queues: Queues, parent: str) -> tuple[tuple[str, int], ...]:
             if ancestor == parent:
                 return chain[:depth]
     return ()
+
+
+def _pools_with_guarantees(specs: Queues) -> list[str]:
+    """And last, if there are any, "" for the sum over them."""
+    pools = {pool for spec in specs.values() for pool, own in spec.node_pools.items() if own.guarantee}
+    return [*sorted(pools), ""] if pools else []
+
+
+def _check_pool_guarantees(before: Queues, after: Queues, old: Queue, new: Queue, pool: str) -> None:
+    """The rules for plain guarantees, on the queues as they are in one node pool, or in all together."""
+
+    def seen(spec: Queue) -> Queue:
+        if not pool:
+            parts = sum((Counter(own.guarantee) for own in spec.node_pools.values()), Counter[str]())
+            return replace(spec, guarantee=dict(parts | Counter(spec.guarantee))) if parts else spec
+        own = spec.in_node_pool(pool)
+        if not (spec.guarantee or spec.capability or own.guarantee or own.capability):
+            return spec
+        limits = own.capability | {
+            name: min(most, own.capability.get(name, most)) for name, most in spec.capability.items()
+        }
+        guarantee, capability = (
+            {in_node_pool(pool, name): n for name, n in given.items()} for given in (own.guarantee, limits)
+        )
+        return replace(spec, guarantee=guarantee, capability=capability)
+
+    before, after = ({name: seen(spec) for name, spec in specs.items()} for specs in (before, after))
+    try:
+        _check_guarantees(before, after, seen(old), seen(new))
+    except QueueEditError as error:
+        raise QueueEditError(error.field if new.node_pools == old.node_pools else "node_pools", error.message) from None
 
 
 def _check_guarantees(before: Queues, after: Queues, old: Queue, new: Queue) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import add, mul, sub
 
 from scheduler_core.queues.shares import Terms
@@ -53,18 +54,21 @@ class PoolTerms:
         room = list(map(_within, sizes[resource], limits))
         wanted = list(map(min, wanted, room))
 
-        def spread(amounts: ByPool, total: int) -> ByPool:
-            return _raised(
-                _raised(amounts, list(map(mul, wanted, favoured)), total) if favoured else amounts, wanted, total
-            )
+        paused = [not all(queue.weight_in(pool) for queue in branch.path) for pool in self._pools]
+        # One pool after another: equal parts of a guarantee could each be too small for the job that it is meant for.
+        filled = partial(_filled, order=sorted(range(len(room)), key=paused.__getitem__))
+
+        def spread(amounts: ByPool, total: int, how: Callable[[ByPool, ByPool, int], ByPool] = filled) -> ByPool:
+            return how(how(amounts, list(map(mul, wanted, favoured)), total) if favoured else amounts, wanted, total)
 
         guarantees = [max(own.guarantee.get(resource, 0), held) for own, held in zip(given, guarantees, strict=True)]
         if amount := spec.guarantee.get(resource, 0):
             lacking = [sum(not sizes[name][at] for name in spec.guarantee if name in sizes) for at in range(len(room))]
             is_idle = favoured and not any(favoured)
-            guarantees = _with_idle_rest(
-                guarantees if is_idle else spread(guarantees, amount), amount, wanted, room, lacking
-            )
+            # What is left goes where there is demand, else to the pools that lack least of what else is guaranteed.
+            order = sorted(range(len(room)), key=lambda at: (not room[at], paused[at], not wanted[at], lacking[at]))
+            guarantees = _filled(guarantees if is_idle else spread(guarantees, amount), room, amount, order)
+            guarantees[order[0]] += max(amount - sum(guarantees), 0)
         guarantees = list(map(_within, guarantees, limits))
 
         own_floors = [own.floor.get(resource, 0) for own in given]
@@ -73,7 +77,7 @@ class PoolTerms:
 
         if plain is not None and sum(map(max, guarantees, wanted)) > plain:
             guarantees = _raised([0] * len(room), guarantees, plain)
-            limits = list(spread(_raised(guarantees, list(map(min, floors, wanted)), plain), plain))
+            limits = list(spread(_raised(guarantees, list(map(min, floors, wanted)), plain), plain, _raised))
         return list(map(Terms, map(branch.weight_in, self._pools), guarantees, floors, limits))
 
     def _has_terms(self, branch: Branch) -> bool:
@@ -92,13 +96,12 @@ def _raised(amounts: ByPool, wanted: ByPool, total: int) -> ByPool:
     return result
 
 
-def _with_idle_rest(guarantees: ByPool, total: int, wanted: ByPool, room: ByPool, lacking: ByPool) -> ByPool:
-    """It goes where there is demand, else to pools that lack least of what else is guaranteed, cheapest first."""
-    order = sorted(range(len(room)), key=lambda pool: (not wanted[pool], not room[pool], lacking[pool]))
+def _filled(amounts: ByPool, wanted: ByPool, total: int, order: Sequence[int]) -> ByPool:
+    """One after another rises to what is wanted of it, until they add up to `total`."""
+    result = amounts.copy()
     for pool in order:
-        guarantees[pool] += max(min(total - sum(guarantees), room[pool] - guarantees[pool]), 0)
-    guarantees[order[0]] += max(total - sum(guarantees), 0)
-    return guarantees
+        result[pool] += max(min(total - sum(result), wanted[pool] - result[pool]), 0)
+    return result
 
 
 def _least(one: int | None, other: int | None) -> int | None:

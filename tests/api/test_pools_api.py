@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from clusters import services
@@ -74,3 +76,27 @@ def test_metrics_have_new_series_and_the_old_keep_their_labels(api):
         f'apportion_node_pool_queue_deserved{{cluster="test",node_pool="T4",queue="dev",resource="{GPU}"}} 2.0' in lines
     )
     assert f'apportion_node_pool_size{{cluster="test",node_pool="H100",resource="{GPU}"}} 8.0' in lines
+
+
+def test_guarantees_in_pools_keep_within_every_capability(api):
+    def refusal(queue, edit):
+        answer = api.patch(f"queues/{queue}/", edit)
+        assert answer.status_code == 400
+        return answer.json()["node_pools"][0]
+
+    both = {"node_pools": {pool: {"guarantee": {GPU: 2}} for pool in ("T4", "H100")}}
+    assert "4 GPUs, is above the capability, 3 GPUs" in refusal("sci", {"capability": {GPU: 3}, **both})
+    assert api.patch("queues/eng/", {"capability": {GPU: 3}, "node_pools.T4.capability": {GPU: 1}}).status_code == 200
+    assert "under eng would add up to 4 GPUs in node pool H100" in refusal(
+        "dev", {"node_pools.H100.guarantee": {GPU: 4}}
+    )
+    assert "under eng would add up to 2 GPUs in node pool T4" in refusal("dev", both)
+
+
+@pytest.mark.parametrize(("resource", "status"), [(GPU, 400), ("gpu", 200)])
+def test_a_manifest_s_guarantee_in_a_pool_is_checked_and_a_slip_stops_nothing(api, resource, status):
+    pools = {"H100": {"guarantee": {resource: "8"}, "capability": {resource: "2"}}}
+    metadata = {"name": "new", "annotations": {"apportion/node-pools": json.dumps(pools)}}
+    manifest = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata, "spec": {}}
+    answer = api.apply(json.dumps(manifest))
+    assert (answer.status_code, "is above the capability" in answer.text) == (status, status == 400), answer.text

@@ -150,7 +150,7 @@ class Model:
     def members(self, job, world):
         return [pod for pod in job.pods if pod.key in world and not pod.terminating]
 
-    def claim(self, job, world):
+    def claim(self, job, world, as_demand=False):
         members = self.members(job, world)
         if not (members and job.group and job.group.min_resources):
             return self.charges(members, world)
@@ -161,8 +161,12 @@ class Model:
         for name, spare in (least - own).items() if self.pool_at and job.key not in self._shrunk else ():
             queues, keys = self.path(self.leaf_of[job.key]), [f"{pool}:{name}" for pool in self.plan.node_pools]
             roomy = [k for k in keys if least[name] <= min(self.sizes[k], *(self.capability(q, k) for q in queues))]
-            joined = [key for key in roomy if any(other.split(":")[0] == key.split(":")[0] for other in own)]
-            claim.update(dict.fromkeys((joined or roomy)[:1], spare))
+            used = [key for key in roomy if own[key]]
+            if as_demand and not used:
+                specs, there = [self.queues[queue][1] for queue in queues], {key.split(":")[0] for key in own}
+                closed = {pool for spec in specs for pool, given in spec.node_pools.items() if given.weight == 0}
+                used = sorted(roomy, key=lambda key: key.split(":")[0] in closed - there)
+            claim.update(dict.fromkeys(used[:1], spare))
         return claim
 
     def holdings(self, world):
@@ -279,12 +283,14 @@ class Model:
 
     def wanted(self, job, step, world, pool):
         after = self.plus(world, step, pool)
-        keys = self.shared(self.charges(step, after) + (self.claim(job, after) - self.claim(job, world)))
-        return {key for key in keys if key.startswith(pool) or not uses_gpus(step)}
+        rise = self.claim(job, after) - self.claim(job, world)
+        keys = self.shared(self.charges(step, after) + rise)
+        in_no_pool = {name for name in rise if rise[name] > sum(rise[key] for key in keys if key.endswith(f":{name}"))}
+        return {key for key in keys if key.startswith(pool) or not uses_gpus(step)} | (in_no_pool - keys)
 
-    def is_within(self, queues, resources, world):
+    def is_within(self, queues, keys, world):
         held = self.holdings(world)
-        return all(held[name][key] <= self.deserved[key][name] for name in queues for key in self.shared(resources))
+        return all(held[name][key] <= self.deserved[key][name] for name in queues for key in keys)
 
     def is_entitled(self, job, step, world, pool):
         queues = self.path(self.leaf_of[job.key])[:-1]
@@ -313,7 +319,7 @@ class Review(Model):
         demand, queues = Counter(), dict(self.queues)
         for job, leaf in self.leaf_of.items():
             if leaf.endswith("/"):
-                demand[leaf] += self.claim(self.jobs[job], self.before)[key]
+                demand[leaf] += self.claim(self.jobs[job], self.before, as_demand=True)[key]
         demand.update({name: demands[name][key] for name, item in self.figures.items() if item.leaf})
         # pool_promises.py checks that these limits are parts of the queue's own.
         for name, item in self.figures.items() if pool else ():
@@ -514,9 +520,10 @@ class Review(Model):
         path = self.path_apart(leaf, loser)
         parts = [{pod.key: self.placed[pod.key] for pod in pods} for pods in (won, *([pod] for pod in won))]
         worlds = [(own, base | own) for own in parts for base in (least, least | self.kept)]
-        assert any(self.is_within(path, self.charges(map(self.pods.get, own), own), world) for own, world in worlds), (
-            f"{winner.key} reclaims beyond its share"
-        )
+        assert any(
+            self.is_within(path, self.shared(self.charges(map(self.pods.get, own), own)), world)
+            for own, world in worlds
+        ), f"{winner.key} reclaims beyond its share"
 
     def _is_needed(self, eviction):
         job = self.job_of[eviction.pod]
@@ -541,7 +548,7 @@ class Review(Model):
         for item in self.victims:
             winner, loser = self.jobs[item.for_job], self.leaf_of[self.job_of[item.pod].key]
             path = set(self.path_apart(self.leaf_of[winner.key], loser)) & set(self.path(self.leaf_of[job.key]))
-            if not self.is_within(path, self.claim(winner, world), world):
+            if not self.is_within(path, self.shared(self.claim(winner, world)), world):
                 return True
         return False
 

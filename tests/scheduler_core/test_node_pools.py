@@ -265,3 +265,50 @@ def test_settings_for_a_pool_with_no_nodes_get_a_warning_and_stop_nothing():
     assert result.plan.warnings == [
         "No node is in the node pool h100, so the settings of queue a for it do nothing for now. Did you mean 'H100'?"
     ]
+
+
+SPARK = [node("cpu", 16), group("s", "a", min_resources=amounts(4, 0, 4))]
+
+
+@pytest.mark.parametrize(
+    "cheapest",
+    [
+        model("T4", cordoned=True),
+        [*model("T4"), pod("full", 0, "b", gpu=8, on="t4-0", preemptable=False)],
+        [*model("T4"), *gpu_pods("full", 8, "b", on="t4-0", age=60, **only("T4"))],
+    ],
+)
+def test_a_driver_s_gpus_to_come_are_not_tied_to_the_cheapest_pool(cheapest):
+    result = run(cheapest, model("H100"), TEAMS, SPARK, pod("driver", 1, group="s"))
+    assert (result.bound, result.evicted) == ({"driver": "cpu"}, {})
+
+
+def test_a_driver_stays_while_another_queue_fills_the_pool_that_its_executors_do_not_take():
+    spark = [pod("driver", 1, group="s", on="cpu", age=60), pods("e", 4, 0, gpu=1, group="s", **only("H100"))]
+    result = run(TWO, TEAMS, SPARK, *spark, gpu_pods("b", 8, "b", **only("T4")))
+    assert (by_job(result.bound), result.evicted) == ({"e": 4, "b": 8}, {})
+
+
+def test_a_driver_s_gpus_to_come_are_kept_from_a_queue_that_wants_them_all():
+    result = run(TWO, TEAMS, SPARK, pod("driver", 1, group="s", on="cpu", age=60), gpu_pods("b", 16, "b"))
+    assert (by_job(result.bound), result.evicted) == ({"b": 12}, {})
+
+
+def test_a_driver_reclaims_the_gpus_that_it_keeps_for_its_executors():
+    full = [gpu_pods(name, 8, "b", on=f"{name}-0", age=60) for name in ("t4", "h100")]
+    assert len(run(TWO, TEAMS, SPARK, *full, pod("driver", 1, group="s")).evicted) == 4
+
+
+@pytest.mark.parametrize("field", ["guarantee", "floor"])
+@pytest.mark.parametrize("models", [({}, {}), (only("T4"), only("H100"))])
+def test_a_plain_guarantee_is_not_cut_into_parts_too_small_for_a_job(field, models):
+    full = [gpu_pods(name, 8, "b", on=f"{name}-0", age=30) for name in ("t4", "h100")]
+    jobs = [pod(name, 0, "a", gpu=8, **own) for name, own in zip("xy", models, strict=True)]
+    result = run(TWO, queue("a", **{field: amounts(gpu=8)}), queue("b", 9), *full, jobs)
+    assert by_job(result.evicted) == {"t4": 8}
+
+
+def test_an_idle_guarantee_is_not_kept_where_its_queue_may_not_start():
+    kept_out = queue("a", guarantee=amounts(gpu=4), node_pools={"T4": PoolSettings(weight=0)})
+    result = run(TWO, kept_out, queue("b"), gpu_pods("x", 8, "b", **only("T4")))
+    assert (result.pools, result.gpus("guaranteed", "H100")) == ({"T4": 8}, {"a": 4})

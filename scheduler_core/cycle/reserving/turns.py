@@ -32,7 +32,8 @@ def _savings(session: Session, step: Step) -> Callable[[int], bool]:
     if not step.exceeds_deserved or (resource := dominant_resource(step.ask.growth, session.pool)) is None:
         return lambda _: False
     leaf, half_life = step.gang.account, session.settings.half_life
-    entitlement = session.cache.queues.entitlements(resource)[leaf.branch].deserved
+    entitlements = map(session.cache.queues.entitlements, session.columns.parts_of(resource))
+    entitlement = sum(shares[leaf.branch].deserved for shares in entitlements)
     past, held = session.past_use.of(leaf)[resource], leaf.allocated[resource]
     price, waited = dict(step.ask.claim)[resource] * expected_run_time(step), session.now - step.waits_since
 
