@@ -10,6 +10,7 @@ from benchmarks.measuring import Figure
 # Those that run in this process come last, so that its memory is not counted in the others' peaks.
 PARTS: dict[str, Callable[[float], Iterator[Figure]]] = {
     "engine": engine.large_snapshot,
+    "pools": engine.node_pools,
     "simulator": simulator.week,
     "gangs": engine.gangs,
     "service": service.steady_state,

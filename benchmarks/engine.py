@@ -4,7 +4,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,6 +54,16 @@ def large_snapshot(scale: float) -> Iterator[Figure]:
         yield from _cycle(description, _median(large(scale, case)))
 
 
+def node_pools(scale: float) -> Iterator[Figure]:
+    for case, description in {"mixed": "the large snapshot", "full": WORST_CASES["full"]}.items():
+        paths = large(scale, case), large(scale, case, pools=8)
+        one, eight = map(_middle, zip(*([_time(path) for path in paths] for _ in range(RUNS)), strict=True))
+        yield Figure(f"All of plan with eight pools: {description}", eight.whole, "s")
+        yield Figure("  against one pool", eight.whole / one.whole, "x", 1.5)
+        outcome = f"{eight.evicted:,.0f} pods evicted, against {one.evicted:,.0f}"
+        yield Figure(f"  cycle_s against one pool ({outcome})", eight.cycle / one.cycle, "x", 1.5)
+
+
 def _cycle(description: str, timing: _Timing) -> Iterator[Figure]:
     yield Figure(f"cycle_s: {description}", timing.cycle, "s")
     outcome = f"{timing.bound:,.0f} pods bound, {timing.evicted:,.0f} evicted"
@@ -61,7 +71,11 @@ def _cycle(description: str, timing: _Timing) -> Iterator[Figure]:
 
 
 def _median(path: Path) -> _Timing:
-    return _Timing(*map(statistics.median, zip(*(_time(path) for _ in range(RUNS)), strict=True)))
+    return _middle(_time(path) for _ in range(RUNS))
+
+
+def _middle(timings: Iterable[_Timing]) -> _Timing:
+    return _Timing(*map(statistics.median, zip(*timings, strict=True)))
 
 
 def _time(path: Path) -> _Timing:

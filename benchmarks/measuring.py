@@ -53,8 +53,8 @@ def workload(module: str, *options: str) -> Path:
     return path
 
 
-def large(scale: float, case: str = "mixed") -> Path:
-    return workload("large", f"--case={case}", f"--scale={scale}")
+def large(scale: float, case: str = "mixed", pools: int = 1) -> Path:
+    return workload("large", f"--case={case}", f"--scale={scale}", f"--pools={pools}")
 
 
 def idle_percent(processes: list[int]) -> float:

@@ -43,7 +43,7 @@ class Account:
         self.has_pool_limits: bool = bool(spec.node_pools or (parent and parent.has_pool_limits))
         self.paused_pools: frozenset[int] = parent.paused_pools if parent else frozenset()
         if spec.node_pools:
-            self.paused_pools |= {pool for pool, name in enumerate(columns.pools) if not branch.weight_in(name)}
+            self.paused_pools |= {at for at, name in enumerate(columns.pools) if spec.in_node_pool(name).weight == 0}
         # With node pools, the ledger sets the floor in each as demand moves.
         guarantee, floor = ({}, {}) if columns.pools else (spec.guarantee, spec.floor)
         self.floor = [max(guarantee.get(resource, 0), floor.get(resource, 0)) for resource in resources]  # Its own.

@@ -312,3 +312,9 @@ def test_an_idle_guarantee_is_not_kept_where_its_queue_may_not_start():
     kept_out = queue("a", guarantee=amounts(gpu=4), node_pools={"T4": PoolSettings(weight=0)})
     result = run(TWO, kept_out, queue("b"), gpu_pods("x", 8, "b", **only("T4")))
     assert (result.pools, result.gpus("guaranteed", "H100")) == ({"T4": 8}, {"a": 4})
+
+
+def test_a_paused_queue_s_started_gang_may_finish_starting_in_any_pool():
+    paused = queue("a", 0, node_pools={"T4": PoolSettings(weight=5)})
+    gang_of_two = [group("g", "a", 2), pod("g0", 2, group="g", on="cpu"), pod("g1", 2, group="g")]
+    assert run(node("cpu", 2), model("T4"), paused, gang_of_two).bound == {"g1": "t4-0"}
