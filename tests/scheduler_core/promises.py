@@ -158,7 +158,8 @@ class Model:
         least = Counter({name: amount for name, amount in job.group.min_resources.items() if name in self.in_play})
         own, least = self.charges(members, world), least - ended
         claim = own | least
-        for name, spare in (least - own).items() if self.pool_at and job.key not in self._shrunk else ():
+        evicted = requests(pod for pod in job.pods if pod.key in self._shrunk)
+        for name, spare in (least - own - evicted).items() if self.pool_at else ():
             queues, keys = self.path(self.leaf_of[job.key]), [f"{pool}:{name}" for pool in self.plan.node_pools]
             roomy = [k for k in keys if least[name] <= min(self.sizes[k], *(self.capability(q, k) for q in queues))]
             used = [key for key in roomy if own[key]]
@@ -395,7 +396,7 @@ class Review(Model):
             if not self.members(job, base):
                 base.update((pod.key, pod.node) for pod in self.members(job, self.before)[:1])
         # What a victim's job still claims by minResources may pass to another node pool, which is no placement's doing.
-        self._shrunk = {self.job_of[item.pod].key for item in self.victims}
+        self._shrunk = {item.pod for item in self.victims}
         assert not self.breaks_limits(base, self.after, pool_shrinks=False), "a placement breaks a limit"
         self._shrunk = set()
         for job in self.jobs.values():
