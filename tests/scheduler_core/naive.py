@@ -228,6 +228,11 @@ class NodeModel:
                 return False
         return True
 
+    def counts_for(self, pod, other):
+        """Whether `other` could make a difference to the pod's affinity or spread."""
+        is_friend = any(self._matches(term, pod, other) for term in pod.shape.affinity)
+        return is_friend or any(self._selects(spread, pod, other) for spread in pod.shape.spread if spread.hard)
+
     def accepts(self, pod, node, placed):
         return (
             self.has_room(pod, node, placed)

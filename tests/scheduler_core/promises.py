@@ -364,20 +364,22 @@ class Review(Model):
             return True
         victims = frozenset(item.pod for item in self.victims).difference(staying)
         places, failed = {**self.before, **self.placed}, set()
+        # The orders double with each pod, so those that no rule counts are left out.
+        counted = {key for key in places if any(self.rules.counts_for(self.pods[f], self.pods[key]) for f in fussy)}
 
         def goes_on(there):
             if there >= fussy or there in failed:
                 return there >= fussy
             placed = self.pairs({key: places[key] for key in there})
-            for key in self.placed.keys() - there:
+            for key in sorted(self.placed.keys() & (counted | fussy) - there):
                 pod, node = self.pods[key], self.nodes[places[key]]
                 met = self.rules.has_company(pod, node, placed) and self.rules.is_spread(pod, node, placed)
                 if (met or key in self.kept) and goes_on(there | {key}):
                     return True
             failed.add(there)
-            return any(goes_on(there - {key}) for key in victims & there)
+            return any(goes_on(there - {key}) for key in sorted(victims & there))
 
-        return goes_on(frozenset(self.before))
+        return goes_on(frozenset(self.before.keys() & counted))
 
     def gangs(self):
         evicted = {item.pod for item in self.plan.evictions}
