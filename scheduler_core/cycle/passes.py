@@ -2,7 +2,8 @@
 
 The rounds end because each makes progress that no later one undoes. A step that pods are evicted for is placed at
 once and pinned. A step that has been cancelled may only cancel lower priorities of its own leaf, and each loan once.
-All loans are taken back only if a pod has since been evicted or cancelled for the first time.
+All loans are taken back only if a pod has since been evicted or cancelled for the first time, and once more
+for steps that passed up their turn in one node pool for another.
 """
 
 from itertools import chain, product
@@ -32,6 +33,8 @@ class Passes:
         self._walked = self._placed = self._freed = 0
         self._displaced_at_first_loan = 0
         self._is_unfinished = False  # A step was left for another pool, whose walk may be over or may not take it.
+        self._passed_up: set[Gang] = set()  # Those with such a step that was entitled here, and could have had room.
+        self._came_back: set[Gang] = set()  # Those of them that were left waiting. They pass up no more turns.
 
     def run(self) -> None:
         while self._round() or self._evictor.put_back_unneeded() or self._take_back_loans():
@@ -73,7 +76,9 @@ class Passes:
     def _try_among_pools(self, step: Step, *, entitled_only: bool) -> bool | None:
         """None if it is left for another pool. Running pods are evicted only in the walk of its home, for any pool."""
         session = self._session
-        if prefers_another_pool(session, step):
+        if not (entitled_only and step.gang in self._came_back) and prefers_another_pool(session, step):
+            if entitled_only:
+                self._passed_up.add(step.gang)
             return None
         if self._try(step, is_loan=not _is_entitled(step), takes="nothing"):
             return True
@@ -107,10 +112,12 @@ class Passes:
         return True
 
     def _take_back_loans(self) -> bool:
-        """An eviction can leave its leaf entitled to room that was lent before it."""
+        """An eviction can leave its leaf entitled to room that was lent before it. So can a pool that has filled up."""
         session = self._session
-        if not session.loans.of or len(session.displaced) == self._displaced_at_first_loan:
+        came_back = set() if self._came_back else {gang for gang in self._passed_up if gang.counts[WAITING]}
+        if not session.loans.of or (len(session.displaced) == self._displaced_at_first_loan and not came_back):
             return False
+        self._came_back |= came_back
         loans, session.loans = session.loans, Loans()
         # A job that starts on its turn keeps its place, so those ahead of it in its leaf must keep theirs.
         on_their_turn = {gang.account for gang in session.respites}

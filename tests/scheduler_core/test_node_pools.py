@@ -318,3 +318,11 @@ def test_a_paused_queue_s_started_gang_may_finish_starting_in_any_pool():
     paused = queue("a", 0, node_pools={"T4": PoolSettings(weight=5)})
     gang_of_two = [group("g", "a", 2), pod("g0", 2, group="g", on="cpu"), pod("g1", 2, group="g")]
     assert run(node("cpu", 2), model("T4"), paused, gang_of_two).bound == {"g1": "t4-0"}
+
+
+def test_a_job_that_passed_up_a_pool_for_one_that_then_filled_gets_its_turn_back():
+    likes_t4 = (NodePreference(50, NodeTerm(labels=only("T4")["node_selector"])),)
+    partial = [group("p", "a", 2), pod("p0", 1, group="p", on="t4-0"), pod("p1", 4, group="p")]
+    others = [pod("g", 3, "a", gpu=1), pod("x", 2, "b", preferred_nodes=likes_t4)]
+    result = run(node("cpu", 4), model("T4", cpu=4), TEAMS, partial, others)
+    assert (result.bound, result.evicted) == ({"g": "t4-0", "x": "cpu"}, {})
