@@ -75,8 +75,9 @@ class QueueLedger:
             self._choose_homes(homes, changed, everywhere=pool != was or any(leaf.branch.hidden for leaf in changed))
             changed |= self._post()
         for row, total in enumerate(self.columns.sums):
-            own = self.columns.of_resource(row) or [total]
-            if changed or not self._is_divided or any(pool[column] != was[column] for column in own):
+            # Which node pool keeps an idle guarantee depends on all the resources that it names.
+            is_resized = pool != was if self.columns.pools else pool[total] != was[total]
+            if changed or is_resized or not self._is_divided:
                 self._divide_resource(row, changed)
         self._is_divided = True
         self.root.limit = list(map(min, self.root.capability, pool))

@@ -25,8 +25,8 @@ def test_each_model_is_shared_on_its_own_and_a_relabelled_node_keeps_its_pods(wo
 
     kube.create(*pods("b", 4, "b", nodeSelector={MODEL: "H100"}))
     worker.cycle()
-    assert len(victims := evicted(kube)) == 3
-    for name in victims:
+    assert len(evicted(kube)) == 3
+    for name in evicted(kube):
         kube.delete("Pod", name)
     worker.cycle()
     assert sorted(name[0] for name in bound(kube)) == ["a", "b", "b", "b"]

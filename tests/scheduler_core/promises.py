@@ -398,8 +398,9 @@ class Review(Model):
             if not self.members(job, base):
                 base.update((pod.key, pod.node) for pod in self.members(job, self.before)[:1])
         # What a victim's job still claims by minResources may pass to another node pool, which is no placement's doing.
-        self._shrunk = {item.pod for item in self.victims}
-        assert not self.breaks_limits(base, self.after, pool_shrinks=False), "a placement breaks a limit"
+        if self.breaks_limits(base, self.after, pool_shrinks=False):
+            self._shrunk = {item.pod for item in self.victims}
+            assert not self.breaks_limits(base, self.after, pool_shrinks=False), "a placement breaks a limit"
         self._shrunk = set()
         for job in self.jobs.values():
             if self.members(job, self.placed) and not job.started:

@@ -326,3 +326,13 @@ def test_a_job_that_passed_up_a_pool_for_one_that_then_filled_gets_its_turn_back
     others = [pod("g", 3, "a", gpu=1), pod("x", 2, "b", preferred_nodes=likes_t4)]
     result = run(node("cpu", 4), model("T4", cpu=4), TEAMS, partial, others)
     assert (result.bound, result.evicted) == ({"g": "t4-0", "x": "cpu"}, {})
+
+
+def test_an_idle_guarantee_follows_a_change_in_any_resource_that_it_names():
+    def nodes(memory):
+        return [node(name, 8, own, labels={POOL: name}) for name, own in (("a", memory), ("b", 8))]
+
+    keeper = queue("q", guarantee=amounts(4, 4))
+    after = run(nodes(8), keeper).warm(cluster(nodes(0), keeper), NOON, SchedulerSettings())
+    own = next(figures for figures in after.queues if figures.name == "q").node_pools
+    assert (own["a"].guaranteed, own["b"].guaranteed) == ({}, amounts(4, 4))
