@@ -7,6 +7,7 @@ for steps that passed up their turn in one node pool for another.
 """
 
 from itertools import chain, product
+from operator import gt
 from typing import Literal
 
 from scheduler_core.cache.gang import Gang
@@ -122,7 +123,9 @@ class Passes:
         # A job that starts on its turn keeps its place, so those ahead of it in its leaf must keep theirs.
         on_their_turn = {gang.account for gang in session.respites}
         for gang, loan in reversed(loans.of.items()):
-            if gang.account not in on_their_turn:
+            # A loan in one node pool can free what minResources kept in another, and a reclaim may rest on that.
+            has_freed = session.columns.pools and any(map(gt, loan.claims, gang.claims))
+            if gang.account not in on_their_turn and not has_freed:
                 self._evictor.cancel(gang, loan.placed)
         return True
 

@@ -523,7 +523,7 @@ class Review(Model):
         least = self.without(self.after, self.placed)
         path = self.path_apart(leaf, loser)
         parts = [{pod.key: self.placed[pod.key] for pod in pods} for pods in (won, *([pod] for pod in won))]
-        worlds = [(own, base | own) for own in parts for base in (least, least | self.kept)]
+        worlds = [(own, base | own) for own in parts for base in (least, least | self.kept, self.after)]
         assert any(
             self.is_within(path, self.shared(self.charges(map(self.pods.get, own), own)), world)
             for own, world in worlds

@@ -157,6 +157,7 @@ def test_clusters_that_were_hard_through_time(make, seed):
         pytest.param(49140, id="a loan is taken back after the loans that lean on it"),
         pytest.param(87828, id="what was entitled only while a victim was gone is placed again"),
         pytest.param(89959, id="the guard passes a started job whose minResources name what no node has"),
+        pytest.param(49224, id="many victims beside pods with rules"),
     ],
 )
 def test_clusters_that_broke_a_promise(seed):
@@ -168,6 +169,8 @@ def test_clusters_that_broke_a_promise(seed):
     [
         pytest.param(4826, id="a victim's guarantee does not follow it into the other pool of the step"),
         pytest.param(5710, id="a higher priority cancels a guest first, though it counts in another pool"),
+        pytest.param(4225, id="a guest that was cancelled in the pool that it prefers gets its turn in the other"),
+        pytest.param(9576, id="a loan stays if it freed the share that a reclaim rests on"),
     ],
 )
 def test_clusters_with_node_pools_that_broke_a_promise(seed):
