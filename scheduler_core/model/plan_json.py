@@ -66,7 +66,7 @@ def deferral_json(deferral: Deferral) -> dict[str, Any]:
 def plan_json(plan: Plan) -> dict[str, Any]:
     return {
         "queues": [queue_json(item, plan.past_use.get(item.name, {})) for item in plan.queues],
-        **if_any_node_pools(_pools_json(plan.node_pools, plan.queues[0].node_pools)),
+        **if_any_node_pools(_pools_json(plan.node_pools, plan.queues[0].node_pools) if plan.queues else {}),
         "bindings": [{"pod": pod, "node": node} for pod, node in plan.bindings],
         "evictions": [{"pod": item.pod, "reason": item.reason, "for": item.for_job} for item in plan.evictions],
         "nominations": [{"pod": pod, "node": node} for pod, node in plan.nominations],
