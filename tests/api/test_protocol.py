@@ -56,7 +56,8 @@ def test_queries_do_not_grow_with_rows(api, cluster, cycle, no_worker):
         for path in [*LISTS, "queue-tree/", "jobs/?queue=root", "jobs/team/build/", "nodes/node-1.example/"]:
             with CaptureQueriesContext(connection) as queries:
                 assert api.get(path).status_code == 200
-            counts[path] = len(queries)
+            # A token's last use is written whenever the clock reaches a new minute.
+            counts[path] = sum('SET "last_used"' not in query["sql"] for query in queries)
         return counts
 
     api.patch("queues/sci/", {"weight": 3})
