@@ -14,6 +14,7 @@ from clusters import queries, services
 from clusters.models import Cluster, QueueRow
 from dashboard.changes import say_setting
 from dashboard.pages import Page, ServiceForm
+from scheduler_core.manifests.node_pools import edit_path
 from scheduler_core.manifests.values import format_duration, format_for_edit
 from scheduler_core.model.amounts import CPU, MEMORY, display_order, resource_label
 from scheduler_core.model.objects import AMOUNT_FIELDS, ROOT, PoolSettings, Queue
@@ -32,7 +33,7 @@ def _duration(label: str, **options: Any) -> forms.CharField:
 
 
 def _amount_field(pool: str, kind: str, resource: str) -> str:
-    return f"node_pools.{pool}.{kind}.{resource}" if pool else f"{kind}.{resource}"
+    return edit_path(pool, f"{kind}.{resource}")
 
 
 class PoolFields(NamedTuple):
@@ -76,7 +77,7 @@ class SettingsForm(ServiceForm):
         self._pools: dict[str, list[str]] = {}  # With the resources that each shows.
         pools = {name: own.pool for name, own in page.cluster.node_pools.items()}
         for pool in {**pools, **spec.node_pools}:
-            own, name = spec.in_node_pool(pool), f"node_pools.{pool}.weight"
+            own, name = spec.in_node_pool(pool), edit_path(pool, "weight")
             self._pools[pool] = display_order([*pools.get(pool, ()), *own.guarantee, *own.floor, *own.capability])
             self._add_amounts(pool, own, self._pools[pool])
             if spec.name != ROOT:
@@ -105,7 +106,7 @@ class SettingsForm(ServiceForm):
     @property
     def node_pools(self) -> Iterator[PoolFields]:
         for pool, resources in self._pools.items():
-            name, rows = f"node_pools.{pool}.weight", self._rows(pool, resources)
+            name, rows = edit_path(pool, "weight"), self._rows(pool, resources)
             weight = self[name] if name in self.fields else None
             fields = [field for _, own in rows for field in own] + ([weight] if weight else [])
             yield PoolFields(pool, weight, rows, any(field.value() not in (None, "") for field in fields))
@@ -127,7 +128,7 @@ class SettingsForm(ServiceForm):
         """A service names `capability` where this form has a field for each resource."""
         field = field.rpartition(".")[2]  # A preview puts the queue's name before it.
         if field == "node_pools" and (named := re.match(r"(\S+), (\w+): ", cause)):
-            field, cause = f"node_pools.{named[1]}.{named[2]}", cause[named.end() :]
+            field, cause = edit_path(named[1], named[2]), cause[named.end() :]
         resource, _, rest = cause.partition(": ")
         if f"{field}.{resource}" in self.fields:
             self.add_error(f"{field}.{resource}", rest)

@@ -32,7 +32,7 @@ class Divided(NamedTuple):
 
     @property
     def key(self) -> str:
-        return in_node_pool(self.node_pool, self.resource) if self.node_pool else self.resource
+        return in_node_pool(self.node_pool, self.resource)
 
     @property
     def label(self) -> str:

@@ -187,7 +187,7 @@ def _share_rates(queue: _Metered) -> Figures:
             held = allocated.get(resource, 0)
             above = held - entitlement.get(resource, 0)
             share = Share(demand.get(resource, 0), deserved.get(resource, 0), held, max(above, 0), max(-above, 0))
-            rates[in_node_pool(pool, resource) if pool else resource] = share
+            rates[in_node_pool(pool, resource)] = share
     return rates
 
 

@@ -85,6 +85,12 @@ class Step:
         return set(map(_pool, self.seats))
 
     @property
+    def is_guest(self) -> bool:
+        """Whether it asks for no accelerator, in a node pool that has some."""
+        columns = self.gang.columns
+        return self.pool in columns.hosts and not columns.has_accelerator(self.ask.charge)
+
+    @property
     def is_at_home(self) -> bool:
         """A step may start in any pool, but pods are evicted, and room is reserved, only in the walk of one."""
         return not self.gang.options or (self.origin is not None and self.origin.home == self.pool)

@@ -108,7 +108,7 @@ class Passes:
             if not session.loans.of:
                 self._displaced_at_first_loan = len(session.displaced)
             session.loans.add(step, claims)
-        if step.pool in session.columns.hosts and not session.columns.has_accelerator(step.ask.charge):
+        if step.is_guest:
             session.pools_with_new_guests.add(step.pool)
         return True
 

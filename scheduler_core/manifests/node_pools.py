@@ -44,13 +44,18 @@ def typed(pools: Mapping[str, PoolSettings]) -> dict[str, dict[str, Any]]:
     return found
 
 
+def edit_path(pool: str, setting: str) -> str:
+    """The name under which one setting is edited: `node_pools.H100.capability.cpu`. With no pool, the plain one's."""
+    return f"node_pools.{pool}.{setting}" if pool else setting
+
+
 def by_path(pools: Mapping[str, Mapping[str, Any]]) -> dict[str, object]:
-    """What `typed` gives, under the paths that edit one setting: `node_pools.H100.capability.cpu`."""
+    """What `typed` gives, with each setting under its `edit_path`."""
     found: dict[str, object] = {}
     for name, own in pools.items():
-        found |= {f"node_pools.{name}.weight": own["weight"]} if "weight" in own else {}
+        found |= {edit_path(name, "weight"): own["weight"]} if "weight" in own else {}
         for field in AMOUNT_FIELDS:
-            found |= {f"node_pools.{name}.{field}.{resource}": text for resource, text in own.get(field, {}).items()}
+            found |= {edit_path(name, f"{field}.{resource}"): text for resource, text in own.get(field, {}).items()}
     return found
 
 

@@ -37,7 +37,7 @@ def is_accelerator(resource: str, added: Collection[str] = ()) -> bool:
 
 def in_node_pool(pool: str, resource: str) -> str:
     """A name for a resource of one node pool, for lists that have the sums too. Memos and meters store these."""
-    return f"{pool}:{resource}"
+    return f"{pool}:{resource}" if pool else resource
 
 
 def pool_and_resource(name: str) -> tuple[str, str]:

@@ -90,7 +90,7 @@ class Tree:
                 self.branches.append(self.hidden[branch.name])
 
         self.root = self.named[ROOT]
-        self.has_floors = any(spec.guarantee or spec.floor or spec.node_pools for spec in specs.values())
+        self.has_floors = any(spec.has_a_floor for spec in specs.values())
         self.invalid = {
             name: InvalidQueue(specs[name], _why_cut_off(name, specs)) for name in sorted(specs.keys() - self.named)
         }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from scheduler_core.manifests import format_for_edit
+from scheduler_core.manifests.node_pools import edit_path
 from scheduler_core.manifests.values import MAX_WEIGHT
 from scheduler_core.model import reasons
 from scheduler_core.model.amounts import MILLI, Amounts, display_order, is_bytes, pool_and_resource, say_named
@@ -108,7 +109,7 @@ class Levers:
                 yield _switch(queue.name, "weight", weight, f"unpause {queue.name}, with weight {weight}")
             for pool in (pool for pool, own in queue.spec.node_pools.items() if own.weight == 0):
                 words = f"give {queue.name} its plain weight in node pool {pool}"
-                yield _switch(queue.name, _path(pool, "weight"), "", words)
+                yield _switch(queue.name, edit_path(pool, "weight"), "", words)
 
     def capabilities(self) -> Iterator[Lever]:
         for queue in self._path:
@@ -168,7 +169,7 @@ class Levers:
         if (notches := -(-whole.get(resource, 0) // unit) - start) > 0:
             yield Lever(
                 queue.name,
-                _path(pool, f"{field}.{resource}"),
+                edit_path(pool, f"{field}.{resource}"),
                 notches,
                 lambda notch: _typed(resource, (start + notch) * unit),
                 f"raise the {field} of {_whose(queue.name, pool)} to",
@@ -184,7 +185,7 @@ def _switch(queue: str, field: str, value: object, words: str) -> Lever:
 def _weight(queue: str, pool: str, weight: int, notches: int) -> Lever:
     return Lever(
         queue,
-        _path(pool, "weight"),
+        edit_path(pool, "weight"),
         notches,
         lambda notch: weight + notch,
         f"raise the weight of {_whose(queue, pool)} to",
@@ -197,7 +198,7 @@ def _lowered_guarantee(queue: QueueFigures, pool: str, resource: str) -> Lever:
     start = -(-_settings(queue, pool).guarantee[resource] // unit)
     return Lever(
         queue.name,
-        _path(pool, f"guarantee.{resource}"),
+        edit_path(pool, f"guarantee.{resource}"),
         start,
         lambda notch: _typed(resource, (start - notch) * unit),
         f"lower the guarantee of {_whose(queue.name, pool)} to",
@@ -207,10 +208,6 @@ def _lowered_guarantee(queue: QueueFigures, pool: str, resource: str) -> Lever:
 
 def _settings(queue: QueueFigures, pool: str) -> Queue | PoolSettings:
     return queue.spec.in_node_pool(pool) if pool else queue.spec
-
-
-def _path(pool: str, field: str) -> str:
-    return f"node_pools.{pool}.{field}" if pool else field
 
 
 def _whose(queue: str, pool: str) -> str:

@@ -26,7 +26,7 @@ class EvictionPolicy(ABC):
 
     def __init__(self, session: Session, step: Step) -> None:
         self.session, self.step = session, step
-        self._is_guest = step.pool in session.columns.hosts and not session.columns.has_accelerator(step.ask.charge)
+        self._is_guest = step.is_guest
 
     @abstractmethod
     def targets(self, listed: Targets) -> list[Target]:
