@@ -9,9 +9,9 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from clusters import mirror, services, whatif
-from clusters.backends.kubernetes.actuate import dispatch, intents
+from clusters.backends.kubernetes.actuate import dispatch, evictions, intents
 from clusters.backends.kubernetes.client import election
-from clusters.backends.kubernetes.client.api import Client
+from clusters.backends.kubernetes.client.api import Client, Reply
 from clusters.backends.kubernetes.client.resources import MIRRORED
 from clusters.backends.kubernetes.edit import examiner
 from clusters.backends.kubernetes.sync.reading import read
@@ -135,6 +135,32 @@ def test_a_pod_that_must_go_for_two_causes_is_evicted_once(worker, kube, refuse_
     worker.cycle()
     worker.cycle()
     assert list(worker.cluster.events.filter(type="Evicted").values_list("pod", flat=True)) == ["team/gang-0"]
+
+
+def test_a_gang_is_released_though_another_eviction_of_its_pods_is_called_off(worker, kube, refuse_bind, impatient):
+    kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
+    refuse_bind("gang-1")
+    services.set_evictions(worker.cluster, True, actor=None)
+    worker.cycle()
+    kube.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9})
+    kube.create(pod("urgent", "default", cpu=2, priorityClassName="high"))
+    send_all = Client.send_all
+
+    def with_evictions_lost(client, calls, permit=lambda: True):
+        if calls and calls[0].path.endswith("/eviction"):
+            return [Reply(0, b"The connection was reset.")] * len(calls)
+        return send_all(client, calls, permit)
+
+    # The preemption stays in doubt while the gang's release falls due.
+    with patch.object(Client, "send_all", with_evictions_lost), patch.object(evictions, "call_off", return_value=[]):
+        worker.cycle()
+    assert bound(kube).keys() == {"gang-0"}
+    kube.delete("Pod", "urgent")
+    worker.cycle()
+    assert evicted(kube) == {"gang-0"}
+    worker.cycle()
+    (event,) = worker.cluster.events.filter(type="Evicted")
+    assert "the rest of its gang could not be bound" in event.message
 
 
 def test_a_gang_with_enough_pods_that_lacks_a_task_is_released(worker, kube, refuse_bind, impatient):

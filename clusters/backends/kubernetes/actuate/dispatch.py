@@ -14,7 +14,7 @@ from clusters.backends.kubernetes.client.outbox import Outbox
 from clusters.models import Cluster
 from clusters.results import activity
 from scheduler_core.model.objects import Pod
-from scheduler_core.model.plan import Eviction, Plan
+from scheduler_core.model.plan import Plan
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox.events import Event, say_eviction
 from scheduler_core.workloads.grouping import workloads
@@ -70,8 +70,11 @@ class Dispatcher:
             view.put(replace(pod, eviction_refused=True) if pod.node else replace(pod, shape=gated))
 
     def settle(self, cluster: Cluster, pods: Mapping[str, Pod], now: int) -> None:
-        """Drops the targets that the mirror now shows as done, and records those that were evicted."""
-        changed, events, evicted = [], list[Event](), list[tuple[int, Eviction]]()
+        """Drops the targets that the mirror now shows as done, and records those that were evicted.
+
+        A pod that must go for two causes is in both intents, since either may be called off. It counts for the first.
+        """
+        changed, gone = [], dict[str, tuple[Intent, Target]]()
         for intent in self.intents:
             left = intent.unconfirmed(pods)
             if intent.action == "bind":
@@ -80,11 +83,13 @@ class Dispatcher:
             elif len(left) < len(intent.targets):
                 done = sorted(set(intent.targets) - set(left), key=lambda target: target.pod)
                 done = [item for item in done if item.uid in intent.accepted or _has_gone(item, pods.get(item.pod))]
-                events += [_evicted(intent, target, now) for target in done]
-                evicted += [(now, target.eviction) for target in done if target.eviction]
+                for target in done:
+                    gone.setdefault(target.uid, (intent, target))
                 intent.targets, intent.begun = left, intent.begun or bool(done)
                 changed.append(intent)
         if changed:
+            events = [_evicted(intent, target, now) for intent, target in gone.values()]
+            evicted = [(now, target.eviction) for _, target in gone.values() if target.eviction]
             with lease.fenced(cluster, self._fence):
                 self._store(cluster, changed)
                 activity.record(cluster, events, evicted)
@@ -122,7 +127,7 @@ class Dispatcher:
 
     def commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> None:
         """Stores a plan's intents and memos. The caller holds the fence."""
-        self._take_on(new)
+        self.intents += new
         self._store(cluster, new)
         if memos:
             mirror.write(cluster, memos)
@@ -154,21 +159,12 @@ class Dispatcher:
                 ended.append(intent)
         for intent in ended:
             intent.targets = []
-        self._take_on(releases)
+        self.intents += releases
         self._save(cluster, [*ended, *releases])
         self.send(cluster, releases, snapshot)
 
     def free_stuck_claims(self, waiting: Iterable[Pod], view: Snapshot) -> None:
         self._binder.devices.sweep(waiting, view)
-
-    def _take_on(self, new: list[Intent]) -> None:
-        """A pod that must go for two causes at once is evicted, and recorded, for the first."""
-        going = {target.uid for intent in self.intents if intent.action == "evict" for target in intent.targets}
-        for intent in (intent for intent in new if intent.action == "evict"):
-            intent.targets = [target for target in intent.targets if target.uid not in going]
-            going.update(target.uid for target in intent.targets)
-        new[:] = [intent for intent in new if intent.targets]
-        self.intents += new
 
     def _drop(self, cluster: Cluster, dropped: list[Intent]) -> None:
         for intent in dropped:

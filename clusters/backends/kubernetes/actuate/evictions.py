@@ -1,7 +1,7 @@
 """Sends evictions. A job's first pod goes alone: if that is refused, the job stays whole, and if not, all must go."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 from itertools import compress
@@ -26,7 +26,7 @@ def send(outbox: Outbox, intents: Sequence[Intent], pods: Mapping[str, Pod]) -> 
         # pod's version before it calls the eviction off. So a frozen worker's eviction cannot land late.
         firsts = _untouched(outbox, unbegun[start : start + IN_FLIGHT])
         refused += _evict(outbox, [(intent, intent.targets[0], version) for intent, version in firsts])
-    _evict(outbox, [(intent, target, "") for intent in intents if intent.begun for target in intent.unsent(pods)])
+    _evict(outbox, list(_the_rest(intents, pods)))
     now = time.time()
     for intent in intents:
         intent.note_attempt(pods, now)
@@ -63,6 +63,14 @@ def _untouched(outbox: Outbox, intents: Sequence[Intent]) -> list[tuple[Intent, 
             intent.begun = metadata.get("uid") != intent.targets[0].uid or "deletionTimestamp" in metadata
             found += [] if intent.begun else [(intent, metadata["resourceVersion"])]
     return found
+
+
+def _the_rest(intents: Sequence[Intent], pods: Mapping[str, Pod]) -> Iterator[tuple[Intent, Target, str]]:
+    """The unsent evictions of those that have begun. A pod that is in two gets one call."""
+    sent = {uid for intent in intents for uid in intent.accepted}
+    for intent in (intent for intent in intents if intent.begun):
+        yield from ((intent, target, "") for target in intent.unsent(pods) if target.uid not in sent)
+        sent.update(target.uid for target in intent.targets)
 
 
 def _evict(outbox: Outbox, evictions: list[tuple[Intent, Target, str]]) -> list[Intent]:
