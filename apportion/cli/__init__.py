@@ -1,10 +1,14 @@
 """The `apportion` command."""
 
+import os
 from importlib import import_module
 from keyword import iskeyword
 
 import click
 from click.shell_completion import CompletionItem
+
+# NumPy starts a thread for each core, which spin for a while. Nothing here multiplies matrices.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Each is a module here with a command of its own name. Their summaries are here so that --help imports none of them.
 _COMMANDS = {

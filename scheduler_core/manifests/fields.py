@@ -51,21 +51,25 @@ def admitted(parse: Callable[[Given], Parsed], value: Given | None, field: str, 
 
 
 def identity(metadata: wire.Metadata, *, namespaced: bool) -> Identity:
-    if not metadata.name:
-        advice = " Only a cluster can use generateName." if metadata.generate_name else ""
-        raise FieldError("metadata.name", f"it is missing.{advice}")
     return {
-        "name": parsed(values.parse_name if namespaced else values.parse_common_name, metadata.name, "metadata.name"),
-        "namespace": _namespace(metadata.namespace) if namespaced else "",
+        "name": name(metadata, values.parse_name if namespaced else values.parse_common_name),
+        "namespace": namespace(metadata.namespace) if namespaced else "",
         "uid": metadata.uid,
         "resource_version": metadata.resource_version,
         "created": moment(metadata.creation_timestamp, "metadata.creationTimestamp"),
     }
 
 
+def name(metadata: wire.Metadata, parse: Callable[[str], str] = values.parse_name) -> str:
+    if not metadata.name:
+        advice = " Only a cluster can use generateName." if metadata.generate_name else ""
+        raise FieldError("metadata.name", f"it is missing.{advice}")
+    return parsed(parse, metadata.name, "metadata.name")
+
+
 @lru_cache(maxsize=4096)
-def _namespace(name: str) -> str:
-    return parsed(values.parse_short_name, name or "default", "metadata.namespace")
+def namespace(text: str) -> str:
+    return parsed(values.parse_short_name, text or "default", "metadata.namespace")
 
 
 @lru_cache(maxsize=4096)

@@ -11,16 +11,22 @@ _RAY_SUFFIX = re.compile(r"(-raycluster)?-[bcdfghjklmnpqrstvwxz2456789]{5}$")  #
 
 
 def with_owners(objects: list[AnyObject]) -> list[AnyObject]:
-    return _with_other_owners(_with_automatic_groups(_with_volcano_jobs(objects))) if len(objects) > 1 else objects
+    if len(objects) < 2:
+        return objects
+    others = [item for item in objects if type(item) is not Pod]  # A tenth as many, and they say if a step is needed.
+    objects = _with_volcano_jobs(objects, others)
+    if any(map(_lacks_its_owner, others)):
+        objects = _with_automatic_groups(objects)
+    return _with_other_owners(objects) if Owner in map(type, others) else objects
 
 
-def _with_volcano_jobs(objects: list[AnyObject]) -> list[AnyObject]:
+def _with_volcano_jobs(objects: list[AnyObject], others: list[AnyObject]) -> list[AnyObject]:
     """Volcano's controller looks for a Job's group under `<job>-<uid>`, and else under the Job's own name."""
-    jobs = [item for item in objects if isinstance(item, Job)]
+    jobs = [item for item in others if isinstance(item, Job)]
     job_names = {key: job.name for job in jobs for key in (job.key, f"{job.key}-{job.uid}")}
     owners = {
         (group.namespace, group.name): owner
-        for group in objects
+        for group in others
         if isinstance(group, PodGroup) and (owner := group.owner_job or (not group.uid and job_names.get(group.key)))
     }
     return [item if item.uid else _owned(item, owners) for item in objects] if owners else objects
@@ -36,8 +42,6 @@ def _owned(item: AnyObject, owners: dict[tuple[str, str], str]) -> AnyObject:
 
 
 def _with_automatic_groups(objects: list[AnyObject]) -> list[AnyObject]:
-    if not any(map(_lacks_its_owner, objects)):
-        return objects
     pods = (item for item in objects if isinstance(item, Pod))
     owners = {f"{pod.namespace}/{pod.own_or_owner.automatic_group}": pod.own_or_owner for pod in pods}
     return [
@@ -50,8 +54,6 @@ def _with_automatic_groups(objects: list[AnyObject]) -> list[AnyObject]:
 
 def _with_other_owners(objects: list[AnyObject]) -> list[AnyObject]:
     """An owner stands for no pods if the input has them under another, as a Deployment's are under its ReplicaSet."""
-    if Owner not in set(map(type, objects)):
-        return objects
     groups: dict[str, str] = {}  # By an owner's key: the PodGroup that its pods are in.
     above: set[str] = set()
     ray_clusters = defaultdict(set)

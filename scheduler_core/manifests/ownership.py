@@ -32,11 +32,16 @@ def under(owner: wire.Owner, labels: wire.Labels, notes: Notes) -> Ownership:
 
 
 def kind_of(owner: wire.Owner) -> str:
-    group = fields.api_group(owner.api_version)
-    if (group, owner.kind) == ("batch", "Job"):
+    return _kind(owner.api_version, owner.kind)
+
+
+@lru_cache(maxsize=256)
+def _kind(api_version: str, written: str) -> str:
+    group = fields.api_group(api_version)
+    if (group, written) == ("batch", "Job"):
         return BATCH_JOB
     # It becomes part of a job's key, and so of addresses.
-    kind = "".join(filter(str.isalnum, owner.kind[:63].encode("ascii", "ignore").decode()))
+    kind = "".join(filter(str.isalnum, written[:63].encode("ascii", "ignore").decode()))
     return f"Other{kind}" if not kind or kind in _TAKEN or (group and kind == "Pod") else kind
 
 

@@ -1,7 +1,6 @@
 """Reads pods, and the pod templates of Jobs."""
 
 from functools import lru_cache
-from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -35,7 +34,6 @@ _READ = _SETTINGS | {
 }
 _REPLICATORS = {"ReplicaSet": "apps", "StatefulSet": "apps", "ReplicationController": "", "Job": "batch"}  # By group.
 _encode = msgspec.json.Encoder().encode
-_restarts = attrgetter("restart_count")
 _PHASES = {phase.value: phase for phase in PodPhase}
 
 
@@ -54,65 +52,71 @@ _Pairs = tuple[tuple[str, str], ...]
 def pod(given: wire.Pod, notes: Notes) -> Pod:
     """This runs for every pod of a cluster, so it spends no call on a field that is empty."""
     metadata, status = given.metadata, given.status
-    spec, identity = as_resized(given.spec, status), fields.identity(metadata, namespaced=True)
-    base = _unlabelled(metadata, spec, metadata.name, "", notes)
-    if not (spec.scheduler_name or spec.node_name) and (base.group or base.queue):
+    spec = as_resized(given.spec, status)
+    name, namespace = fields.name(metadata), fields.namespace(metadata.namespace)
+    created, node = fields.moment(metadata.creation_timestamp, "metadata.creationTimestamp"), spec.node_name
+    base = _unlabelled(metadata, spec, _volume_claims(spec, name), "", notes)
+    if not (spec.scheduler_name or node) and (base.group or base.queue):
         notes.warn(
             "spec.schedulerName", "it is missing, so this pod is left to the default scheduler. Set it to volcano."
         )
     if (phase := _PHASES.get(status.phase or "Pending")) is None:
         fields.choice(status.phase, _PHASES, "status.phase", notes)
-    ready, bound_at = False, None
-    for item in status.conditions:
-        if item.type in ("Ready", "PodScheduled") and item.status.lower() == "true":
-            if item.type == "Ready":
-                ready = True
-            elif spec.node_name:
-                bound_at = fields.moment(item.last_transition_time, "status.conditions")
-    if spec.node_name and bound_at is None:
-        bound_at = fields.moment(status.start_time, "status.startTime") if status.start_time else identity["created"]
-    nominee, deleted, owners = status.nominated_node_name, metadata.deletion_timestamp, _NO_OWNERS
+    (ready, bound_at), restarts = _progress(status, node, created), 0
+    for container in (containers := status.container_statuses + status.init_container_statuses):
+        restarts += container.restart_count
+    owners, group = _NO_OWNERS, base.group
     if metadata.owner_references:
         owners = _owners(metadata.owner_references, *map(metadata.labels.get, ownership.LABELS))
         notes += owners.notes
-    containers, group = status.container_statuses + status.init_container_statuses, base.group
     if group.startswith("podgroup-") and group == ownership.automatic_group(metadata, owners.ownership):
         group = ""
-    # Few enough keywords, and no `**`, that Python passes them without building a dict.
+    # Python passes up to 15 keywords without building a dict, so these are the fields that most pods have.
     result = replace(
         base,
-        name=identity["name"],
-        namespace=identity["namespace"],
+        name=name,
+        namespace=namespace,
         uid=metadata.uid,
         resource_version=metadata.resource_version,
-        created=identity["created"],
+        created=created,
         labels=metadata.labels,
-        ownership=owners.ownership,
+        group=group,
         owner_job=owners.job,
+        ownership=owners.ownership,
         replicated=owners.replicate,
-        node=spec.node_name and fields.reference(spec.node_name, "spec.nodeName", notes),
+        node=node and fields.reference(node, "spec.nodeName", notes),
         phase=phase or PodPhase.UNKNOWN,
         ready=ready,
         bound_at=bound_at,
+        restarts=restarts,
     )
-    restarts, deadline = sum(map(_restarts, containers)), spec.active_deadline_seconds
-    is_marked = spec.node_name and fields.BOUND_IN in metadata.annotations
-    if nominee or deleted or restarts or owners.pod or is_marked or group != base.group or deadline is not None:
-        result = replace(
-            result,
-            group=group,
-            bound_in=_bound_in(metadata, notes) if is_marked else "",
-            owner_pod=owners.pod,
-            # A group's expected run time says more than a pod's deadline.
-            run_time=deadline if base.run_time is None and not group else base.run_time,
-            nominated_node=nominee and fields.reference(nominee, "status.nominatedNodeName", notes),
-            terminating=bool(deleted),
-            gone_by=fields.moment(deleted, "metadata.deletionTimestamp") if deleted else None,
-            restarts=restarts,
-        )
+    if owners.pod:
+        result = replace(result, owner_pod=owners.pod)
+    if node and fields.BOUND_IN in metadata.annotations:
+        result = replace(result, bound_in=_bound_in(metadata, notes))
+    # A group's expected run time says more than a pod's deadline.
+    if spec.active_deadline_seconds is not None and base.run_time is None and not group:
+        result = replace(result, run_time=spec.active_deadline_seconds)
+    if nominee := status.nominated_node_name:
+        result = replace(result, nominated_node=fields.reference(nominee, "status.nominatedNodeName", notes))
+    if deleted := metadata.deletion_timestamp:
+        result = replace(result, terminating=True, gone_by=fields.moment(deleted, "metadata.deletionTimestamp"))
     if made := status.resource_claim_statuses:
         result = replace(result, claim_names={item.name: item.resource_claim_name for item in made})
     return _with_outcome(result, status) if containers and phase in FINISHED else result
+
+
+def _progress(status: wire.PodStatus, node: str, created: int | None) -> tuple[bool, int | None]:
+    """Whether the pod is ready, and when it was bound."""
+    ready, bound_at = False, None
+    for condition in status.conditions:
+        if condition.type == "Ready":
+            ready = ready or condition.status.lower() == "true"
+        elif condition.type == "PodScheduled" and node and condition.status.lower() == "true":
+            bound_at = fields.moment(condition.last_transition_time, "status.conditions")
+    if node and bound_at is None:
+        bound_at = fields.moment(status.start_time, "status.startTime") if status.start_time else created
+    return ready, bound_at
 
 
 @lru_cache(maxsize=1024)
@@ -149,26 +153,32 @@ def _with_outcome(finished: Pod, status: wire.PodStatus) -> Pod:
 
 def template(metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
     """The part of a pod that its author writes. It has no name yet."""
-    return replace(_unlabelled(metadata, spec, "", path, notes, claims), labels=metadata.labels)
+    return replace(_unlabelled(metadata, spec, _volume_claims(spec, "") + claims, path, notes), labels=metadata.labels)
 
 
-def _unlabelled(
-    metadata: wire.Metadata, spec: wire.PodSpec, name: str, path: str, notes: Notes, claims: tuple[str, ...] = ()
-) -> Pod:
-    """Works out each distinct template once, so whatever differs among a job's pods is left out of it."""
+def _volume_claims(spec: wire.PodSpec, pod_name: str) -> tuple[str, ...]:
     named: tuple[str, ...] = ()
+    own: tuple[str, ...] = ()
     for volume in spec.volumes:
         if volume.persistent_volume_claim:
             named += (volume.persistent_volume_claim.claim_name,)
-        if volume.ephemeral and name:  # Kubernetes names its claim after the pod.
-            claims += (f"{name}-{volume.name}",)
-    labels, annotations = metadata.labels, metadata.annotations
-    labels = {} if _SETTINGS.isdisjoint(labels) else {key: labels[key] for key in labels if key in _SETTINGS}
-    if not _READ.issuperset(annotations):
-        annotations = {key: text for key, text in annotations.items() if key in _READ or key.startswith("apportion")}
+        if volume.ephemeral and pod_name:  # Kubernetes names its claim after the pod.
+            own += (f"{pod_name}-{volume.name}",)
+    return named + own
+
+
+def _unlabelled(metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
+    """Works out each distinct template once, so whatever differs among a job's pods is left out of it."""
+    labels: _Pairs = ()
+    if not _SETTINGS.isdisjoint(metadata.labels):
+        labels = tuple([pair for pair in metadata.labels.items() if pair[0] in _SETTINGS])
+    annotations = []
+    for pair in metadata.annotations.items():
+        if pair[0] in _READ or pair[0].startswith("apportion"):
+            annotations.append(pair)
     try:
         written = _encode(replace(spec, node_name="", volumes=()))
-        result, found = _remembered(tuple(labels.items()), tuple(annotations.items()), written, named + claims, path)
+        result, found = _remembered(labels, tuple(annotations), written, claims, path)
     except RecursionError:
         raise FieldError(f"{path}spec", TOO_DEEP) from None
     notes += found

@@ -4,7 +4,7 @@ It explains nothing. Whatever it cannot vouch for is left to `documents`, which 
 """
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,18 +15,21 @@ from scheduler_core.manifests.documents import MAX_BYTES, Document
 TRUSTED_FROM = 16 * 2**20
 
 
-class _Item(wire.Pod, frozen=True):
-    api_version: str = ""
-    kind: str = ""
+class _Item(wire.Pod, frozen=True, kw_only=True):
+    api_version: Literal["v1"]
+    kind: Literal["Pod"]
+
+
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw]
 
 
 _item = msgspec.json.Decoder(_Item, strict=False, float_hook=str).decode
-_sections = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_list = msgspec.json.Decoder(_List).decode
 _decode = msgspec.json.Decoder(float_hook=str).decode
 _encode = msgspec.json.Encoder().encode
 _ESCAPED_COLON = re.compile(rb"\\u003[aA]")
-_TELLING = 200  # Bytes of the items, by which their place in the file is found.
+_BETWEEN_ITEMS = re.compile(rb"\s*,?\s*")
 _UNFIT = (msgspec.DecodeError, KeyError, RecursionError, UnicodeError)
 
 
@@ -40,17 +43,23 @@ def json_list(data: bytes | str) -> tuple[Document, list[msgspec.Raw]]:
         raw = data.encode() if isinstance(data, str) else data
         if len(raw) > MAX_BYTES:
             raise NeedsCare
-        listed = _sections(raw)["items"]
-        items = _items(listed)
-        start = raw.index(bytes(memoryview(listed)[:_TELLING]))
-        if not raw.startswith(listed, start):
-            raise NeedsCare
-        content = decoded(raw[:start] + b"null" + raw[start + len(listed) :])
-        if content["items"] is not None or not (isinstance(kind := content["kind"], str) and kind.endswith("List")):
+        items = _list(raw).items
+        content = decoded(_without(items, raw))
+        if content["items"] or not (isinstance(kind := content["kind"], str) and kind.endswith("List")):
             raise NeedsCare
     except _UNFIT:
         raise NeedsCare from None
     return (raw.count(b"\n", 0, raw.index(b"{")) + 1, content), items
+
+
+def _without(items: list[msgspec.Raw], raw: bytes) -> bytes:
+    """Steps from item to item, since parsing all again only to find their end would take ten times as long."""
+    start = end = raw.index(items[0]) if items else 0
+    for item in items:
+        if not (raw.startswith(item, end) and (gap := _BETWEEN_ITEMS.match(raw, end + len(item)))):
+            raise NeedsCare
+        end = gap.end()
+    return raw[:start] + raw[end:]
 
 
 def dumped_pod(raw: msgspec.Raw) -> wire.Pod | None:
@@ -59,7 +68,7 @@ def dumped_pod(raw: msgspec.Raw) -> wire.Pod | None:
         item = _item(raw)
     except _UNFIT:
         return None
-    return item if item.kind == "Pod" and item.api_version == "v1" and item.metadata.uid else None
+    return item if item.metadata.uid else None
 
 
 def decoded(raw: bytes) -> Any:

@@ -1,7 +1,6 @@
 """A pod's request, as the API server defaults it and kube-scheduler adds it up."""
 
 from collections import Counter
-from itertools import zip_longest
 
 from msgspec.structs import replace
 
@@ -28,36 +27,32 @@ def pod_request(spec: wire.PodSpec, notes: Notes) -> Amounts:
 
 def as_resized(spec: wire.PodSpec, status: wire.PodStatus) -> wire.PodSpec:
     """A container that is being resized in place counts at the larger of what it asks for and what it has."""
-    if not (given := status.container_statuses + status.init_container_statuses):
-        return spec
-    # A running pod of a recent cluster reports what it has, which is nearly always just what it asks for.
-    for container, report in zip_longest(spec.containers + spec.init_containers, given):
-        if not (container and report and container.name == report.name and _is_as_asked(container, report)):
-            break
-    else:
-        return spec
-    reports = {item.name: item for item in given}
-    # The kubelet will never grant such a resize, so only what the container has counts.
-    infeasible = any((item.type, item.reason) == ("PodResizePending", "Infeasible") for item in status.conditions)
+    reports = {}
+    for item in status.container_statuses + status.init_container_statuses:
+        reports[item.name] = item
+    for container in spec.containers + spec.init_containers:
+        if (report := reports.get(container.name)) and (has := report.resources):
+            asked = (container.resources.limits | container.resources.requests).items()
+            if not (has.requests.items() <= asked and report.allocated_resources.items() <= asked):
+                spec = _resized(spec, container, [has.requests, report.allocated_resources], status)
+    return spec
 
-    def resized(container: wire.Container) -> wire.Container:
-        report, asked = reports.get(container.name), container.resources.limits | container.resources.requests
-        if report is None or report.resources is None:
-            return container
-        sources = [report.resources.requests, report.allocated_resources, *([] if infeasible else [asked])]
-        if all(source.items() <= asked.items() for source in sources) and not infeasible:
-            return container
+
+def _resized(
+    spec: wire.PodSpec, old: wire.Container, has: list[wire.Resources], status: wire.PodStatus
+) -> wire.PodSpec:
+    def resized() -> wire.Container:
+        asked = old.resources.limits | old.resources.requests
+        # The kubelet will never grant such a resize, so only what the container has counts.
+        infeasible = any((item.type, item.reason) == ("PodResizePending", "Infeasible") for item in status.conditions)
+        sources = has if infeasible else [*has, asked]
         least = [fields.thousandths(source, "status.containerStatuses", Notes()) for source in sources]
         largest = {name: f"{max(item.get(name, 0) for item in least)}m" for amounts in least for name in amounts}
-        return replace(container, resources=wire.Requirements(requests=asked | largest))
+        return replace(old, resources=wire.Requirements(requests=asked | largest))
 
-    starters = tuple(resized(item) if is_sidecar(item) else item for item in spec.init_containers)
-    return replace(spec, containers=tuple(map(resized, spec.containers)), init_containers=starters)
-
-
-def _is_as_asked(container: wire.Container, report: wire.ContainerStatus) -> bool:
-    asked = container.resources
-    return report.resources is None or (report.resources == asked and report.allocated_resources == asked.requests)
+    starters = tuple(resized() if item is old and is_sidecar(item) else item for item in spec.init_containers)
+    containers = tuple(resized() if item is old else item for item in spec.containers)
+    return replace(spec, containers=containers, init_containers=starters)
 
 
 def _containers_request(spec: wire.PodSpec, notes: Notes) -> Counter[str]:

@@ -29,6 +29,7 @@ _SUFFIXES: dict[str, Fraction | int] = {
 _SPOKEN_BYTES = {"B": 1} | {f"{suffix}B": factor for suffix, factor in _BINARY.items()}
 _NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
 _QUANTITY = re.compile(rf"([+-]?(?:{_NUMBER}))(?:[eE]([+-]?[0-9]+)|\s*([A-Za-z]*))")
+_SMALL = re.compile(r"\+?([0-9]{0,6}(?:\.[0-9]*)?)\s*(m|[MG]i?|)")
 _SPOKEN = re.compile(rf"([1-9][0-9]{{0,2}}(?:,[0-9]{{3}})+(?:\.[0-9]+)?|{_NUMBER})\s*(\S.*)")
 
 _SECONDS: dict[str, Fraction | int] = {
@@ -134,7 +135,7 @@ def _unit_advice(resource: str, number: str, suffix: str) -> str:
 
 def unit_slip(resource: str, value: object) -> str | None:
     """Says so if a valid quantity is almost surely not the one that was meant."""
-    match = re.fullmatch(r"\+?([0-9]{0,6}(?:\.[0-9]*)?)\s*(m|[MG]i?|)", str(value).strip())
+    match = _SMALL.fullmatch(str(value).strip())
     if not match or not float(match[1]):
         return None
     number, unit = match.groups()
@@ -191,7 +192,7 @@ def parse_time(text: str) -> int:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
         raise ValueError(f"{quote(text)} is not a time. Write it like 2026-01-31T09:00:00Z.") from None
-    seconds = math.floor(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    seconds = math.floor((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
     if seconds < 0 or moment.year >= 3000:
         raise ValueError(f"{quote(text)} is not between the years 1970 and 3000.")
     return seconds

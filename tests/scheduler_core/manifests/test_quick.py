@@ -83,6 +83,11 @@ def test_a_slip_has_the_same_outcome(carefully, old, new, first):
     [
         '{"kind": "List", "items": [], "items": []}',
         '{"kind": "List", "metadata": {"a": 1, "a": 1}, "items": []}',
+        '{"kind": "List", "items": [A, B], "items": [A, B]}',
+        '{"kind": "List", "items": [A, B, A], "items": [A, A]}',
+        '{"kind": "List", "other": [A, B], "items": [A, B]}',
+        '{"kind": "List", "other": A, "items": [A]}',
+        '{"items": [A, B], "kind": "List", "metadata": {"a": 1, "a": 1}}',
         '{"kind": "List", "items": null}',
         '{"kind": "List", "other": [], "items": []}',
         '{"kind": "List", "items": ['
@@ -93,7 +98,17 @@ def test_a_slip_has_the_same_outcome(carefully, old, new, first):
     ],
 )
 def test_an_odd_list_has_the_same_outcome(carefully, text):
+    text = re.sub(r"\b[AB]\b", lambda letter: POD.replace("NAME", letter[0].lower()), text)
     assert outcome(text) == carefully(text)
+
+
+@pytest.mark.parametrize("layout", [{"indent": 4}, {"separators": (",", ":")}], ids=["indented", "compact"])
+def test_what_kubectl_prints_takes_the_short_cut(layout):
+    pods = [json.loads(POD.replace("NAME", name)) for name in "abc"]
+    envelope = {"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": ""}}
+    (_, content), items = quick.json_list(json.dumps(envelope | {"items": pods}, sort_keys=True, **layout))
+    assert content == envelope | {"items": []}
+    assert [quick.dumped_pod(item).metadata.name for item in items] == list("abc")
 
 
 @pytest.mark.parametrize("uid", [r"\g<0>", ""], ids=["dumped", "written"])
