@@ -7,7 +7,7 @@ of the nodes' side.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import filterfalse, groupby
 from operator import attrgetter
 
@@ -22,7 +22,7 @@ from scheduler_core.cache.screening import Screening, wants_pods_placed
 from scheduler_core.cache.ties import JobTies
 from scheduler_core.cache.ways import choose_ways
 from scheduler_core.devices.index import Counted, NeedsIndex
-from scheduler_core.model.node_pools import Columns, NodePools
+from scheduler_core.model.node_pools import Columns, NodePools, may_change_pools
 from scheduler_core.model.objects import (
     HyperNode,
     JobMemo,
@@ -90,7 +90,8 @@ class ClusterCache:
             self.queues.divide(self.occupancy.pool(), self.screening.home_pools)
 
     def _start(self) -> None:
-        jobs, unusual = self.workloads.jobs.values(), self._unusual_pods()
+        self.unusual = self._find_unusual(self.snapshot[Pod])
+        jobs, unusual = self.workloads.jobs.values(), list(self.unusual.values())
         inventory = self._inventory = self.claims.inventory if self.claims else None
         self.resources = counted_resources(self.snapshot, inventory)
         self._offered = offered_resources(self.snapshot, inventory)
@@ -121,9 +122,13 @@ class ClusterCache:
     def _take_in(self, changes: ChangeSet, *, was_later: bool = False) -> None:
         pods, nodes = changes.of(Pod), [(old, new) for old, new in changes.of(Node) if not _is_same_node(old, new)]
         pool_was = self.node_pools.of
-        if nodes:
+        if new_pools := may_change_pools(nodes):
             self.node_pools = NodePools(self.snapshot[Node].values(), self.settings)
-        may_differ = nodes or Queue in changes.kinds
+        may_differ = new_pools or Queue in changes.kinds
+        for old, _ in pods:
+            if old:
+                self.unusual.pop(old.key, None)
+        self.unusual |= self._find_unusual({new.key: new for _, new in pods if new})
         if (
             self._may_limit_node_groups(changes)
             or self._inventory is not (self.claims and self.claims.inventory)
@@ -211,7 +216,7 @@ class ClusterCache:
         was_stuck, self.stuck = self.stuck, self._find_stuck()
         names = {self.terminating[key].node for key in (was_stuck ^ self.stuck) - changed}
         names.update(node.name for old, new in nodes if is_lost(old) != is_lost(new) and (node := old or new))
-        if nodes and self.columns.pools:
+        if pool_was is not self.node_pools.of and self.columns.pools:
             names.update(name for name, _ in pool_was.items() ^ self.node_pools.of.items())
         if not names:
             return set(), changed
@@ -238,21 +243,19 @@ class ClusterCache:
         return removed
 
     def _renew_nodes(self) -> None:
-        old = self.occupancy
-        self.occupancy = NodeOccupancy(
-            self.snapshot, self.settings, self.columns, self.node_pools, self._unusual_pods()
-        )
+        old, unusual = self.occupancy, list(self.unusual.values())
+        self.occupancy = NodeOccupancy(self.snapshot, self.settings, self.columns, self.node_pools, unusual)
         self.occupancy.take_over(old, self.gangs.values())
         self.screening = Screening(self.queues, self.occupancy, self.snapshot)
 
-    def _unusual_pods(self) -> list[Pod]:
+    def _find_unusual(self, pods: Mapping[str, Pod]) -> dict[str, Pod]:
         """Leaves out the many that are ours and simply run, since each walk over all pods is slow."""
         ours = self.settings.scheduler_names
-        return [
-            pod
-            for pod in self.snapshot[Pod].values()
+        return {
+            key: pod
+            for key, pod in pods.items()
             if not pod.node or pod.gone_by is not None or pod.shape.anti_affinity or pod.scheduler_name not in ours
-        ]
+        }
 
     def _add(self, jobs: Iterable[Workload], pods: Iterable[Pod]) -> None:
         """Of `pods` it takes those of other schedulers. Ours come with their jobs."""

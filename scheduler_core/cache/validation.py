@@ -36,6 +36,8 @@ def _facts(cluster: ClusterCache) -> Iterator[tuple[str, object]]:
     )
     yield "the tree", ([branch.spec for branch in queues.accounts], queues.tree.invalid)
     yield "the pool", queues.pool
+    yield "node pools", vars(cluster.node_pools)
+    yield "unusual pods", cluster.unusual
     yield "terminating pods", (cluster.terminating, cluster.stuck)
     yield "foreign pods", {key: (member.pod, member.state, member.node) for key, member in occupancy.foreign.items()}
     yield "stranded pods", {member.pod.key for member in occupancy.stranded}

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import NewType
 
 from scheduler_core.model.amounts import in_node_pool, is_accelerator
 from scheduler_core.model.objects import Node, Queue
 from scheduler_core.model.settings import SchedulerSettings
+from scheduler_core.model.snapshot import Pairs
 
 POOL_LABEL = "apportion/pool"
 MODEL_LABELS = (
@@ -28,6 +30,8 @@ GPU_MEMORY_LABEL = "nvidia.com/gpu.memory"
 MOST_POOLS = 32
 OTHER_POOL = "other"
 NO_POOL = -1
+
+_read_for_pools = attrgetter("labels", "allocatable", "is_control_plane")
 
 # What pods cost their queue, as (column, amount) with no zeros.
 QuotaCharge = NewType("QuotaCharge", tuple[tuple[int, int], ...])
@@ -76,6 +80,11 @@ class NodePools:
         if len(self._for_work) > 1 or any(not self._for_work.isdisjoint(queue.node_pools) for queue in queues):
             return self.cheapest_first
         return ()
+
+
+def may_change_pools(nodes: Pairs[Node]) -> bool:
+    """Most changes of nodes, such as a cordon, touch nothing that `NodePools` reads."""
+    return any(not (old and new) or _read_for_pools(old) != _read_for_pools(new) for old, new in nodes)
 
 
 def _is_for_work(node: Node, settings: SchedulerSettings) -> bool:

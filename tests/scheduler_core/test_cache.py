@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.validation import StaleCache, validate_state
+from scheduler_core.model.node_pools import POOL_LABEL
 from scheduler_core.model.objects import Namespace, Node, Pod, PodPhase, PriorityClass, Queue, Volume, VolumeClaim
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import NodeTerm, Taint
@@ -62,11 +63,29 @@ def test_a_change_and_its_undoing_leave_other_running_jobs_as_they_were_counted(
         assert cache.gangs["ns/steady"] is steady
 
 
-@pytest.mark.parametrize("change", [node("gpu", 4, gpu=8), PriorityClass(name="usual", value=7, global_default=True)])
+@pytest.mark.parametrize(
+    "change",
+    [
+        node("gpu", 4, gpu=8),
+        node("n1", 4, gpu=8),
+        node("n1", 4, labels={POOL_LABEL: "spot"}),
+        PriorityClass(name="usual", value=7, global_default=True),
+    ],
+)
 def test_changes_that_reach_every_job_are_followed_too(change):
     warm = Scheduler()
     for snapshot in (busy(), busy(change), busy()):
         assert warm(snapshot, NOON) == schedule(snapshot, NOON)
+
+
+def test_a_taint_that_takes_a_pools_last_node_from_jobs_ends_the_division_by_pool():
+    spot, taint = node("spot", 4, labels={POOL_LABEL: "spot"}), Taint("node-role.kubernetes.io/master", "NoSchedule")
+    cache = ClusterCache(busy(spot), SchedulerSettings(), NOON)
+    pools = cache.node_pools
+    cache.follow(busy(replace(spot, cordoned=True)), NOON)
+    assert (cache.node_pools, cache.columns.pools) == (pools, ("default", "spot"))
+    cache.follow(busy(replace(spot, taints=(taint,))), NOON)
+    assert cache.columns.pools == ()
 
 
 @pytest.mark.parametrize(
@@ -101,6 +120,7 @@ DAMAGE = {
     "job ns/steady": lambda cache: cache.gangs["ns/steady"].counts.reverse(),
     "which jobs are waiting": lambda cache: cache.waiting.pop(),
     "the nodes for ns/wide": lambda cache: cache.gangs["ns/wide"].pending[0].profile.needs.allowed.fill(False),
+    "unusual pods": lambda cache: cache.unusual.popitem(),
     "what exists": lambda cache: cache.snapshot.discard(Pod, "ns/other"),
 }
 
