@@ -7,7 +7,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from scheduler_core.devices.index import DEVICE_KINDS, ClaimIndex
+from scheduler_core.devices.index import DEVICE_KINDS, ClaimIndex, has_devices
 from scheduler_core.model.objects import (
     DEFAULT_QUEUE,
     Command,
@@ -65,8 +65,8 @@ def _family(namespace: str, name: str, head: str) -> Family:
 
 class Store:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.everything = Snapshot()
-        self.active = Snapshot()  # Without ended jobs, which would only slow every cycle.
+        self.everything = snapshot.copy()
+        self.active = snapshot.copy()  # Without ended jobs, which would only slow every cycle.
         self.unscheduled = True  # `active` has changed since the engine saw it.
         self.dirty: set[Family] = set()
         self.ended: dict[Family, int] = {}
@@ -80,10 +80,12 @@ class Store:
         self._drained: dict[Ref, Object | None] = {}  # What changed objects were at the last drain.
         self._workloads: dict[Family, Workload] = {}
         self._priorities: Priorities | None = None
-        self.claims: ClaimIndex | None = None  # From the first object of `resource.k8s.io` on.
+        # From the first object of `resource.k8s.io` on.
+        self.claims = ClaimIndex(snapshot) if has_devices(snapshot) else None
         for item in snapshot:
-            self.put(item)
-        self._drained.clear()
+            if type(item) is Pod:
+                self._count_pod(None, item)
+            self._index((type(item), item.key), item, present=True)
 
     def fork(self) -> "Store":
         """An independent store with the same objects, and nothing to drain."""

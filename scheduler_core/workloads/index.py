@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any
 
 from scheduler_core.model.objects import Job, JobMemo, Namespace, Object, Owner, Pod, PodGroup, PriorityClass
@@ -13,6 +15,7 @@ from scheduler_core.workloads.workload import Workload
 
 Name = tuple[str, str]
 _KINDS = (Job, PodGroup, Pod, Owner, JobMemo)
+_ties_of_a_pod = attrgetter("owner_job", "ownership")
 
 
 class ChangeSet:
@@ -45,6 +48,8 @@ class WorkloadIndex:
 
     def regroup(self, differences: list[Difference]) -> ChangeSet:
         """For changes that have already been made to `snapshot`."""
+        if not differences:
+            return ChangeSet([], [], [])
         index = self._by_name = self._by_name or _ObjectsByName(self.snapshot)
         names: set[Name] = set()
         for old, new in differences:
@@ -72,29 +77,34 @@ class _ObjectsByName:
     """Objects by the name that ties them to a job, which for a pod is its group's or else its owner's."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._objects: defaultdict[Name, dict[tuple[type[Object], str], Object]] = defaultdict(dict)
+        self._objects: dict[type[Object], dict[Name, dict[str, Object]]] = {kind: {} for kind in _KINDS}
         self.key_suffixes = {"", ":podgroup", ":pod"}
         # What owns the objects of a name, and the reverse. A link lasts while the name has objects.
         self._owners: defaultdict[Name, set[Name]] = defaultdict(set)
         self._owned: defaultdict[Name, set[Name]] = defaultdict(set)
-        for kind in _KINDS:
-            for item in snapshot[kind].values():
-                self.add(item)
+        for kind, by_name in self._objects.items():
+            for key, item in snapshot[kind].items():
+                by_name.setdefault(_name_of(item), {})[key] = item
+            for name, objects in by_name.items():
+                for _, alike in groupby(objects.values(), _ties_of_a_pod if kind is Pod else id):
+                    self._tie(name, next(alike))
 
     @property
     def names(self) -> Iterable[Name]:
-        return self._objects
+        return chain(*self._objects.values())
 
     def add(self, item: Object) -> Name:
         name = _name_of(item)
-        self._objects[name][type(item), item.key] = item
+        self._objects[type(item)].setdefault(name, {})[item.key] = item
         self._tie(name, item)
         return name
 
     def remove(self, item: Object) -> Name:
-        name = _name_of(item)
-        if self._objects[name].pop((type(item), item.key), None) is not item:
+        name, by_name = _name_of(item), self._objects[type(item)]
+        if by_name.get(name, {}).pop(item.key, None) is not item:
             self._tie(name, item)  # It went before the index was made.
+        if not by_name.get(name):
+            by_name.pop(name, None)
         return name
 
     def _tie(self, name: Name, item: Object) -> None:
@@ -120,15 +130,16 @@ class _ObjectsByName:
                 if other not in names:
                     names.add(other)
                     unvisited.append(other)
-            if objects := self._objects.get(name):
-                for item in objects.values():
-                    found[type(item)].append(item)
-            else:
+            is_empty = True
+            for kind, by_name in self._objects.items():
+                if name in by_name:
+                    found[kind] += by_name[name].values()
+                    is_empty = False
+            if is_empty:
                 self._forget(name)
         return found
 
     def _forget(self, name: Name) -> None:
-        self._objects.pop(name, None)
         for owner in self._owners.pop(name, ()):
             self._owned[owner].remove(name)
             if not self._owned[owner]:
