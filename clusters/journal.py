@@ -4,13 +4,16 @@ Cycles form chains, of which the first link has every object. A chain is read fr
 """
 
 import gzip
+import io
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
 from typing import Generic, TypeVar
 
 import msgspec
 from django.db.models import Count, Max, Sum
+from msgspec.structs import replace
 
 from clusters.mirror import BATCH, KINDS
 from clusters.models import Cluster, KeptSnapshot
@@ -23,6 +26,7 @@ MOST_CYCLES, MOST_BYTES = 10_000, 256 * 2**20
 NOTABLE_KEPT = 20  # Of each cause, so that evictions never push out the evidence of a bug.
 LONGEST_CHAIN = 1000
 FEWEST_CHANGES = 5000  # Or a small cluster would begin a chain every few cycles.
+OBJECTS_IN_A_PIECE = 100
 
 Body = TypeVar("Body")
 
@@ -60,7 +64,7 @@ class Journal:
             objects.update({name: dict(snapshot[kind]) for name, kind in KINDS.items()})
             self._links_left = LONGEST_CHAIN - 1
             self._changes_left = max(sum(map(len, objects.values())), FEWEST_CHANGES)
-        body = gzip.compress(msgspec.json.encode(_Link(first, now, policy, objects)), compresslevel=1)
+        body = _packed(_Link(first, now, policy, objects))
         row = KeptSnapshot(cluster_id=self._cluster_id, chain=self._chain, at=now, cause=cause, size=len(body))
         row.body = body
         if plan:
@@ -76,6 +80,21 @@ class Journal:
     def store(self) -> None:
         rows, self._unstored = self._unstored, []
         KeptSnapshot.objects.bulk_create(rows, BATCH)
+
+
+def _packed(link: _Link[object]) -> bytes:
+    """Its JSON, compressed. It is written piece by piece, since a snapshot's text is as large as its objects."""
+    encode, packed = msgspec.json.encode, io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1) as file:
+        file.write(encode(replace(link, objects={})).removesuffix(b"}}"))
+        for number, (kind, objects) in enumerate(link.objects.items()):
+            file.write(b"," * bool(number) + encode(kind) + b":{")
+            rest = iter(objects.items())
+            for start in range(0, len(objects), OBJECTS_IN_A_PIECE):
+                file.write(b"," * bool(start) + encode(dict(islice(rest, OBJECTS_IN_A_PIECE)))[1:-1])
+            file.write(b"}")
+        file.write(b"}}")
+    return packed.getvalue()
 
 
 def keep_abandoned(cluster: Cluster, snapshot: Snapshot, now: int, policy: SchedulerSettings) -> int:

@@ -33,6 +33,7 @@ def given(monkeypatch):
 @pytest.fixture
 def demo(db, admin, monkeypatch):
     monkeypatch.setattr(journal, "LONGEST_CHAIN", 4)
+    monkeypatch.setattr(journal, "OBJECTS_IN_A_PIECE", 7)
     cluster = services.create_demo("demo")
     services.set_clock(cluster, actor=admin, paused=True)
     return cluster
