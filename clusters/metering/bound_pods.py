@@ -6,8 +6,17 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from clusters.mirror import Change
-from scheduler_core.model.objects import DEFAULT_QUEUE, USER_LABEL, Job, Namespace, Owner, Ownership, Pod, PodGroup
+from scheduler_core.model.objects import (
+    DEFAULT_QUEUE,
+    USER_LABEL,
+    Job,
+    Namespace,
+    Object,
+    Owner,
+    Ownership,
+    Pod,
+    PodGroup,
+)
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.workloads.owners import all_owners_of, queue_of
 from scheduler_core.workloads.workload import user_of
@@ -25,12 +34,9 @@ _NOBODY = Tenant("", "", "")
 _family = attrgetter("namespace", "group", "owner_job", "ownership")
 
 
-class Holding(NamedTuple):
-    """Pods with equal values here are counted together."""
-
-    tenant: Tenant
-    requests: tuple[tuple[str, int], ...]
-    node_pool: str
+# Pods that are equal in these are counted together: their tenant, their requests and their node pool.
+Holding = tuple[Tenant, tuple[tuple[str, int], ...], str]
+AnyChange = tuple[type[Object], str, Object | None]  # A mirror's `Change`, or a plain tuple, which is quicker to make.
 
 
 class BoundPodCounter:
@@ -57,7 +63,9 @@ class BoundPodCounter:
                     self._step(at, pod, tenant, count * (not pod.finished))
         return steps
 
-    def follow(self, changes: Iterable[Change], earliest: int, now: int, gone_at: int) -> Counter[tuple[int, Holding]]:
+    def follow(
+        self, changes: Iterable[AnyChange], earliest: int, now: int, gone_at: int
+    ) -> Counter[tuple[int, Holding]]:
         """Gives the change in the number of pods, by time and holding.
 
         The times are the pods' own, clamped to `earliest` and `now`. A pod that has vanished ends at `gone_at`.
@@ -132,7 +140,7 @@ class BoundPodCounter:
 
     def _step(self, at: int, pod: Pod, tenant: Tenant, count: int) -> None:
         if count:
-            self._steps[at, Holding(tenant, pod.shape.requests, self._pool_of.get(pod.node, ""))] += count
+            self._steps[at, (tenant, pod.shape.requests, self._pool_of.get(pod.node, ""))] += count
 
 
 def _given_by(source: object) -> tuple[str, str]:

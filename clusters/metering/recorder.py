@@ -2,17 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from clusters import counters
-from clusters.metering.bound_pods import SOURCES, BoundPodCounter, Tenant
+from clusters.metering.bound_pods import SOURCES, AnyChange, BoundPodCounter, Tenant
 from clusters.metering.store import MeterStore, Subject
 from clusters.metering.totals import JOBS, Figures, Jobs, Share, Use, plus
 from clusters.mirror import Change
 from clusters.models import Cluster
 from clusters.models.cluster import STALE_AFTER
 from scheduler_core.model.amounts import Amounts, in_node_pool
-from scheduler_core.model.objects import ROOT, Pod
+from scheduler_core.model.objects import ROOT, Object, Pod
 from scheduler_core.model.plan import Plan, PoolFigures, QueueFigures
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Event
@@ -55,7 +56,7 @@ class Recorder:
         self._meters, self._bound_pods = MeterStore(cluster.pk), BoundPodCounter(cluster.policy.scheduler_names)
         self._began = self._now = cluster.now if since is None else since
         self._snapshot = Snapshot()
-        self._noticed: dict[tuple[type, str], Change] = {}
+        self._noticed: defaultdict[type[Object], dict[str, None]] = defaultdict(dict)  # Keys, in their order.
         self._plan: Plan | None = None
         self._paths: dict[str, tuple[str, ...]] = {}
         self._shown: dict[Subject, _Metered | None] = {}
@@ -73,8 +74,7 @@ class Recorder:
         """Takes the keys that changed in the mirror, all of them the first time. They count at the next moment."""
         self._snapshot = snapshot
         for kind in (Pod, *SOURCES):
-            keys, objects = changed.get(kind.__name__, ()), snapshot[kind]
-            self._noticed |= {(kind, key): Change(kind, key, objects.get(key)) for key in keys}
+            self._noticed[kind] |= dict.fromkeys(changed.get(kind.__name__, ()))
 
     def record(self, cluster: Cluster, moments: Sequence[Moment], events: Iterable[Event]) -> None:
         """Call it once the events and evictions of these moments are stored, and save `cluster` afterwards."""
@@ -104,7 +104,7 @@ class Recorder:
         self._now = now
         if was_down or moment.plan is not self._plan:
             self._follow_plan(moment.plan)
-        changes, self._noticed = [*self._noticed.values(), *moment.changes], {}
+        changes = chain(self._take_noticed(), moment.changes)
         # Late changes count from their timestamps. A pod that vanished while we were down counts until last seen.
         earliest = self._began if moment.is_wall_clock else before
         steps = self._bound_pods.follow_pools(moment.plan.node_pool_of, now)
@@ -120,6 +120,11 @@ class Recorder:
             )
         for (at, tenant), more in sorted(growth.items()):
             self._grow(tenant, at, more)
+
+    def _take_noticed(self) -> Iterator[AnyChange]:
+        noticed, self._noticed = self._noticed, defaultdict(dict)
+        for kind, keys in noticed.items():
+            yield from zip(repeat(kind), keys, map(self._snapshot[kind].get, keys))
 
     def _follow_plan(self, plan: Plan) -> None:
         self._plan, earlier_paths, self._paths = plan, self._paths, {}

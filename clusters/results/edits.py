@@ -28,7 +28,7 @@ def show_queues(cluster: Cluster, queues: Mapping[str, Queue], *, only_default: 
             "cause": "",
         }
     names = shown.keys() & {DEFAULT_QUEUE} if only_default else shown
-    table.store({name: table.stored.get(name, {}) | shown[name] for name in names})
+    table.store({name: table.get(name, {}) | shown[name] for name in names})
 
 
 def show_jobs(cluster: Cluster, snapshot: Snapshot, namespaces: Collection[str]) -> None:
@@ -36,10 +36,11 @@ def show_jobs(cluster: Cluster, snapshot: Snapshot, namespaces: Collection[str])
     found = workloads(snapshot, cluster.policy)
     jobs, shown = Table(cluster.pk, JobRow.objects.filter(namespace__in=namespaces), "key"), {}
     for key, workload in found.items():
-        earlier = jobs.stored.get(key)
-        shown[key] = rows.job_row(workload, None, earlier)
+        earlier = jobs.get(key)
+        shown[key] = rows.job_row(cluster, workload, None, earlier)
         if earlier and (earlier["uid"], earlier["state"]) == (shown[key]["uid"], shown[key]["state"]):
             shown[key] |= {column: earlier[column] for column in rows.waiting_columns(None) | rows.risk_columns(None)}
     jobs.store(shown)
     pods = Table(cluster.pk, PodRow.objects.filter(namespace__in=namespaces), "key")
-    pods.store(rows.pod_rows(snapshot[Pod], rows.owners_of_pods(found.values())))
+    owners = rows.owners_of_pods(found.values())
+    pods.store({key: row for key, pod in snapshot[Pod].items() if (row := rows.pod_row(pod, owners.get(key)))})

@@ -1,7 +1,7 @@
 """Builds result rows as dicts of columns. Values must read back from the database equal, as rows are compared."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -11,12 +11,12 @@ import msgspec
 from clusters.models import Cluster, JobRow, NodeRow, QueueRow
 from scheduler_core.model.amounts import Amounts, total
 from scheduler_core.model.leaders import SPARK_ROLE, leader_title
-from scheduler_core.model.objects import FINAL_PHASES, Node, Pod, Queue
+from scheduler_core.model.objects import FINAL_PHASES, Node, Pod, PodPhase, Queue
 from scheduler_core.model.plan import InvalidQueue, Plan, QueueFigures, Tier, Waiting
 from scheduler_core.model.reasons import LAST_MOMENT, ReclaimDeferred, underlying
 from scheduler_core.sandbox import Action, commands, phase
 from scheduler_core.sandbox.lifecycle import is_suspended
-from scheduler_core.workloads.workload import Workload
+from scheduler_core.workloads.workload import Workload, requests_of
 
 Row = dict[str, Any]
 Rows = dict[str, Row]
@@ -26,6 +26,7 @@ Tenant = tuple[str, Requests]  # A pod on a node, with its queue.
 
 _FIGURES = [name for name in QueueFigures.__struct_fields__ if name not in ("spec", "parent", "node_pools")]
 _figures = attrgetter(*_FIGURES)
+_PHASES = {phase: phase.value for phase in PodPhase}  # An enum's `value` is slow to look up.
 _stored_spec = lru_cache(maxsize=8192)(msgspec.json.decode)  # Cached, so rows compare by identity.
 
 
@@ -64,16 +65,20 @@ def node_pools_of(plan: Plan) -> list[list[Any]]:
     return [[name, pool, root[name].allocated, root[name].demand] for name, pool in plan.node_pools.items()]
 
 
-def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, started: int | None = None) -> Row:
+def job_row(
+    cluster: Cluster, workload: Workload, waiting: Waiting | None, earlier: Row | None, started: int | None = None
+) -> Row:
     """`earlier` is its stored row and `started` its Started event, which keep the start once its pods are gone."""
     job, group, memo, pods = workload.job, workload.group, workload.memo, workload.pods
-    uid, leader = workload.uid, min(workload.leaders, key=lambda pod: (not pod.live, pod.name), default=None)
+    uid, leaders = workload.uid, workload.leaders
+    leader = min(leaders, key=lambda pod: (not pod.live, pod.name), default=None)
     namespace, _, name = workload.key.partition("/")
     now_in = phase(workload)
     state = _state(workload, now_in)
     over = state == JobRow.State.FINISHED
     live = [pod for pod in pods if pod.live]
-    oldest = min((pod for pod in live if pod.node), key=lambda pod: (pod.bound_at or 0, pod.name), default=None)
+    running = [pod for pod in live if pod.node]
+    oldest = min(running, key=lambda pod: (pod.bound_at or 0, pod.name), default=None)
     earlier = earlier if earlier and earlier["uid"] == uid else None
     starts = [started, first_start(workload), earlier["started"] if earlier else None]
     least = group.min_resources if group else {}
@@ -83,23 +88,23 @@ def job_row(workload: Workload, waiting: Waiting | None, earlier: Row | None, st
         "uid": uid,
         "user": workload.user,
         "kind": workload.kind,
-        "owner_kind": _owner_kind(workload),
+        "owner_kind": _owner_kind(workload, leaders),
         "leader": leader.key if leader else "",
         "queue": workload.queue,
         "state": state,
         "phase": now_in,
         "priority": workload.priority,
         "min_member": workload.min_member,
-        "commands": commands(workload),
+        "commands": commands_in(cluster, workload),
         **waiting_columns(waiting),
         **risk_columns(None),
         "run_began": workload.run_began,
         "checkpoint_every": workload.checkpoint_every(oldest) if oldest else None,
         "respite": memo.respite if memo else 0,
-        "scheduler_message": "",
+        "scheduler_message": _scheduler_message(workload) if cluster.observed else "",
         "pods": dict(Counter(map(_pod_phase, pods))),
-        "requests": _at_least(_requests(live) if (live or least) and not over else _asked(workload, earlier), least),
-        "allocated": _requests(pod for pod in live if pod.node),
+        "requests": _at_least(requests_of(live) if (live or least) and not over else _asked(workload, earlier), least),
+        "allocated": requests_of(running),
         "submitted": workload.created or None,
         "started": min((at for at in starts if at is not None), default=None),
         "finished": finish_time(workload) if over else None,
@@ -121,12 +126,12 @@ def _asked(workload: Workload, earlier: Row | None) -> Amounts:
         return total(
             [(name, n * task.replicas) for name, n in task.template.shape.requests] for task in tasks if task.replicas
         )
-    return _at_least(_requests(workload.pods), earlier["requests"] if earlier else {})
+    return _at_least(requests_of(workload.pods), earlier["requests"] if earlier else {})
 
 
-def _owner_kind(workload: Workload) -> str:
+def _owner_kind(workload: Workload, leaders: Iterable[Pod]) -> str:
     """What made it, also where that made a PodGroup too, as a training operator or KubeRay does."""
-    sources = (workload, workload.group, *workload.leaders, *workload.pods[:1])
+    sources = (workload, workload.group, *leaders, *workload.pods[:1])
     kinds = (source.ownership.kind for source in sources if source and source.ownership)
     return next((kind for kind in kinds if kind != "Pod"), "")
 
@@ -156,17 +161,13 @@ def risk_columns(threat: Threat | None) -> Row:
     return {"at_risk_at": at, "at_risk_for": job}
 
 
-def observed_columns(workload: Workload) -> Row:
-    """The columns that differ in observe mode, such as the other scheduler's message."""
-    unbound = [pod for pod in workload.pods if pod.live and not pod.node]
+def _scheduler_message(workload: Workload) -> str:
+    unbound = [pod for pod in workload.pods if not pod.node and pod.live]
     verdicts = [pod.verdict for pod in sorted(unbound, key=lambda pod: pod.name) if pod.verdict][:1]
     own = workload.group.verdict if workload.group else None
     if own and own.reason == "Unschedulable" and (unbound or not workload.pods):
         verdicts.insert(0, own)
-    said = " ".join(dict.fromkeys(f"{verdict.message.rstrip('.')}." for verdict in verdicts if verdict.message))
-    return {
-        "scheduler_message": said,
-    }
+    return " ".join(dict.fromkeys(f"{verdict.message.rstrip('.')}." for verdict in verdicts if verdict.message))
 
 
 def commands_in(cluster: Cluster, workload: Workload) -> dict[Action, str]:
@@ -199,16 +200,10 @@ def owners_of_pods(workloads: Iterable[Workload]) -> dict[str, Workload]:
     return {pod.key: workload for workload in workloads for pod in workload.pods}
 
 
-def pod_rows(pods: Mapping[str, Pod], owners: Mapping[str, Workload]) -> Rows:
-    """Our jobs' pods, and those of other schedulers that take room on a node."""
-    return {
-        key: _pod_row(pod, owner)
-        for key, pod in pods.items()
-        if (owner := owners.get(key)) or (pod.node and not pod.finished)
-    }
-
-
-def _pod_row(pod: Pod, job: Workload | None) -> Row:
+def pod_row(pod: Pod, job: Workload | None) -> Row | None:
+    """Our jobs' pods have one, and those of other schedulers that take room on a node."""
+    if job is None and (pod.finished or not pod.node):
+        return None
     return {
         "namespace": pod.namespace,
         "job": job.key if job else "",
@@ -241,7 +236,7 @@ def node_row(node: Node, pool: str, tiers: Iterable[Tier], tenants: Collection[T
     by_queue = defaultdict(list)
     for queue, requests in tenants:
         by_queue[queue].append(requests)
-    held_by = {queue: total(requests) for queue, requests in by_queue.items()}
+    held_by = {queue: total(own) if own[1:] else _shared_amounts(own[0]) for queue, own in by_queue.items()}
     ready = NodeRow.State.CORDONED if node.cordoned else NodeRow.State.READY
     return {
         "state": ready if node.ready else NodeRow.State.NOT_READY,
@@ -266,11 +261,7 @@ def _state(workload: Workload, now_in: str) -> JobRow.State:
 
 
 def _pod_phase(pod: Pod) -> str:
-    return "Terminating" if pod.terminating and not pod.finished else pod.phase.value
-
-
-def _requests(pods: Iterable[Pod]) -> Amounts:
-    return total(pod.shape.requests for pod in pods)
+    return "Terminating" if pod.terminating and not pod.finished else _PHASES[pod.phase]
 
 
 def _at_least(amounts: Amounts, least: Amounts) -> Amounts:

@@ -6,105 +6,135 @@ from operator import itemgetter, ne
 from typing import Any
 
 import msgspec
-from django.db.models import CharField, JSONField, QuerySet, TextField
+from django.db.models import JSONField, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from clusters.mirror import BATCH
 from clusters.results.rows import Row, Rows
 from clusters.upserts import update, upsert
 
+_Values = tuple[Any, ...]  # A row in the order of its columns. It takes a third of the memory of a dict.
 
-class Table:
-    """Some rows of one cluster in a result table. It remembers them, so as to write only what changes."""
+
+class Table(Mapping[str, Row]):
+    """Some rows of one cluster in a result table, as they are stored. It remembers them, to write only what changes."""
 
     def __init__(self, cluster_id: int, scope: QuerySet[Any], key: str) -> None:
         self._cluster_id, self._key = cluster_id, key
         self._scope = scope.filter(cluster=cluster_id).order_by()
         fields = [field for field in scope.model._meta.concrete_fields if field.name not in ("id", "cluster", key)]
         self._defaults = {field.name: field.get_default() for field in fields}
+        self._places = {name: place for place, name in enumerate(self._defaults)}
         self._values = itemgetter(*self._defaults)
         self._json = {field.name for field in fields if isinstance(field, JSONField)}
-        self._texts = [field.name for field in fields if isinstance(field, CharField | TextField) and not field.null]
-        self._wanted: dict[str, Row | None] = {}
+        self._wanted: dict[str, _Values | None] = {}
+        self._is_cleared = False
 
-    @cached_property
-    def stored(self) -> Rows:
-        return self._read(self._scope, may_be_many=True)
+    def __getitem__(self, key: str) -> Row:
+        return dict(zip(self._places, self._stored[key], strict=True))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
 
     def latest(self, key: str) -> Row | None:
         """The row as it will be after the next write."""
-        return self._wanted[key] if key in self._wanted else self.stored.get(key)
+        values = self._latest(key)
+        return dict(zip(self._places, values, strict=True)) if values else None
 
-    def put(self, rows: Mapping[str, Row | None]) -> None:
-        """Stages rows; None deletes one. They stay staged until a write runs, even if prepared ones are dropped."""
-        whole, defaults = len(self._defaults), self._defaults
-        self._wanted.update((key, defaults | row if row and len(row) < whole else row) for key, row in rows.items())
+    def latest_of(self, key: str, column: str) -> Any:
+        values = self._latest(key)
+        return values and values[self._places[column]]
+
+    def put(self, key: str, row: Row | None) -> None:
+        """Stages a row; None deletes it. It stays staged until a write runs, even if prepared ones are dropped."""
+        if row and len(row) < len(self._defaults):
+            row = self._defaults | row
+        self._wanted[key] = self._values(row) if row else None
 
     def clear(self) -> None:
-        self._wanted = dict.fromkeys(self.stored)
+        """Stages the deletion of every row that is not put after this."""
+        self._wanted, self._is_cleared = {}, True
 
     def prepare(self) -> Callable[[], None]:
         """Gives a function that writes the staged rows. If its transaction fails, this object must be replaced."""
-        stored = self.stored
-        gone = [key for key, row in self._wanted.items() if row is None and key in stored]
-        new, changed = [], defaultdict[tuple[str, ...], list[tuple[object, ...]]](list)
-        for key, row in self._wanted.items():
-            if row and row != (old := stored.get(key)):
-                if old is None:
-                    new.append(self._encoded(key, row, self._defaults))
-                else:
-                    # Write only the changed columns: one pod changes `available` in every queue's row, and no more.
-                    columns = tuple(compress(self._defaults, map(ne, self._values(row), self._values(old))))
-                    changed[columns].append(self._encoded(key, row, columns))
+        stored, wanted = self._stored, self._wanted
+        gone = list(stored.keys() - wanted.keys()) if self._is_cleared else []
+        new, changed = [], defaultdict[tuple[bool, ...], list[tuple[str, _Values]]](list)
+        for key, values in wanted.items():
+            if values is (old := stored.get(key)) or values == old:
+                continue
+            if values is None:
+                gone.append(key)
+            elif old is None:
+                new.append((key, values))
+            else:
+                # Write only the changed columns: one pod changes `available` in every queue's row, and no more.
+                changed[tuple(map(ne, values, old))].append((key, values))
+        inserts = self._encoded(new, [True] * len(self._places))
+        updates = [self._encoded(rows, differs) for differs, rows in changed.items()]
 
         def write() -> None:
             model, keys = self._scope.model, ("cluster_id", self._key)
             for rows in self._batches(gone):
                 rows.delete()
-            upsert(model, keys, list(self._defaults), new)
-            for columns, values in changed.items():
-                update(model, keys, columns, values)
+            upsert(model, keys, *inserts)
+            for columns, rows_of_values in updates:
+                update(model, keys, columns, rows_of_values)
             for key in gone:
                 del stored[key]
-            stored.update((key, row) for key, row in self._wanted.items() if row)
-            self._wanted = {}
+            stored.update(filter(itemgetter(1), wanted.items()))  # type: ignore[arg-type]
+            self._wanted, self._is_cleared = {}, False
 
         return write
 
     def store(self, rows: Rows) -> None:
         """Makes these the only rows."""
         self.clear()
-        self.put(rows)
+        for key, row in rows.items():
+            self.put(key, row)
         self.prepare()()
 
     def forget(self) -> None:
-        vars(self).pop("stored", None)
+        vars(self).pop("_stored", None)
 
     def read_again(self, keys: Collection[str]) -> None:
         for key in keys:
-            self.stored.pop(key, None)
+            self._stored.pop(key, None)
         for rows in self._batches(list(keys)):
-            self.stored.update(self._read(rows))
+            self._stored.update(self._read(rows))
 
-    def _read(self, rows: QuerySet[Any], *, may_be_many: bool = False) -> Rows:
-        """Rows share their equal values, to save memory. Nobody may change one in place."""
-        names, decode, shared = list(self._defaults), cache(msgspec.json.decode), cache(str)
-        columns = [Cast(name, TextField()) if name in self._json else name for name in names]
-        found: Rows = {}
+    @cached_property
+    def _stored(self) -> dict[str, _Values]:
+        return self._read(self._scope, may_be_many=True)
+
+    def _latest(self, key: str) -> _Values | None:
+        return self._wanted.get(key) if self._is_cleared or key in self._wanted else self._stored.get(key)
+
+    def _read(self, rows: QuerySet[Any], *, may_be_many: bool = False) -> dict[str, _Values]:
+        """Rows share their equal JSON, and one that is staged too is kept once. Nobody may change a value in place."""
+        decode, found, texts = cache(msgspec.json.decode), {}, [self._places[name] for name in self._json]
+        columns = [Cast(name, TextField()) if name in self._json else name for name in self._places]
         listed = rows.values_list(self._key, *columns)
         # Piece by piece, PostgreSQL needs a cursor and three more round trips.
         for key, *values in listed.iterator() if may_be_many else listed:
-            row = found[key] = dict(zip(names, values, strict=True))
-            for name in self._json:
-                row[name] = row[name] and decode(row[name])
-            for name in self._texts:
-                row[name] = shared(row[name])
+            for place in texts:
+                values[place] = decode(values[place])
+            read, staged = tuple(values), self._wanted.get(key)
+            found[key] = staged if staged and staged == read else read
         return found
 
     def _batches(self, keys: list[str]) -> Iterator[QuerySet[Any]]:
         for start in range(0, len(keys), BATCH):
             yield self._scope.filter(**{f"{self._key}__in": keys[start : start + BATCH]})
 
-    def _encoded(self, key: str, row: Row, columns: Iterable[str]) -> tuple[object, ...]:
-        values = [msgspec.json.encode(row[name]).decode() if name in self._json else row[name] for name in columns]
-        return (self._cluster_id, key, *values)
+    def _encoded(self, rows: list[tuple[str, _Values]], chosen: Iterable[bool]) -> tuple[list[str], list[_Values]]:
+        """The chosen columns, and their values as the database takes them."""
+        names, columns = list(compress(self._places, chosen)), [[key for key, _ in rows]]
+        for name in names:
+            place = self._places[name]
+            column = [values[place] for _, values in rows]
+            columns.append([msgspec.json.encode(value).decode() for value in column] if name in self._json else column)
+        return names, list(zip([self._cluster_id] * len(rows), *columns, strict=True))

@@ -1,17 +1,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from itertools import filterfalse
 
 from clusters.mirror import KINDS, Change, apply
 from clusters.models import Cluster, JobRow, NodeRow, PodRow, QueueRow
 from clusters.results import rows
 from clusters.results.devices import NodeDevices
 from clusters.results.table import Table
-from scheduler_core.model.node_pools import NodePools
+from scheduler_core.model.node_pools import NodePools, may_change_pools
 from scheduler_core.model.objects import DEFAULT_QUEUE, Job, Node, Object, Owner, Pod, PodGroup
 from scheduler_core.model.plan import Plan, Tier, Waiting
 from scheduler_core.model.settings import SchedulerSettings
-from scheduler_core.model.snapshot import Difference, Snapshot
+from scheduler_core.model.snapshot import Difference, Pairs, Snapshot
 from scheduler_core.sandbox import Event
 from scheduler_core.workloads.index import WorkloadIndex
 from scheduler_core.workloads.workload import Workload
@@ -42,8 +41,8 @@ class Writer:
         self._edited: set[tuple[type[Object], str]] = set()
 
     @property
-    def job_rows(self) -> rows.Rows:
-        return self._jobs.stored
+    def job_rows(self) -> Mapping[str, rows.Row]:
+        return self._jobs
 
     @property
     def jobs(self) -> Mapping[str, Workload]:
@@ -82,9 +81,10 @@ class Writer:
         if plan.tiers != self._tiers:
             self._tiers = plan.tiers
             differences += [(node, node) for node in self._index.snapshot[Node].values()]
-        self._put_pods_and_nodes(jobs, pods, differences, cluster.policy)
+        self._put_nodes(self._put_pods(jobs, pods, differences), differences, cluster.policy)
         self._queues.clear()
-        self._queues.put(rows.queue_rows(plan, Counter(self._states.values())))
+        for name, row in rows.queue_rows(plan, Counter(self._states.values())).items():
+            self._queues.put(name, row)
         self._writes = [table.prepare() for table in (self._queues, self._jobs, self._pods, self._nodes)]
 
     def store(self) -> None:
@@ -116,9 +116,9 @@ class Writer:
             pods.update(rows.owners_of_pods(job for job in changes.fresh if job.key in heads))
             self._jobs.read_again(jobs)
             self._pods.read_again(pods)
-        self._jobs.put(dict.fromkeys(jobs))
         self.changed_jobs |= jobs
         for key in jobs:
+            self._jobs.put(key, None)
             self._states.pop(key, None)
         return [self._index.jobs[key] for key in jobs if key in self._index.jobs], dict.fromkeys(sorted(pods))
 
@@ -131,11 +131,8 @@ class Writer:
                 starts.setdefault(event.job, event.at)
         shown = {}
         for job in (*jobs, *(known[key] for key in starts)):
-            shown[job.key] = rows.job_row(job, waiting.get(job.key), table.stored.get(job.key), starts.get(job.key))
-            if cluster.real:
-                shown[job.key]["commands"] = rows.commands_in(cluster, job)
-            if cluster.observed:
-                shown[job.key] |= rows.observed_columns(job)
+            key = job.key
+            shown[key] = rows.job_row(cluster, job, waiting.get(key), table.get(key), starts.get(key))
         self._states.update((key, (row["queue"], row["state"])) for key, row in shown.items())
         for key in {*self._waiting, *waiting} - shown.keys():
             if waiting.get(key) != self._waiting.get(key) and (row := table.latest(key)):
@@ -144,41 +141,44 @@ class Writer:
         for key in self._at_risk.union(threats):
             if row := shown.get(key) or table.latest(key):
                 shown[key] = row | rows.risk_columns(threats.get(key))
-        table.put(shown)
+        for key, row in shown.items():
+            table.put(key, row)
         self._waiting, self._at_risk = waiting, set(threats)
 
-    def _put_pods_and_nodes(
-        self, jobs: list[Workload], keys: _Keys, differences: list[Difference], settings: SchedulerSettings
-    ) -> None:
-        pods, tenants, owners = self._index.snapshot[Pod], self._tenants, rows.owners_of_pods(jobs)
-        for key in list(filterfalse(keys.__contains__, owners)):
-            row, job = self._pods.latest(key), owners[key]
-            if not row or row["job"] != job.key or row["queue"] != job.queue:
+    def _put_pods(self, jobs: list[Workload], keys: _Keys, differences: list[Difference]) -> set[str]:
+        """Gives the nodes whose tenants have changed."""
+        table, pods, owners = self._pods, self._index.snapshot[Pod], rows.owners_of_pods(jobs)
+        for key, job in owners.items():
+            if key not in keys and (table.latest_of(key, "job"), table.latest_of(key, "queue")) != (job.key, job.queue):
                 keys[key] = None
-        shown = rows.pod_rows({key: pods[key] for key in keys if key in pods}, owners)
-        self._pods.put(keys | shown)
-
-        names = {item.name for old, new in differences if isinstance(item := new or old, Node)}
-        if names:
-            was, self.node_pools = self.node_pools.of, NodePools(self._index.snapshot[Node].values(), settings)
-            names.update(name for name, _ in was.items() ^ self.node_pools.of.items())
+        tenants, nodes = self._tenants, set()
         for old, _ in differences:
             if isinstance(old, Pod) and old.node and tenants[old.node].pop(old.key, None) is not None:
-                names.add(old.node)
-        for key, row in shown.items():
-            pod = pods[key]
-            tenant = row["queue"], pod.shape.requests
-            if pod.node and not pod.finished and tenants[pod.node].get(key) != tenant:
-                tenants[pod.node][key] = tenant
-                names.add(pod.node)
-        for name in names | self._devices.follow(differences, self._index.snapshot):
-            node = self._index.snapshot[Node].get(name)
-            pool, earlier = self.node_pools.of.get(name, ""), self._nodes.stored.get(name, {}).get("node_pool")
+                nodes.add(old.node)
+        for key in keys:
+            pod = pods.get(key)
+            table.put(key, row := rows.pod_row(pod, owners.get(key)) if pod else None)
+            if pod and row and pod.node and not pod.finished:
+                tenant, on_node = (row["queue"], pod.shape.requests), tenants[pod.node]
+                if on_node.get(key) != tenant:
+                    on_node[key] = tenant
+                    nodes.add(pod.node)
+        return nodes
+
+    def _put_nodes(self, names: set[str], differences: list[Difference], settings: SchedulerSettings) -> None:
+        snapshot, tenants = self._index.snapshot, self._tenants
+        nodes: Pairs[Node] = [pair for pair in differences if isinstance(pair[0] or pair[1], Node)]  # type: ignore[misc]
+        names.update(node.name for pair in nodes for node in pair if node)
+        if may_change_pools(nodes):
+            was, self.node_pools = self.node_pools.of, NodePools(snapshot[Node].values(), settings)
+            names.update(name for name, _ in was.items() ^ self.node_pools.of.items())
+        for name in names | self._devices.follow(differences, snapshot):
+            node = snapshot[Node].get(name)
+            pool, earlier = self.node_pools.of.get(name, ""), self._nodes.get(name, {}).get("node_pool")
             if pool and earlier and pool != earlier:
                 self.moved_nodes[name] = earlier, pool
-            devices = {"devices": self._devices.of(name, tenants[name], self._index.snapshot)}
-            self._nodes.put(
-                {name: rows.node_row(node, pool, self._tiers, tenants[name].values()) | devices if node else None}
-            )
+            devices = {"devices": self._devices.of(name, tenants[name], snapshot)}
+            row = rows.node_row(node, pool, self._tiers, tenants[name].values()) | devices if node else None
+            self._nodes.put(name, row)
             if not tenants[name]:
                 del tenants[name]

@@ -1,6 +1,7 @@
 """A job, as the scheduler, the pages and the API all speak of it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from operator import attrgetter
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ from scheduler_core.model.topology import SubgroupPolicy, TopologyRule
 
 FREE_RUN_TIME = 60  # A run of up to this long is no loss.
 _phase, _labels, _topology = attrgetter("phase"), attrgetter("labels"), attrgetter("topology")
+_requests = attrgetter("shape.requests")
 
 
 class Workload(Struct):
@@ -219,6 +221,16 @@ class Workload(Struct):
         lost = self.unsaved(pod, age)
         user = user_of(pod, self.owners)
         return Eviction(pod.key, pod.node, self.key, self.queue, cause, for_job, lost, pod.shape.requests, age, user)
+
+
+def requests_of(pods: Iterable[Pod]) -> Amounts:
+    """Their sum. A job's pods mostly ask for the same, and are then counted at one go."""
+    result: Amounts = {}
+    for requests, alike in groupby(map(_requests, pods)):
+        count = len(list(alike))
+        for resource, amount in requests:
+            result[resource] = result.get(resource, 0) + amount * count
+    return result
 
 
 def user_of(pod: Pod, owners: Iterable[PodGroup | Job | Owner]) -> str:

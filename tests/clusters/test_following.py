@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from clusters.backends.kubernetes.actuate.overlay import Overlay
 from clusters.backends.kubernetes.status.queue_statuses import Holdings
+from clusters.backends.kubernetes.status.timeline import Timeline
 from clusters.backends.kubernetes.status.tracker import JobTracker
 from scheduler_core.model.objects import Pod, PodGroup, PodPhase, Queue
 from scheduler_core.model.settings import SchedulerSettings
@@ -76,3 +77,20 @@ def test_owners_and_holdings_follow_the_jobs(seed):
             for name in PATHS[job.queue] if pod.node and pod.live else ():
                 held.setdefault(name, Counter()).update(dict(pod.shape.requests), pods=1000)
         assert holdings.follow(tree, jobs) == held
+
+
+def test_a_timeline_tells_of_each_admission_once():
+    tracker, timeline, snapshot = JobTracker(), Timeline(), Snapshot()
+    row = {"uid": "a", "state": "waiting", "phase": "Pending", "reason": "", "allocated": {}, "pods": {}, "requeues": 0}
+    rows = {f"team/{name}": row | {"uid": name} for name in "ab"}
+
+    def told(**phases):
+        for name, phase in phases.items():
+            snapshot.put(PodGroup(name=name, namespace="team", uid=name, phase=phase, min_member=len(phases)))
+        jobs = tracker.follow(snapshot, SchedulerSettings())
+        return [(event.job, event.type) for event in timeline.events(rows, jobs, tracker.take_changed(), set(), 0)]
+
+    assert told(a="Pending", b="Pending") == told() == told(a="Pending") == []
+    assert told(b="Inqueue") == [("team/b", "Admitted")]
+    assert told(a="Inqueue", b="Inqueue") == [("team/a", "Admitted")]
+    assert told(a="Inqueue") == []

@@ -11,7 +11,7 @@ from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES, Pod
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.shapes import Shape
 from scheduler_core.sandbox import phase
-from scheduler_core.workloads.workload import Workload
+from scheduler_core.workloads.workload import Workload, requests_of
 
 
 class Spell(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -125,21 +125,20 @@ def _worked(spell: Spell, pods: Iterable[Pod], now: int) -> Spell:
             (running if pod.live else stopped)[_bound_at(pod)].append(pod)
     if not (running or stopped or spell.holding):
         return spell
-    holding, work = {since: _requests(own) for since, own in running.items()}, Counter(spell.work)
+    holding, work = {since: requests_of(own) for since, own in running.items()}, dict(spell.work)
     unseen = {
-        since: _requests(own + running.get(since, [])) for since, own in stopped.items() if since > spell.last_bind
+        since: requests_of(own + running.get(since, [])) for since, own in stopped.items() if since > spell.last_bind
     }
     for since, held in (unseen | spell.holding).items():
+        if held == (left := holding.get(since, {})):
+            continue
         until = max((pod.finished_at or now for pod in stopped.get(since, ())), default=now)
-        for resource, amount in (Counter(held) - Counter(holding.get(since, {}))).items():
-            work[resource] += amount * max(until - since, 0)
+        for resource, amount in held.items():
+            if (freed := amount - left.get(resource, 0)) > 0:
+                work[resource] = work.get(resource, 0) + freed * max(until - since, 0)
     binds = [*holding, *unseen]
     started = min(binds, default=None) if spell.started is None else spell.started
-    return replace(spell, work=dict(work), holding=holding, started=started, last_bind=max([spell.last_bind, *binds]))
-
-
-def _requests(pods: Iterable[Pod]) -> Amounts:
-    return total(pod.shape.requests for pod in pods)
+    return replace(spell, work=work, holding=holding, started=started, last_bind=max([spell.last_bind, *binds]))
 
 
 def _described(spell: Spell, job: Workload, policy: SchedulerSettings) -> Spell:

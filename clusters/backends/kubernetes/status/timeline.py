@@ -1,12 +1,13 @@
 """Derives a real job's timeline by comparing the mirror with its stored row, so a restart repeats no event."""
 
 from collections.abc import Iterator, Mapping, Set
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
 from clusters.models import JobRow
 from clusters.results import activity
-from clusters.results.rows import Row, Rows
+from clusters.results.rows import Row
 from scheduler_core.model.objects import ABORTED_PHASES, FINAL_PHASES, PodPhase
 from scheduler_core.sandbox import Event, phase
 from scheduler_core.sandbox.events import Standing, news, say_exit, say_requeue
@@ -19,18 +20,18 @@ _NEW: Row = {"state": JobRow.State.WAITING, "phase": "Pending", "allocated": {},
 
 class Timeline:
     def __init__(self) -> None:
-        self._unadmitted: set[str] = set()  # Rows do not hold the phase of a Job's PodGroup.
+        self._unadmitted: dict[str, str] = {}  # By job, such a PodGroup's uid. Rows do not hold its phase.
         self._between_pods: set[str] = set()  # Their pods have ended, and their controller has yet to answer that.
         self._untold: set[str] = set()  # New jobs that have rows, and no event yet.
 
     def events(
-        self, rows: Rows, jobs: Mapping[str, Workload], changed: Set[str], unowned: Set[str], now: int
+        self, rows: Mapping[str, Row], jobs: Mapping[str, Workload], changed: Set[str], unowned: Set[str], now: int
     ) -> list[Event]:
         """The `unowned` jobs wait for their owners to be read. Until then nobody knows in which queue they are."""
         untold, self._untold = self._untold, {key for key in unowned if key in self._untold or key not in rows}
-        found = [_deleted(key, rows[key], now) for key in sorted(rows.keys() - jobs.keys())]
+        found = [_deleted(key, rows[key], now) for key in sorted(filterfalse(jobs.__contains__, rows))]
         self._between_pods &= jobs.keys()
-        unadmitted = {job.group.uid for job in jobs.values() if job.group and job.group.phase == "Pending"}
+        admitted = self._follow_groups(jobs, changed)
         for key in sorted(((changed | untold) - self._untold) & jobs.keys()):
             job, row = jobs[key], None if key in untold else rows.get(key)
             if row and _is_of_a_namesake(row, job):
@@ -43,16 +44,18 @@ class Timeline:
             if row is None:
                 found.append(Event(job.created, key, job.queue, "Submitted", f"Submitted to queue {job.queue}."))
             changes = list(_changes(row or _NEW, job, *self._standings(row or _NEW, job), now))
-            if (
-                job.group
-                and not job.ownership
-                and job.group.uid in self._unadmitted
-                and job.group.uid not in unadmitted
-            ):
+            if job.group and not job.ownership and job.group.uid in admitted:
                 changes.insert(0, ("Admitted", f"Admitted to queue {job.queue}."))
             found += [Event(max(now, job.created), key, job.queue, kind, message) for kind, message in changes]
-        self._unadmitted = unadmitted
         return found
+
+    def _follow_groups(self, jobs: Mapping[str, Workload], changed: Set[str]) -> set[str]:
+        """Gives the uids of the PodGroups that are no longer Pending."""
+        before = {self._unadmitted.pop(key) for key in changed & self._unadmitted.keys()}
+        groups = {key: jobs[key].group for key in changed & jobs.keys()}
+        pending = {key: group.uid for key, group in groups.items() if group and group.phase == "Pending"}
+        self._unadmitted |= pending
+        return before.difference(pending.values())
 
     def _standings(self, row: Row, job: Workload) -> tuple[Standing, Standing]:
         was, after = row["phase"], Standing.of(job)
