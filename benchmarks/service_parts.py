@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +12,6 @@ from itertools import islice
 from django.contrib.auth.models import User
 from django.db import connection
 from django.test import Client
-from django.test.utils import CaptureQueriesContext
 from msgspec.structs import replace
 
 from benchmarks.large import NOW
@@ -19,16 +19,14 @@ from benchmarks.measuring import Figure, large
 from clusters import lease, mirror, services
 from clusters.cycle import Runner
 from clusters.models import Cluster, Question
-from clusters.results import activity
 from scheduler_core import manifests
 from scheduler_core.model.objects import Node, Pod, PodPhase
-from scheduler_core.model.plan import Eviction
 
 RUNS = 11
 CHANGED_PODS, CHANGED_NODES = 100, 20
 PAGE, API = "/clusters/{}/", "/api/v1/clusters/{}/"
 TREES = {"The tree page": PAGE, "queue-tree/": API + "queue-tree/"}
-_EVICTION = Eviction("team/pod", "node", "team/job", "leaf-0", "reclaimed", None, 60)
+_PLACEHOLDERS = re.compile(r"%s(, %s)*")
 _SHARED_LISTS = (
     *("jobs/?", "jobs/?ordering=-submitted&", "jobs/?queue=root&state=running&", "jobs/?search=7&"),
     *("nodes/?", "nodes/?ordering=-pod_count&", "events/?", "events/?queue=org-0&ordering=job&"),
@@ -47,8 +45,6 @@ def measure(scale: float) -> Iterator[Figure]:
     yield Figure("A sandbox's first cycle, which stores every result", _timed(lambda: _cycle(runner)), "s")
     yield from _steady(cluster, runner)
     del runner
-    # An empty list saves the query for its rows, and the smaller cluster may have evicted nothing.
-    activity.record(small, [], [(NOW, _EVICTION)] * CHANGED_PODS)
     yield from _requests()
 
     # From here on it stands for a real cluster that is observed. This plays sync's part, so no server is called.
@@ -104,11 +100,23 @@ def _requests() -> Iterator[Figure]:
         if (status := client.get(path.format(cluster)).status_code) != 200:
             raise RuntimeError(f"{path.format(cluster)} gave {status}.")
 
-    def queries(path: str, cluster: str) -> int:
+    def queries(path: str, cluster: str) -> list[str]:
+        """Without their values, so that one which is made for each row is the same each time."""
+        statements = []
+
+        def note(execute: Callable[..., object], sql: str, *more: object) -> object:
+            statements.append(_PLACEHOLDERS.sub("", sql))
+            return execute(sql, *more)
+
         get(path, cluster)  # A first look may ask for a forecast.
-        with CaptureQueriesContext(connection) as captured:
+        with connection.execute_wrapper(note):
             get(path, cluster)
-        return len(captured)
+        return statements
+
+    def repeats(path: str, cluster: str) -> int:
+        """Only these can grow. A page also skips single queries that its rows do not call for, as for a forecast."""
+        statements = queries(path, cluster)
+        return len(statements) - len(set(statements))
 
     get(PAGE)
     gc.collect()
@@ -120,10 +128,10 @@ def _requests() -> Iterator[Figure]:
         yield Figure(name, milliseconds[path], "ms", 300)
     slowest, path = max((milliseconds[path], path) for path in LISTS)
     yield Figure(f"The slowest of {len(LISTS)} lists", slowest, "ms", 200)
-    yield Figure(f"  {path.format('large')}: its queries", queries(path, "large"), "")
-    growth = {path: queries(path, "large") - queries(path, "small") for path in (*TREES.values(), *LISTS)}
+    yield Figure(f"  {path.format('large')}: its queries", len(queries(path, "large")), "")
+    growth = {path: repeats(path, "large") - repeats(path, "small") for path in (*TREES.values(), *LISTS)}
     growing = {path: more for path, more in growth.items() if more > 0}
-    yield Figure("Of all these, those with more queries than at a fifth of the size", len(growing), "", 0)
+    yield Figure("Of all these, those that repeat queries more than at a fifth of the size", len(growing), "", 0)
     yield from (Figure(f"  {path.format('large')}", more, "more") for path, more in growing.items())
     gc.unfreeze()
 
