@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from scheduler_core.model.objects import (
     Namespace,
     Object,
     Owner,
-    Ownership,
     Pod,
     PodGroup,
 )
@@ -31,7 +29,7 @@ class Tenant(NamedTuple):
 
 
 _NOBODY = Tenant("", "", "")
-_family = attrgetter("namespace", "group", "owner_job", "ownership")
+_family = attrgetter("namespace", "group", "queue", "owner_job", "ownership")
 
 
 # Pods that are equal in these are counted together: their tenant, their requests and their node pool.
@@ -48,7 +46,7 @@ class BoundPodCounter:
         self._sources = Snapshot()
         self._members: defaultdict[str, set[str]] = defaultdict(set)  # By the key of a source.
         self._steps: Counter[tuple[int, Holding]] = Counter()
-        self._tenants: dict[Hashable, Tenant] = {}  # Of the pods with groups in one call of `follow`.
+        self._ties: dict[Hashable, tuple[Tenant, set[str]]] = {}  # Of the pods with groups in one call of `follow`.
         self._pool_of: Mapping[str, str] = {}  # By node.
 
     def follow_pools(self, pool_of: Mapping[str, str], at: int) -> Counter[tuple[int, Holding]]:
@@ -81,7 +79,7 @@ class BoundPodCounter:
                 for member in self._members.get(key, ()) if item and _given_by(item) != given else ():
                     pods.setdefault(member, self._bound[member][0])
                     moved.add(member)
-        self._steps, self._tenants = Counter(), {}
+        self._steps, self._ties = Counter(), {}
         for key, pod in pods.items():
             if pod or key in self._bound:
                 self._follow_pod(key, pod, earliest, now, gone_at, may_move=key in moved)
@@ -91,43 +89,45 @@ class BoundPodCounter:
         return bool(pod.node) and pod.scheduler_name in self.scheduler_names
 
     def _follow_pod(self, key: str, pod: Pod | None, earliest: int, now: int, gone_at: int, *, may_move: bool) -> None:
-        old, was = self._forget(key)
+        old, was = self._forget(key) if key in self._bound else (None, _NOBODY)
         same = old and pod and (old.uid, old.node) == (pod.uid, pod.node) and old.finished <= pod.finished
         if old and not old.finished and not same:
             self._step(gone_at, old, was, -1)
         if pod is None:
             return
+        tenant, sources = self._ties_of(pod)
         # A pod stays with its queue and its user when its group or its owner is deleted first.
-        stays = old and same and not may_move and _marks(old) == _marks(pod)
-        tenant = was if stays else self._tenant_of(pod)
+        if old and same and not may_move and _marks(old) == _marks(pod):
+            tenant = was
         self._bound[key] = pod, tenant
-        for source in _sources_of(pod):
+        for source in sources:
             self._members[source].add(key)
 
-        began = min(max(earliest, now if pod.bound_at is None else pod.bound_at), now)
-        ended = min(max(began, gone_at if pod.finished_at is None else pod.finished_at), now) if pod.finished else now
+        began, finished = min(max(earliest, now if pod.bound_at is None else pod.bound_at), now), pod.finished
+        ended = min(max(began, gone_at if pod.finished_at is None else pod.finished_at), now) if finished else now
         if not (old and same):
             self._step(began, pod, tenant, 1)
-            if pod.finished:
+            if finished:
                 self._step(ended, pod, tenant, -1)
         elif not old.finished:
             self._step(ended, old, was, -1)
-            self._step(ended, pod, tenant, not pod.finished)
+            self._step(ended, pod, tenant, not finished)
 
-    def _forget(self, key: str) -> tuple[Pod | None, Tenant]:
-        pod, tenant = self._bound.pop(key, (None, _NOBODY))
-        for source in _sources_of(pod) if pod else ():
+    def _forget(self, key: str) -> tuple[Pod, Tenant]:
+        pod, tenant = self._bound.pop(key)
+        for source in _sources_of(pod):
             self._members[source].remove(key)
             if not self._members[source]:
                 del self._members[source]
         return pod, tenant
 
-    def _tenant_of(self, pod: Pod) -> Tenant:
+    def _ties_of(self, pod: Pod) -> tuple[Tenant, set[str]]:
+        """Its tenant, and the keys of the sources of that."""
         if not pod.group:
-            return self._find_tenant(pod)
-        if (kin := (*_family(pod), *_marks(pod))) not in self._tenants:
-            self._tenants[kin] = self._find_tenant(pod)
-        return self._tenants[kin]
+            return self._find_tenant(pod), _sources_of(pod)
+        if not (ties := self._ties.get(kin := (_family(pod), pod.labels.get(USER_LABEL)))):
+            ties = self._ties[kin] = self._find_tenant(pod), _sources_of(pod)
+        return ties
 
     def _find_tenant(self, pod: Pod) -> Tenant:
         return Tenant(self._queue_of(pod), pod.namespace, user_of(pod, all_owners_of(pod, self._sources)))
@@ -151,14 +151,9 @@ def _marks(pod: Pod) -> tuple[str | None, ...]:
     return pod.group, pod.queue, pod.labels.get(USER_LABEL)
 
 
-@lru_cache(maxsize=256)
-def _sources_of_a_group(namespace: str, group: str, job: str, ownership: Ownership | None) -> Iterable[str]:
-    owners = (ref.key(namespace) for ref in ownership.owners) if ownership else ()
-    return {*(f"{namespace}/{name}" for name in (group, job) if name), *owners}
-
-
-def _sources_of(pod: Pod) -> Iterable[str]:
+def _sources_of(pod: Pod) -> set[str]:
     if pod.group:
-        return _sources_of_a_group(*_family(pod))
+        owners = (ref.key(pod.namespace) for ref in pod.ownership.owners) if pod.ownership else ()
+        return {*(f"{pod.namespace}/{name}" for name in (pod.group, pod.owner_job) if name), *owners}
     own = pod.own_or_owner
     return {pod.namespace, f"{pod.namespace}/{own.automatic_group}", *(ref.key(pod.namespace) for ref in own.owners)}

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
+from operator import attrgetter
 from typing import NamedTuple
 
 from clusters import counters
@@ -14,7 +15,7 @@ from clusters.models import Cluster
 from clusters.models.cluster import STALE_AFTER
 from scheduler_core.model.amounts import Amounts, in_node_pool
 from scheduler_core.model.objects import ROOT, Object, Pod
-from scheduler_core.model.plan import Plan, PoolFigures, QueueFigures
+from scheduler_core.model.plan import Plan
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Event
 
@@ -38,15 +39,11 @@ class _OneOff(NamedTuple):
     user: str = ""
 
 
-class _Metered(NamedTuple):
-    """The figures from which the rates of a queue's meter are worked out."""
-
-    demand: Amounts
-    entitlement: Amounts
-    deserved: Amounts
-    allocated: Amounts
-    in_line: int
-    node_pools: dict[str, tuple[Amounts, Amounts, Amounts, Amounts]]  # The first four, in each.
+_Four = tuple[Amounts, Amounts, Amounts, Amounts]
+# What the rates of a queue's meter are worked out from: its jobs in line, and its figures in all and by node pool.
+_Metered = tuple[int, _Four, dict[str, _Four]]
+_figures = attrgetter("demand", "entitlement", "deserved", "allocated")
+_place = attrgetter("spec.name", "parent", "leaf")
 
 
 class Recorder:
@@ -58,7 +55,9 @@ class Recorder:
         self._snapshot = Snapshot()
         self._noticed: defaultdict[type[Object], dict[str, None]] = defaultdict(dict)  # Keys, in their order.
         self._plan: Plan | None = None
+        self._tree: list[tuple[str, str | None, bool]] = []  # The next two follow from it.
         self._paths: dict[str, tuple[str, ...]] = {}
+        self._subjects: list[Subject] = []
         self._shown: dict[Subject, _Metered | None] = {}
         self._tenants: dict[Tenant, Subject] = {}
         # The stored rates of usage. The first moment subtracts them, and adds the pods that still run afresh.
@@ -127,26 +126,24 @@ class Recorder:
             yield from zip(repeat(kind), keys, map(self._snapshot[kind].get, keys))
 
     def _follow_plan(self, plan: Plan) -> None:
-        self._plan, earlier_paths, self._paths = plan, self._paths, {}
-        for queue in plan.queues:
-            self._paths[queue.name] = (*self._paths.get(queue.parent or "", ()), queue.name)
+        self._plan, tree = plan, list(map(_place, plan.queues))
+        if is_new := tree != self._tree:
+            self._tree, self._paths = tree, {}
+            for name, parent, _ in tree:
+                self._paths[name] = (*self._paths.get(parent or "", ()), name)
+            self._subjects = [Subject(self._paths[name], leaf=leaf) for name, _, leaf in tree]
         in_line: defaultdict[str, int] = defaultdict(int)
         for name, count in Counter(job.queue for job in plan.pending if job.position).items():
             for step in set(self._path(name)):
                 in_line[step] += count
 
-        shown = {
-            Subject(self._paths[queue.name], leaf=queue.leaf): _Metered(
-                *_metered(queue), in_line[queue.name], {pool: _metered(own) for pool, own in queue.node_pools.items()}
-            )
-            for queue in plan.queues
-        }
-        self._stop(self._shown.keys() - shown.keys(), self._now)
-        for subject, figures in shown.items():
-            if figures != self._shown.get(subject):
-                self._shown[subject] = figures
-                self._meters.set_rates(subject, self._now, _share_rates(figures))
-        if self._paths != earlier_paths:
+        self._stop(self._shown.keys() - self._subjects, self._now)
+        for subject, queue in zip(self._subjects, plan.queues, strict=True):
+            by_pool = {pool: _figures(own) for pool, own in queue.node_pools.items()}
+            if (metered := (in_line[queue.name], _figures(queue), by_pool)) != self._shown.get(subject):
+                self._shown[subject] = metered
+                self._meters.set_rates(subject, self._now, _share_rates(metered))
+        if is_new:
             self._move_tenants()
 
     def _stop(self, subjects: Iterable[Subject], at: int) -> None:
@@ -185,13 +182,10 @@ class Recorder:
         return self._paths.get(queue) or (ROOT, queue)
 
 
-def _metered(queue: QueueFigures | PoolFigures) -> tuple[Amounts, Amounts, Amounts, Amounts]:
-    return queue.demand, queue.entitlement, queue.deserved, queue.allocated
-
-
 def _share_rates(queue: _Metered) -> Figures:
-    rates: Figures = {JOBS: Jobs(observed=1, in_line=queue.in_line)}
-    for pool, (demand, entitlement, deserved, allocated) in ({"": queue[:4]} | queue.node_pools).items():
+    in_line, in_all, by_pool = queue
+    rates: Figures = {JOBS: Jobs(observed=1, in_line=in_line)}
+    for pool, (demand, entitlement, deserved, allocated) in ({"": in_all} | by_pool).items():
         for resource in demand | deserved | allocated | entitlement:
             held = allocated.get(resource, 0)
             above = held - entitlement.get(resource, 0)

@@ -216,6 +216,8 @@ class Figures:
 
 def _with_available(figures: QueueFigures, in_all: Amounts, by_pool: list[Amounts]) -> QueueFigures:
     """One pod that comes or goes changes this for every queue."""
+    if not by_pool:
+        return figures if in_all == figures.available else replace(figures, available=in_all)
     pools = {
         name: own if own.available == free else replace(own, available=free)
         for (name, own), free in zip(figures.node_pools.items(), by_pool, strict=True)

@@ -66,6 +66,11 @@ class Snapshot:
         It is quick where the two share their objects, and quicker still where they were equal a few writes ago.
         """
         differences: list[Difference] = []
+        if not any(self._by_kind.values()):  # There is nothing to compare.
+            for kind, theirs in other._by_kind.items():
+                self._by_kind[kind].update(theirs)
+                differences += zip(repeat(None), theirs.values())
+            self.note_equal(other)
         for kind, key in self._in_doubt(other):
             mine = self._by_kind[kind]
             old, new = mine.get(key), other._by_kind[kind].get(key)
