@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import threading
 import warnings
 from typing import Any
@@ -49,7 +50,7 @@ def _share_our_log(server: Any) -> None:
     server.log.error_log.propagate = True
 
 
-def worker(*options: str) -> None:
+def worker(queue: str | None = None) -> None:
     from celery.exceptions import SecurityWarning
     from celery.signals import worker_ready
 
@@ -61,16 +62,20 @@ def worker(*options: str) -> None:
     title = getproctitle()  # Celery would put its own in place of this.
     worker_ready.connect(lambda **_: setproctitle(title), weak=False)
     os.environ["CELERY_SKIP_CHECKS"] = "1"
-    alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    app.worker_main(["--quiet", "worker", "--pool=threads", "--concurrency=4", *alone, *options])
+    alone: dict[str, Any] = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+    # Not through Celery's command line, whose imports take three times as long as the rest of this start.
+    running = app.Worker(pool_cls="threads", concurrency=4, queues=queue, quiet=True, **alone)
+    running.start()
+    sys.exit(running.exitcode)
 
 
 def previews() -> None:
-    worker("--queues=previews")
+    worker("previews")
 
 
 def sync() -> None:
     _end_on_signals()
+    gc.set_threshold(50_000)  # Or the collector would walk each page of a list many times while it is decoded.
     call_command("sync")
 
 

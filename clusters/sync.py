@@ -55,11 +55,11 @@ class Timer:
 def run() -> None:
     timer = Timer()
     while True:
-        timer.mirrored.wait(POLL)
-        timer.mirrored.clear()
         try:
             timer.tick(timezone.now())
         except DatabaseError as error:
             logger.warning("The database does not answer: %s", error)
             close_old_connections()
             time.sleep(REPEAT_AFTER.total_seconds())
+        timer.mirrored.wait(POLL)
+        timer.mirrored.clear()

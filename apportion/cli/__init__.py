@@ -7,6 +7,8 @@ from keyword import iskeyword
 import click
 from click.shell_completion import CompletionItem
 
+from scheduler_core.memory import collector_paused
+
 # NumPy starts a thread for each core, which spin for a while. Nothing here multiplies matrices.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -36,6 +38,7 @@ class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
+    @collector_paused()
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
         return getattr(import_module(f"{__name__}.{name}"), name) if cmd_name in _COMMANDS else None

@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 from django.core.exceptions import ValidationError
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from apportion.cli.inputs import Command
 from apportion.cli.installation import data_dir_option, set_up
@@ -104,6 +101,11 @@ def change(name: str, data_dir: Path, **options: Any) -> None:
 def show(data_dir: Path) -> None:
     """List the clusters, with their settings and what is wrong with them."""
     set_up(data_dir)
+    # Rich is slow to import, and `up` needs this module.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     from clusters.models import Cluster
 
     table = Table("NAME", "MODE", "EVICTIONS", "CREDENTIALS", "SETTINGS", "STATE", box=None, pad_edge=False)

@@ -19,6 +19,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from apportion import data_folder
 from apportion.cli.output import BadInput, printable
+from scheduler_core.memory import collector_paused, keep_until_exit
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -52,6 +53,7 @@ def open_lock(folder: Path, name: str) -> IO[str]:
         raise click.ClickException(printable(f"Cannot use {folder} as the data folder: {cause}.")) from None
 
 
+@collector_paused()
 def set_up(folder: Path, *, wait_for_others: int | None = None) -> None:
     """Starts Django on this folder, with its database migrated. Child processes inherit the choice."""
     with opened(folder), _alone_in_the_database():
@@ -63,6 +65,7 @@ def set_up(folder: Path, *, wait_for_others: int | None = None) -> None:
                 _wait_for_others(wait_for_others)
             call_command("migrate", verbosity=0)
         services.ensure_first_admin()
+    keep_until_exit()  # All that was imported.
 
 
 @contextmanager
