@@ -21,10 +21,9 @@ _EXIT_CODE = "apportion/exit-code"
 _READY_AFTER = "apportion/ready-after"
 _GROUP = "scheduling.k8s.io/group-name"
 QUEUE = "scheduling.volcano.sh/queue-name"
-# All that a template reads: settings, which may be labels too, and annotations.
+# All that a template reads but its group: settings, which may be labels too, and annotations.
 _SETTINGS = frozenset((_TASK, PREEMPTABLE, COOLDOWN))
 _READ = _SETTINGS | {
-    _GROUP,
     QUEUE,
     _EXIT_CODE,
     _READY_AFTER,
@@ -55,8 +54,8 @@ def pod(given: wire.Pod, notes: Notes) -> Pod:
     spec = as_resized(given.spec, status)
     name, namespace = fields.name(metadata), fields.namespace(metadata.namespace)
     created, node = fields.moment(metadata.creation_timestamp, "metadata.creationTimestamp"), spec.node_name
-    base = _unlabelled(metadata, spec, _volume_claims(spec, name), "", notes)
-    if not (spec.scheduler_name or node) and (base.group or base.queue):
+    base, group = _common(metadata, spec, _volume_claims(spec, name), "", notes)
+    if not (spec.scheduler_name or node) and (group or base.queue):
         notes.warn(
             "spec.schedulerName", "it is missing, so this pod is left to the default scheduler. Set it to volcano."
         )
@@ -65,7 +64,7 @@ def pod(given: wire.Pod, notes: Notes) -> Pod:
     (ready, bound_at), restarts = _progress(status, node, created), 0
     for container in (containers := status.container_statuses + status.init_container_statuses):
         restarts += container.restart_count
-    owners, group = _NO_OWNERS, base.group
+    owners = _NO_OWNERS
     if metadata.owner_references:
         owners = _owners(metadata.owner_references, *map(metadata.labels.get, ownership.LABELS))
         notes += owners.notes
@@ -153,7 +152,8 @@ def _with_outcome(finished: Pod, status: wire.PodStatus) -> Pod:
 
 def template(metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
     """The part of a pod that its author writes. It has no name yet."""
-    return replace(_unlabelled(metadata, spec, _volume_claims(spec, "") + claims, path, notes), labels=metadata.labels)
+    base, group = _common(metadata, spec, _volume_claims(spec, "") + claims, path, notes)
+    return replace(base, labels=metadata.labels, group=group)
 
 
 def _volume_claims(spec: wire.PodSpec, pod_name: str) -> tuple[str, ...]:
@@ -167,22 +167,29 @@ def _volume_claims(spec: wire.PodSpec, pod_name: str) -> tuple[str, ...]:
     return named + own
 
 
-def _unlabelled(metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes) -> Pod:
-    """Works out each distinct template once, so whatever differs among a job's pods is left out of it."""
+def _common(
+    metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes
+) -> tuple[Pod, str]:
+    """What many jobs' pods have in common, which is worked out once and so has no labels or group. Then the group."""
     labels: _Pairs = ()
     if not _SETTINGS.isdisjoint(metadata.labels):
         labels = tuple([pair for pair in metadata.labels.items() if pair[0] in _SETTINGS])
-    annotations = []
+    annotations, group = [], metadata.annotations.get(_GROUP, "")
     for pair in metadata.annotations.items():
         if pair[0] in _READ or pair[0].startswith("apportion"):
             annotations.append(pair)
+    try:
+        group = group and values.parse_common_name(group)
+    except ValueError:
+        annotations.append((_GROUP, group))  # To be refused in its turn.
+        group = fields.INVALID_NAME
     try:
         written = _encode(replace(spec, node_name="", volumes=()))
         result, found = _remembered(labels, tuple(annotations), written, claims, path)
     except RecursionError:
         raise FieldError(f"{path}spec", TOO_DEEP) from None
     notes += found
-    return result
+    return result, group
 
 
 @lru_cache(maxsize=1024)
@@ -211,7 +218,7 @@ def _template(metadata: wire.Metadata, encoded: bytes, claims: tuple[str, ...], 
         shape=shape,
         awaits_queue=any(gate.name == rules.ALLOCATION_GATE for gate in spec.scheduling_gates),
         scheduler_name=spec.scheduler_name or "default-scheduler",
-        group=annotations.reference(_GROUP),
+        group=annotations.reference(_GROUP),  # Only one with an invalid name gets here.
         queue=annotations.reference(QUEUE),
         task=_setting(metadata, _TASK) or "",
         priority=spec.priority,

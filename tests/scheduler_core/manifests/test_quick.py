@@ -128,3 +128,13 @@ def test_in_a_large_dump_only_pods_may_repeat_a_key(monkeypatch):
     assert outcome(as_list(twice)).objects[0].labels == {"a": "c"}
     for written in (twice.replace('"uid": "u", ', ""), twice.replace('"Pod"', '"Node"')):
         assert "appears twice" in outcome(as_list(written))
+
+
+def test_pods_that_share_a_template_keep_their_groups():
+    grouped = POD.replace('"labels"', '"annotations": {"scheduling.k8s.io/group-name": "GROUP"}, "labels"')
+    pods = [
+        grouped.replace("NAME", f"p{n}").replace("GROUP", group) for n, group in enumerate(["a", "b", "", "B!", "a"])
+    ]
+    objects, (warning,) = outcome('{"kind": "List", "items": [' + ", ".join(pods) + "]}")
+    assert [pod.group for pod in objects] == ["a", "b", "", "invalid-name", "a"]
+    assert warning.startswith("input: Pod p3: metadata.annotations[scheduling.k8s.io/group-name]: 'B!' is not a valid")
