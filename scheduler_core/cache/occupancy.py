@@ -1,6 +1,6 @@
 """The nodes' side of the cache: which pods are on which node, and the pool that this leaves to share."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from itertools import groupby, repeat
 from operator import attrgetter, sub
@@ -56,9 +56,11 @@ class NodeOccupancy:
         self._foreign_total, self._most_shapes = [0] * len(columns.names), 0
         self._by_node: list[dict[Member, Gang]] = []  # Built on first use, since only reservations need it.
         self._unflushed: defaultdict[tuple[NodeRequest, PodState], list[int]] = defaultdict(list)
+        self._removed: defaultdict[tuple[NodeRequest, PodState], list[int]] = defaultdict(list)  # Likewise.
 
     def take_over(self, old: "NodeOccupancy", gangs: Collection[Gang]) -> None:
         """Counts the pods that its predecessor had. Their nodes must be as lost, or not, as they were."""
+        old.flush()
         self.foreign, self._foreign_total = old.foreign, old._foreign_total
         if old.nodes.index == self.nodes.index and not (old.pod_rules.in_use or self.pod_rules.in_use):
             self.stranded, self._by_node = old.stranded, old._by_node
@@ -138,15 +140,28 @@ class NodeOccupancy:
 
     def flush(self) -> None:
         """Equal pods are counted together, which is far quicker for a whole cluster's."""
+        # A changed job is removed and added whole, though most of its pods stay where they are.
+        while self._removed:
+            (request, state), nodes = self._removed.popitem()
+            change = Counter(self._unflushed.pop((request, state), ()))
+            change.subtract(nodes)
+            for node, pods in change.items():
+                if pods < 0:
+                    self.capacity.add(request, (), node, state, pods)
+            if come := list(change.elements()):
+                self._unflushed[request, state] = come
         while self._unflushed:
             (request, state), nodes = self._unflushed.popitem()
             self.capacity.add_many(request, nodes, state)
 
     def remove(self, member: Member) -> None:
+        """Its room is free as of the next `flush`."""
         if member.node == NO_NODE:
             self.stranded.discard(member)
         else:
-            self.capacity.add(member.request, member.counters, member.node, member.state, -1)
+            self._removed[member.request, member.state].append(member.node)
+            for counter in member.counters:
+                counter.add(member.node, member.state, -1)
             if self._by_node:
                 self._by_node[member.node].pop(member, None)
 
