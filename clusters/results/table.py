@@ -108,7 +108,8 @@ class Table(Mapping[str, Row]):
 
     @cached_property
     def _stored(self) -> dict[str, _Values]:
-        return self._read(self._scope, may_be_many=True)
+        # In this order a job's pods come together, as they lie in memory and on disk.
+        return self._read(self._scope.order_by(self._key), may_be_many=True)
 
     def _latest(self, key: str) -> _Values | None:
         return self._wanted.get(key) if self._is_cleared or key in self._wanted else self._stored.get(key)
