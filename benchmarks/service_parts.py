@@ -131,7 +131,7 @@ def _requests() -> Iterator[Figure]:
     yield Figure(f"  {path.format('large')}: its queries", len(queries(path, "large")), "")
     growth = {path: repeats(path, "large") - repeats(path, "small") for path in (*TREES.values(), *LISTS)}
     growing = {path: more for path, more in growth.items() if more > 0}
-    yield Figure("Of all these, those that repeat queries more than at a fifth of the size", len(growing), "", 0)
+    yield Figure("Of all these, those with more repeated queries than at a fifth", len(growing), "", 0)
     yield from (Figure(f"  {path.format('large')}", more, "more") for path, more in growing.items())
     gc.unfreeze()
 
