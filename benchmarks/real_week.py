@@ -64,7 +64,8 @@ def nodes_by_team(jobs: Iterable[Job]) -> dict[str, int]:
 
 
 def new_sandbox(objects: Iterable[Object], settings: SchedulerSettings | None = None) -> Sandbox:
-    sandbox = Sandbox(Snapshot(), START, settings, Scheduler(explains=False, replans=True))
+    sandbox = Sandbox(Snapshot(), START, settings, scheduler := Scheduler(explains=False, replans=True))
+    scheduler.next_event = sandbox.next_timer
     sandbox.advance(START, list(objects))
     return sandbox
 

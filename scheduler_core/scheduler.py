@@ -1,5 +1,7 @@
 """One scheduling cycle: a snapshot goes in, and a plan comes out."""
 
+from collections.abc import Callable
+
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.validation import validate_state
 from scheduler_core.cycle import admission, grants, nominations, outcome
@@ -38,6 +40,8 @@ class Scheduler:
         `replans` is for a sandbox, which plans again straight after a plan that moves pods, and so explains only that.
         """
         self._explains, self._replans = explains, replans
+        # A simulation sets it to say when it will ask again anyway, and is spared searches that can wait until then.
+        self.next_event: Callable[[], int | None] = lambda: None
         self._cache: ClusterCache | None = None
         self._statement: Statement | None = None  # Of the last plan.
         self._figures: Figures | None = None
@@ -57,7 +61,8 @@ class Scheduler:
         plan.tiers = cache.occupancy.domains.tiers
         past_use = PastUse(cache)
         if self._explains or not cache.is_at_rest:
-            self._decide(plan, Session(cache, protection, past_use), timeouts, figures)
+            next_plan = None if self._explains or (at := self.next_event()) is None else max(at, now + 1)
+            self._decide(plan, Session(cache, protection, past_use, next_plan), timeouts, figures)
         else:
             plan.queue_memos = past_use.memos_after((), ())
         self._cache = cache  # Only now, so that after an error the next call starts afresh.
@@ -72,7 +77,7 @@ class Scheduler:
         nominations.bind_ready(session, anywhere=True)
         nominations.drop_deadlocked(session)
         planner = ReservationPlanner(session)
-        evictor = Evictor(session, planner.expected_start)
+        evictor = Evictor(session, planner.expected_start, planner.needs_deferral)
         planner.renew()
         Passes(session, evictor, planner).run()
         nominations.bind_ready(session, anywhere=False)

@@ -1,7 +1,8 @@
 """When pods are expected to end. Sorting them all for each reservation would take most of a busy cluster's cycle."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from heapq import merge
 
 from scheduler_core.cache.gang import Gang
@@ -22,6 +23,7 @@ class ExpectedEnds:
         self._removed: list[Gang] = []
         self._of_gang: dict[Gang, list[Exit]] = {}
         self._in_order: list[Exit] = []
+        self._by_queue: defaultdict[str, list[Exit]] = defaultdict(list)
         self._unfixed: set[Gang] = set()  # Those with a pod that would start now, and so ends later each cycle.
 
     def add(self, gang: Gang) -> None:
@@ -39,12 +41,14 @@ class ExpectedEnds:
     def of_all(self, now: int) -> Iterator[Exit]:
         rows = self._in_order
         fixed = map(rows.__getitem__, range(bisect_left(rows, (now + 1,)), len(rows)))
-        return merge(fixed, others) if (others := self.of(self._unfixed, now)) else fixed
+        return merge(fixed, others) if (others := sorted(_of_started(self._unfixed, now))) else fixed
 
-    def of(self, gangs: Iterable[Gang], now: int, until: int = NEVER) -> list[Exit]:
-        known = self._of_gang
-        rows = [known[gang] or _exits(gang, now) for gang in gangs if gang.started and gang in known]
-        return sorted([row for own in rows for row in own if now < row[0] <= until])
+    def of_queues(self, names: Collection[str], now: int, until: int = NEVER) -> list[Exit]:
+        unfixed = [gang for gang in self._unfixed if gang.started and gang.workload.queue in names]
+        found = [row for row in _of_started(unfixed, now) if row[0] <= until]
+        for rows in filter(None, map(self._by_queue.get, names)):
+            found += rows[bisect_left(rows, (now + 1,)) : bisect_left(rows, (until + 1,))]
+        return sorted(found)
 
     def passed(self, now: int) -> list[Exit]:
         """Of the pods that should have ended by now."""
@@ -56,7 +60,8 @@ class ExpectedEnds:
         for gang in gone:
             self._unfixed.discard(gang)
             for row in self._of_gang.pop(gang):
-                del self._in_order[bisect_left(self._in_order, row[:4])]
+                for rows in (self._in_order, self._by_queue[gang.workload.queue]):
+                    del rows[bisect_left(rows, row[:4])]
         fresh: list[Exit] = []
         for gang in come:
             if gang.pending or any(member.pod.bound_at is None for member in gang.members):
@@ -65,9 +70,17 @@ class ExpectedEnds:
             fresh += self._of_gang[gang]
         if len(fresh) > _PLACED_ONE_BY_ONE:
             self._in_order = sorted(self._in_order + fresh)
+            self._by_queue.clear()
+            for row in self._in_order:
+                self._by_queue[row[-2].workload.queue].append(row)
         else:
             for row in fresh:
                 insort(self._in_order, row)
+                insort(self._by_queue[row[-2].workload.queue], row)
+
+
+def _of_started(gangs: Iterable[Gang], now: int) -> list[Exit]:
+    return [row for gang in gangs if gang.started for row in _exits(gang, now) if now < row[0]]
 
 
 def _exits(gang: Gang, now: int) -> list[Exit]:

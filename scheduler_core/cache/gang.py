@@ -8,6 +8,7 @@ from operator import add, attrgetter, contains, sub
 from typing import TYPE_CHECKING, TypeVar
 
 from scheduler_core.cache.member import Member, PendingMember
+from scheduler_core.cache.stakes import Holding, stakes_of
 from scheduler_core.cache.step import Step
 from scheduler_core.cache.ties import JobTies
 from scheduler_core.model.leaders import SPARK_ROLE
@@ -49,7 +50,8 @@ class Gang:
     overdue = False  # Its sla-waiting-time has passed, and it lacks its minimum.
     evicted_whole = False  # By this plan, so it takes no further step.
     _drivers: Sequence[Member] = ()  # Spark drivers, if its group has no minResources.
-    _steps_at = _open_at = -1
+    _lost = 0  # Its placed pods that are on lost nodes.
+    _steps_at = _open_at = _held_at = -1
     # The rest is for a waiting job where there are node pools.
     options: "PoolOptions | None" = None
     pools: Sequence[int] = (0,)  # Those that could take any of its pods.
@@ -104,6 +106,22 @@ class Gang:
         return [member for member in self.members if member.state is BOUND or member.state is NOMINATED]
 
     @property
+    def has_surplus(self) -> bool:
+        """Whether it has more pods than its minimum, with those on lost nodes."""
+        return self.minimum.filled() + self._lost > self.minimum.size
+
+    @property
+    def holding(self) -> Holding:
+        if self._held_at != self.version:
+            placed, self._held_at = self.placed, self.version
+            self._holding = Holding(placed, stakes_of(placed, self.workload), self.has_surplus)
+        return self._holding
+
+    @cached_property
+    def has_cooldown(self) -> bool:
+        return any(member.pod.cooldown for member in self.members)
+
+    @property
     def holds_out_until(self) -> int | None:
         """When it will stop waiting for a domain that it only wishes for."""
         return self.ties.holdout.until if self.ties and self.ties.holdout and not self.started else None
@@ -118,7 +136,7 @@ class Gang:
         return [member for member in self.pending if member.state is state]
 
     def add(self, alike: Sequence[Member]) -> None:
-        """Takes pods with the same charge, state, task and `lost`. Call `sum_up` after the last."""
+        """Takes pods with the same request, state, task and `lost`. Call `sum_up` after the last."""
         self.members += alike
         self.count(alike, 1)
         if not any(self.min_resources) and any(map(contains, map(_labels, alike), repeat(SPARK_ROLE))):
@@ -126,15 +144,19 @@ class Gang:
 
     def count(self, alike: Sequence[Member], sign: int) -> None:
         """Counts pods such as `add` takes, or takes them off if `sign` is negative."""
-        member, pods = alike[0], sign * len(alike)
-        state = member.state
-        self.counts[state] += pods
+        member, pods, minimum = alike[0], sign * len(alike), self.minimum
+        self.counts[state := member.state] += pods
+        if state is WAITING:
+            return
         totals = self.totals[state]
-        for resource, amount in member.charge if state is not WAITING else ():
-            totals[resource] += pods * amount
-        if (state is BOUND or state is NOMINATED) and not member.lost:
-            for one, times in zip(alike, repeat(sign)) if self.minimum.tells_pods_apart else ((member, pods),):
-                self.minimum.add(one.pod, times, nominated=state is NOMINATED)
+        for charge, times in _tally(map(_charge, alike)) if self.columns.pools else ((member.charge, len(alike)),):
+            for resource, amount in charge:
+                totals[resource] += sign * times * amount
+        if state is not LEAVING and member.lost:
+            self._lost += pods
+        elif state is not LEAVING:
+            for one, times in zip(alike, repeat(sign)) if minimum.tells_pods_apart else ((member, pods),):
+                minimum.add(one.pod, times, nominated=state is NOMINATED)
 
     def sum_up(self) -> None:
         """Derives the gang's own figures, once its pods have been counted."""
@@ -361,8 +383,12 @@ class Gang:
 
     def _sum(self, charges: Iterable[QuotaCharge]) -> list[int]:
         total = [0] * len(self.min_resources)
-        for charge, alike in groupby(charges):
-            pods = len(list(alike))
+        for charge, pods in _tally(charges):
             for resource, amount in charge:
                 total[resource] += pods * amount
         return total
+
+
+def _tally(charges: Iterable[QuotaCharge]) -> list[tuple[QuotaCharge, int]]:
+    """Equal charges are mostly one object, and to hash each would take longer than to add it."""
+    return [(charge, len(list(same))) for charge, same in groupby(sorted(charges, key=id))]

@@ -1,6 +1,7 @@
 """Places one step on free room: within its queues' limits, on nodes that suit it, and clear of reservations."""
 
 from scheduler_core.cache.step import Step
+from scheduler_core.cycle.reservations import Reservation
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.pod_state import BOUND, NOMINATED, PodState
 from scheduler_core.nodes.capacity import FIT_BITS
@@ -9,9 +10,9 @@ from scheduler_core.nodes.rules import Mask
 from scheduler_core.queues.accounts import obstacles, still_occupied
 
 
-def allocate(session: Session, step: Step) -> bool:
+def allocate(session: Session, step: Step, binding: list[Reservation] | None = None) -> bool:
     """Reserves what the step must stay clear of, and places it. If that fails, a search for victims stays clear too."""
-    in_the_way = session.reservations.in_the_way(step)
+    in_the_way = session.reservations.in_the_way(step, binding)
     session.statement.reserve(in_the_way)
     placed = place(session, step)
     for reservation in in_the_way:

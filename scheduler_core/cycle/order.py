@@ -35,7 +35,7 @@ def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Ste
             likeness = likeness, "protected"
         if likeness and session.reservations.standing and session.reservations.overruns.beside(gang):
             likeness = likeness, "doubted"
-        if likeness in left_waiting and (ahead := left_waiting[likeness])[0] <= run_time:
+        if (ahead := left_waiting.get(likeness)) and ahead[0] <= run_time:
             lookalikes[gang] = ahead[1]
             continue
         lookalikes.pop(gang, None)

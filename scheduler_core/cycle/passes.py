@@ -95,8 +95,8 @@ class Passes:
     def _try(self, step: Step, *, is_loan: bool, takes: Literal["nothing", "placements", "pods"] = "pods") -> bool:
         session, claims = self._session, step.gang.claims
         # Asked first: once placed, the step would count twice, and seem to borrow.
-        binding = session.reservations.binding(step) if session.reservations.standing else []
-        if allocate(session, step):
+        binding = session.reservations.binding(step)
+        if allocate(session, step, binding):
             self._evictor.note_placement(step.gang)
         elif takes != "nothing" and self._evictor.make_room(step, cancels_only=takes == "placements"):
             self._freed += 1

@@ -1,7 +1,7 @@
 """`protected-up-to`: what cannot be evicted may not borrow, or nobody could take that room back."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, cached_property
 from operator import sub
 
 from scheduler_core.cache.cluster_cache import ClusterCache
@@ -23,8 +23,12 @@ class ProtectedRoom:
         self._queues, self._columns, self._protection = cluster.queues, cluster.columns, protection
         self._held: dict[Account, list[int]] = {}
         self._counted: dict[Gang, list[int]] = {}
-        self._limited, self._limits = cache(_limited_above), cache(self._find_limits)
-        self._shields, self._is_whole = cache(self._find_shields), cache(self._counts_whole)
+
+    # Made on first use, since most clusters have no such limit and a cycle would pay for them all the same.
+    _limited = cached_property(lambda self: cache(_limited_above))
+    _limits = cached_property(lambda self: cache(self._find_limits))
+    _shields = cached_property(lambda self: cache(self._find_shields))
+    _is_whole = cached_property(lambda self: cache(self._counts_whole))
 
     def covers(self, gang: Gang) -> bool:
         return bool(gang.tenancy.protected_up_to and self._shields(gang))
@@ -55,7 +59,7 @@ class ProtectedRoom:
 
     def _count_below(self, top: Account) -> None:
         if top not in self._held:
-            accounts = list(_subtree(top))
+            accounts = top.subtree()
             self._held |= {account: [0] * len(self._columns.names) for account in accounts}
             for gang in (gang for leaf in accounts for gang in self._queues.by_leaf.get(leaf, ()) if gang.started):
                 self.recount(gang)
@@ -103,9 +107,3 @@ class ProtectedRoom:
 def _limited_above(leaf: Account) -> list[Account]:
     """From the leaf up. The root has nobody to borrow from."""
     return [account for account in leaf.path[:-1] if account.branch.tenancy.protected_up_to]
-
-
-def _subtree(top: Account) -> Iterator[Account]:
-    yield top
-    for child in top.children:
-        yield from _subtree(child)

@@ -54,7 +54,10 @@ class Reservation:
 
     def is_below_deserved(self) -> bool:
         leaf = self.gang.account
-        return all(leaf.inside[resource] < leaf.deserved[resource] for resource, _ in self.step.ask.touches)
+        for resource, _ in self.step.ask.touches:  # noqa: SIM110 - with `all` it takes three times as long.
+            if leaf.inside[resource] >= leaf.deserved[resource]:
+                return False
+        return True
 
 
 class Reservations:
@@ -72,6 +75,8 @@ class Reservations:
 
     def binding(self, step: Step) -> list[Reservation]:
         """Those that the step must stay clear of, unless it backfills."""
+        if not self.standing:
+            return []
         gang, pools, found = step.gang, step.pools, []
         borrows = first_overuse(gang.account, step.ask) is not None
         for (leaf, _), other in self.standing.items():
@@ -90,9 +95,10 @@ class Reservations:
                 found.append(other)
         return found
 
-    def in_the_way(self, step: Step) -> list[Reservation]:
+    def in_the_way(self, step: Step, binding: list[Reservation] | None = None) -> list[Reservation]:
         """Those that bind the step, and that it cannot backfill: by ending in time, or at no cost to evict."""
-        found = [other for other in self.binding(step) if not self._ends_before(step, other)] if self.standing else []
+        binding = self.binding(step) if binding is None else binding
+        found = [other for other in binding if not self._ends_before(step, other)]
         if found and step.gang.saves_often:
             return [other for other in found if not self.is_free_to_evict(step.gang, other.gang)]
         return found

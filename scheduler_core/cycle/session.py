@@ -21,7 +21,9 @@ from scheduler_core.workloads.protection import Protection
 class Session:
     """Read the cache freely, and change it only through `statement`."""
 
-    def __init__(self, cache: ClusterCache, protection: Protection, past_use: PastUse) -> None:
+    def __init__(self, cache: ClusterCache, protection: Protection, past_use: PastUse, next_plan: int | None) -> None:
+        """`next_plan` is given only for a plan that explains nothing."""
+        self.next_plan = next_plan
         self.cache, self.protection, self.now, self.settings = cache, protection, cache.now, cache.settings
         self.columns, self.resources, self.capacity = cache.columns, cache.columns.names, cache.occupancy.capacity
         self.pools = range(len(cache.columns.pools) or 1)  # Cheapest first.

@@ -1,9 +1,7 @@
 """The one way in which a plan changes the cache, and the one way to undo that. Volcano and KAI use the same word."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 from operator import add, attrgetter
@@ -20,13 +18,23 @@ from scheduler_core.nodes.counters import PodCounter
 from scheduler_core.queues.accounts import Account, Entry
 
 Place = tuple[Member, PodState, int]  # A pod, with a state and a node for it.
-_likeness = attrgetter("request", "charge", "state", "counters", "pod.task", "lost")
+_Point = tuple[int, frozenset[Reservation], int]  # The length of the undo log, what is reserved, and the nodes' mark.
+_likeness = attrgetter("request", "state", "counters", "pod.task", "lost")
 _node, _rules_and_state = attrgetter("node"), attrgetter("profile.pod_rules", "state")
 
 
-@dataclass(slots=True)
 class Attempt:
-    committed: bool = False
+    __slots__ = ("_before", "_roll_back", "committed")
+
+    def __init__(self, roll_back: Callable[[_Point], None], before: _Point) -> None:
+        self._roll_back, self._before, self.committed = roll_back, before, False
+
+    def __enter__(self) -> "Attempt":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.committed:
+            self._roll_back(self._before)
 
     def commit(self) -> None:
         self.committed = True
@@ -48,19 +56,13 @@ class Statement:
         self.attracted: defaultdict[PodCounter, dict[PendingMember, Gang]] = defaultdict(dict)
         self.repelled: defaultdict[PodCounter, dict[PendingMember, Gang]] = defaultdict(dict)
 
-    @contextmanager
-    def attempt(self) -> Iterator[Attempt]:
+    def attempt(self) -> Attempt:
         """Every exit short of `commit()` undoes what was done within. An inner commit falls with an outer attempt."""
-        attempt, before = Attempt(), (len(self._undo), self.reserved, self._capacity.mark)
-        try:
-            yield attempt
-        finally:
-            if not attempt.committed:
-                self._roll_back(*before)
+        return Attempt(self._roll_back, (len(self._undo), self.reserved, self._capacity.mark))
 
     def discard(self) -> None:
         """Leaves the cache as it was found."""
-        self._roll_back(0, frozenset(), self._first_mark)
+        self._roll_back((0, frozenset(), self._first_mark))
 
     def on_undo(self, undo: Callable[[], object]) -> None:
         """For a change that the caller makes itself."""
@@ -115,7 +117,8 @@ class Statement:
             if other is not member and gang is not except_by
         )
 
-    def _roll_back(self, length: int, reserved: frozenset[Reservation], mark: int) -> None:
+    def _roll_back(self, point: _Point) -> None:
+        length, reserved, mark = point
         while len(self._undo) > length:
             self._undo.pop()()
         self._post()
@@ -147,7 +150,7 @@ class Statement:
             member.state, member.node = state, node
         if self._cache.columns.pools:
             for member in members:
-                if member.state is not WAITING:
+                if member.state is not WAITING and not member.pod.node:
                     member.charge = self._cache.occupancy.charge_on(member.node, member.request)
         self._count(gang, members, 1)
         gang.evicted_whole, self._unposted[gang] = evicted_whole, None
@@ -166,9 +169,10 @@ class Statement:
                 for node in nodes:
                     counter.add(node, first.state, sign)
             # A node outside the pool adds only what our pods hold on it, so the pool shrinks as they are evicted.
-            if first.state is LEAVING and (outside := len(alike) - sum(map(self._pooled.__getitem__, nodes))):
-                for resource, amount in first.charge:
-                    self._cache.queues.root.limit[resource] -= sign * outside * amount
+            if first.state is LEAVING and sum(map(self._pooled.__getitem__, nodes)) < len(alike):
+                for member in (m for m in alike if m.node == NO_NODE or not self._pooled[m.node]):
+                    for resource, amount in member.charge:
+                        self._cache.queues.root.limit[resource] -= sign * amount
 
     def _count_places(self, gang: Gang, move: Move, sign: int) -> None:
         claimed = [pod.shape for pod in gang.workload.pods if pod.shape.devices] if self._capacity.devices else []

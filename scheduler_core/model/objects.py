@@ -260,6 +260,10 @@ class Pod(Object, frozen=True, kw_only=True):
     def is_spark_driver(self) -> bool:
         return self.labels.get(SPARK_ROLE) == "driver"
 
+    def cools_at(self, now: int) -> int:
+        """When its cooldown ends. One that has no node yet is taken to start now."""
+        return (now if self.bound_at is None else self.bound_at) + self.cooldown
+
     def age_on_node(self, now: int) -> int:
         return 0 if self.bound_at is None else max(now - self.bound_at, 0)
 

@@ -37,7 +37,7 @@ _WHOLE_RACK, _RACK_STEPS = 2**30, 2**24  # The second outweighs all resources bu
 _SCALE_BITS = 30
 _RANKINGS_KEPT = 512
 _RANKED_ONE_BY_ONE = 28
-_ADDED_ONE_BY_ONE = 48
+_ADDED_ONE_BY_ONE = 24
 _CHANGES_KEPT = 20_000
 
 
@@ -90,6 +90,13 @@ class ReservedRoom:
     nodes: Numbers
     amounts: Numbers  # A column for each of those.
     devices: dict[int, int] = field(default_factory=dict)  # A view of them, by node.
+    _cells: Numbers | None = None
+
+    def cells(self, nodes: int) -> Numbers:
+        """Where each amount is in a flattened matrix of so many nodes. NumPy reaches those much sooner."""
+        if self._cells is None:
+            self._cells = np.arange(len(self.amounts))[:, None] * nodes + self.nodes
+        return self._cells
 
 
 class NodeCapacity:
@@ -119,6 +126,7 @@ class NodeCapacity:
         self._offered = self._by_column(self.allocatable[:-1] * nodes.pooled)
         self._recounted = self._count_shared_devices(devices) if devices and devices.inventory.shared else []
         self.free = np.stack([self.allocatable] * 3)
+        self._later = self.free[LATER].reshape(-1)
         # Views of the same memory, whose single cells are much quicker to reach than through NumPy.
         self._cells = [[row.data for row in layer] for layer in self.free]
         self._taken_from = {state: [self._cells[layer] for layer in layers] for state, layers in _TAKES_FROM.items()}
@@ -184,22 +192,27 @@ class NodeCapacity:
         if len(nodes) == 1:
             self.add(request, (), nodes[0], state, sign)
             return
-        if len(nodes) < _ADDED_ONE_BY_ONE or isinstance(request, DeviceUse):
+        if isinstance(request, DeviceUse):
             for node, same in groupby(nodes):
                 self.add(request, (), node, state, sign * len(list(same)))
             return
-        where, pods = np.unique(nodes, return_counts=True)
+        where = np.array(nodes) if len(nodes) >= _ADDED_ONE_BY_ONE else None
         for position, amount in (*request, (-1, 1)):
-            taken = sign * amount * pods
+            taken = sign * amount
             for layer in _TAKES_FROM[state]:
-                self.free[layer, position][where] -= taken
+                if where is not None:
+                    np.subtract.at(self.free[layer, position], where, taken)
+                    continue
+                row = self._cells[layer][position]
+                for node in nodes:
+                    row[node] -= taken
         self.leaving += sign * len(nodes) * (state is LEAVING)
-        self._changed += where.tolist()
+        self._changed += set(nodes)
 
     def withhold(self, wanted: frozenset[ReservedRoom]) -> None:
         """From now on these are withheld, and no others."""
         for item in self._withheld ^ wanted:
-            self.free[LATER][:, item.nodes] += item.amounts if item in self._withheld else -item.amounts
+            self._later[item.cells(len(self.nodes.nodes))] += item.amounts if item in self._withheld else -item.amounts
         self._withheld = wanted
         if self.devices:
             self.devices.withhold(devices_kept_by(wanted))

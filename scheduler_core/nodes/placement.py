@@ -86,8 +86,13 @@ def find_nodes(capacity: NodeCapacity, runs: Runs, state: PodState, inside: Mask
 
 def fits(capacity: NodeCapacity, runs: Runs, state: PodState, inside: Mask | None = None) -> bool:
     """Whether `find_nodes` would find them, which is often quicker to tell."""
-    if inside is not None or (isinstance(runs, TiedRuns) and runs.layout.is_hard):
-        return find_nodes(capacity, runs, state, inside) is not None
+    if inside is not None:
+        if any(capacity.ranking(profile.needs, state).slots[inside].sum() < count for profile, count in runs):
+            return False
+        is_plain = len(runs) == 1 and _coupling_of(runs[0][0]) is _Coupling.NONE and not runs[0][0].pod_rules
+        return (is_plain and not layout_of(runs).is_hard) or find_nodes(capacity, runs, state, inside) is not None
+    if isinstance(runs, TiedRuns) and runs.layout.is_hard:
+        return find_nodes(capacity, runs, state) is not None
     if len(runs) == 1:
         ((profile, count),) = runs
         slots = capacity.ranking(profile.needs, state).total

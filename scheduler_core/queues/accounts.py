@@ -61,6 +61,12 @@ class Account:
         self._upwards: list[tuple[list[int], ...]] = [(mine, *rest) for mine, rest in zip(own, above, strict=True)]
         self._places = _places_in_an_entry(len(own), len(resources))
 
+    def subtree(self) -> list["Account"]:
+        found = [self]
+        for account in found:
+            found += account.children
+        return found
+
     def holds(self, resource: int) -> int:
         guarantee, inside = self.guarantee[resource], self.inside[resource]
         return guarantee if guarantee > inside else inside
@@ -103,7 +109,7 @@ def _places_in_an_entry(figures: int, resources: int) -> list[tuple[int, int, in
     return [(place, *divmod(place, resources)) for place in range(figures * resources)]
 
 
-class Ask(Struct, frozen=True, gc=False):
+class Ask(Struct, frozen=True, gc=False, cache_hash=True):
     """What a step would add to its leaf."""
 
     charge: QuotaCharge

@@ -99,6 +99,10 @@ class Sandbox:
         at = timer if wake_at is None else wake_at if timer is None else min(timer, wake_at)
         return None if at is None else max(at, now, self._not_before)
 
+    def next_timer(self) -> int | None:
+        """When a pod or a job will next change by itself."""
+        return self._controllers.next_timer()
+
     def explain(self) -> Plan:
         """A plan with figures and reasons, for a sandbox whose own scheduler leaves those out."""
         return engine.schedule(self._store.active, self.now, self.policy)

@@ -39,6 +39,7 @@ def simulate(
     families = {family_of(item) for batch in arrivals.values() for item in batch} - {None}
     scheduler = scheduler or Scheduler(explains=False, replans=True)
     sandbox = Sandbox(Snapshot(), start, policy, scheduler)
+    scheduler.next_event = sandbox.next_timer
     recorder, loops = Recorder(sandbox, scheduler), _Loops()
 
     while times := [at for at in (sandbox.next_at, *to_come[-1:]) if at is not None]:

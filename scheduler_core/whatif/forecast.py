@@ -138,6 +138,7 @@ class _Future:
 
         checkpoint()
         self._sandbox = settled.fork(cycle)
+        scheduler.next_event = self._sandbox.next_timer
         jobs = workloads(self._sandbox.snapshot, settled.policy)
         self._checkpoint, self._began, self._medians = checkpoint, settled.now, _medians(jobs.values())
         limits = tenancies(settled.plan.queues) if settled.policy.evictions else {}

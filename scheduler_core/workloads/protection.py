@@ -82,7 +82,7 @@ class Protection:
             return "system"
         if not pod.preemptable or self._has_a_marked_owner(pod):
             return "mark"
-        if pod.cooldown and (end := (self._now if pod.bound_at is None else pod.bound_at) + pod.cooldown) > self._now:
+        if pod.cooldown and (end := pod.cools_at(self._now)) > self._now:
             self.cooldown_ends.add(end)
             return "cooldown"
         return ""

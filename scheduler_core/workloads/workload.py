@@ -192,8 +192,7 @@ class Workload(Struct):
 
     def at_stake(self, pod: Pod, now: int) -> int:
         """The run time that evicting a pod would lose, at most."""
-        age, every = pod.age_on_node(now), self.checkpoint_every(pod)
-        return age if every is None or age < every else every
+        return run_time_at_stake(pod.age_on_node(now), self.checkpoint_every(pod))
 
     @property
     def started(self) -> bool:
@@ -231,6 +230,10 @@ def requests_of(pods: Iterable[Pod]) -> Amounts:
         for resource, amount in requests:
             result[resource] = result.get(resource, 0) + amount * count
     return result
+
+
+def run_time_at_stake(age: int, checkpoint_every: int | None) -> int:
+    return age if checkpoint_every is None or age < checkpoint_every else checkpoint_every
 
 
 def user_of(pod: Pod, owners: Iterable[PodGroup | Job | Owner]) -> str:

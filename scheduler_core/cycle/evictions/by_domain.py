@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scheduler_core.cache.member import NO_NODE
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.search import Search
 from scheduler_core.cycle.evictions.targets import Targets, Victim
@@ -66,13 +65,18 @@ class DomainSearch:
         needed = sum((Counter({row: n * count for row, n in p.needs.request}) for p, count in self._runs), Counter())
         free = {row: level.sums(np.maximum(capacity.free[LATER, row], 0)) for row in needed}
         lacking = {domain: needed - Counter({row: int(free[row][domain]) for row in needed}) for domain in possible}
+        short = set(np.flatnonzero(np.isin(level.topology.domains, [d for d in possible if lacking[d]])).tolist())
         work = dict.fromkeys(possible, 0)
         for target in (t for t in self._policy.targets(self._targets) if self._policy.extends_to(t.gang)):
-            members = [m for m in target.members if m.node != NO_NODE and lacking.get(domains[m.node])]
+            members = () if short.isdisjoint(target.nodes) else [m for m in target.members if m.node in short]
             for member in members:
-                lacking[domains[member.node]] -= Counter(dict(member.request))
-            for domain in {domains[member.node] for member in members}:
+                for row, amount in member.request:
+                    lacking[domains[member.node]][row] -= amount
+            for domain in {domains[member.node] for member in members} if members else ():
                 work[domain] += target.cost.work
+                if max(lacking[domain].values()) <= 0:
+                    lacking[domain].clear()
+                    short.difference_update(np.flatnonzero(level.nodes_in(domain)).tolist())
         enough = sorted((domain for domain in possible if not lacking[domain]), key=work.__getitem__)
         return map(level.nodes_in, enough[:_DOMAINS_SEARCHED])
 

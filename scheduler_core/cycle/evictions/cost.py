@@ -1,10 +1,12 @@
 """What taking a victim costs: its size, times the run time that it loses. Victims are tried cheapest first."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from scheduler_core.cache.gang import Gang
 from scheduler_core.cache.member import Member
+from scheduler_core.cache.stakes import Stake, stakes_of
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.node_pools import QuotaCharge
 from scheduler_core.workloads.fallout import redone_after, would_fail_it
@@ -14,7 +16,7 @@ SURPLUS, WHOLE, FATAL = range(3)  # The last is for a job that its eviction woul
 _SIZE_STEPS = 2**32
 
 
-class Cost(NamedTuple):
+class Cost(Struct, frozen=True, order=True, gc=False):
     """Only its order means anything. For a placement of this same plan, the last to have been made goes first."""
 
     runs: bool
@@ -37,23 +39,32 @@ class Costs:
         self._pool, self._now, self._amounts = session.pool, session.now, session.cache.occupancy.amounts
         self._sizes: dict[QuotaCharge, int] = {}
 
-    def of(self, gang: Gang, members: Sequence[Member], rank: int | None) -> Cost:
-        """`rank` is None for a whole job."""
-        whole = rank is None
-        if not any(member.pod.node for member in members):
-            return Cost(False, gang.priority, whole, 0, -gang.workload.created, gang.key, rank or 0)
-        # A pod that has just started counts as a second old, so that its size still matters.
-        size = work = 0
-        for member in members:
-            size += (own := self.size(member.charge))
-            work += own * (gang.workload.at_stake(member.pod, self._now) + 1)
-        fails = whole and (
-            would_fail_it([m.pod for m in members if m.pod.node], gang.workload) or gang.is_outage(set(members))
-        )
-        work += self.redone(gang, members) if whole else 0
-        return Cost(
-            True, FATAL if fails else WHOLE if whole else SURPLUS, work, gang.priority, work, gang.key, rank or 0, size
-        )
+    def of_whole(self, gang: Gang) -> Cost:
+        holding = gang.holding
+        size, work = self._size_and_work(holding.stakes)
+        if size is None:
+            return Cost(False, gang.priority, True, 0, -gang.workload.created, gang.key, 0)
+        if holding.is_fatal is None:
+            running = [member.pod for member in holding.members if member.pod.node]
+            holding.is_fatal = would_fail_it(running, gang.workload) or gang.is_outage(set(holding.members))
+        work += self.redone(gang, holding.members)
+        return Cost(True, FATAL if holding.is_fatal else WHOLE, work, gang.priority, work, gang.key, 0, size)
+
+    def of_surplus(self, gang: Gang, members: Sequence[Member], rank: int) -> Cost:
+        size, work = self._size_and_work(stakes_of(members, gang.workload))
+        if size is None:
+            return Cost(False, gang.priority, False, 0, -gang.workload.created, gang.key, rank)
+        return Cost(True, SURPLUS, work, gang.priority, work, gang.key, rank, size)
+
+    def _size_and_work(self, stakes: Sequence[Stake]) -> tuple[int | None, int]:
+        """The size is None if no pod runs."""
+        size, work, runs = 0, 0, False
+        for stake in stakes:
+            size += (own := self.size(stake.charge) * len(stake.members))
+            # A pod that has just started counts as a second old, so that its size still matters.
+            work += own * (stake.seconds(self._now) + 1)
+            runs |= stake.runs
+        return size if runs else None, work
 
     def redone(self, gang: Gang, members: Sequence[Member]) -> int:
         """The work of a job's finished pods, where evicting these restarts it or ends it."""

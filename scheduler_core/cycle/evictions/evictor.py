@@ -1,7 +1,7 @@
 """Makes room for one step at a time: tries each eviction policy that applies, and places the step."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from operator import gt
+from operator import attrgetter, gt
 
 from scheduler_core.cache.gang import Gang
 from scheduler_core.cache.member import Member
@@ -10,10 +10,12 @@ from scheduler_core.cycle.allocation import place
 from scheduler_core.cycle.evictions.by_domain import DomainSearch
 from scheduler_core.cycle.evictions.cost import Costs
 from scheduler_core.cycle.evictions.guests import MOST_GUESTS, GuestPolicy, is_stranded
+from scheduler_core.cycle.evictions.least_loss import LeastLoss
 from scheduler_core.cycle.evictions.moves import MovePolicy, may_move_for
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.preemption import EntitledLeaves, OverrunPolicy, PreemptionPolicy, overrunning
 from scheduler_core.cycle.evictions.price import Offer, Price
+from scheduler_core.cycle.evictions.put_off import PutOffSearches
 from scheduler_core.cycle.evictions.reclaim import Borrowers, RecallPolicy, ReclaimPolicy
 from scheduler_core.cycle.evictions.search import COSTLY
 from scheduler_core.cycle.evictions.targets import Targets, Victim
@@ -25,12 +27,17 @@ from scheduler_core.model.pod_state import WAITING
 from scheduler_core.nodes.layout import layout_of
 from scheduler_core.queues.accounts import UNLIMITED, Account, levels_within_deserved
 
+_priority = attrgetter("priority")
+
 
 class Evictor:
-    def __init__(self, session: Session, expected_start: Callable[[Step], int | None]) -> None:
+    def __init__(
+        self, session: Session, expected_start: Callable[[Step], int | None], needs_deferral: Callable[[Gang], bool]
+    ) -> None:
         costs = Costs(session)
         self._session, self._targets, self.victims = session, Targets(session, costs), Victims(session)
-        self._price = Price(session, costs, expected_start)
+        self._price, self._least_loss = Price(session, costs, expected_start), LeastLoss(session, costs)
+        self._put_off = PutOffSearches(session, self._price, self._least_loss, needs_deferral)
         self._entitled, self._borrowers = EntitledLeaves(session), Borrowers()
         self._guests_taken = 0
         self._lowest_priority: dict[Account, int] = {}
@@ -45,6 +52,7 @@ class Evictor:
         self._targets.note_growth(gang)
         self._note_change(gang.account)
         self._failed.clear()
+        self._put_off.clear()
         self._session.deferred.pop(gang, None)
         self._later_moves.pop(gang, None)
 
@@ -56,15 +64,17 @@ class Evictor:
         case = gang.account, gang.rank, displaced, step.ask, step.runs, reservations
         if step.is_at_home:
             session.deferred.pop(gang, None)
-        if not gang.may_evict or session.protected.obstacle(step):
+        if not gang.may_evict or session.protected.obstacle(step) or self._put_off.covers(case, step):
             return False
+        if put_off := self._put_off.take(case):
+            self._failed[case] = self._search_after_all(*put_off) or self._failed[case]
         if case in self._failed and ((offer := self._failed[case]) is None or self._defers(step, offer)):
             return False
         self._failed[case] = None
         for policy in self._policies(step, displaced):
             # A long search that failed is not repeated for the same pods, or more of them, from a neighbouring queue.
             kind = policy.scope, frozenset(profile for profile, _ in step.runs), layout_of(step.runs)
-            if len(step.members) >= self._costly_failures.get(kind, UNLIMITED):
+            if len(step.members) >= self._costly_failures.get(kind, UNLIMITED) or self._put_off.add(case, policy):
                 continue
             search = DomainSearch(policy, self._targets)
             victims, offer = self._take(policy, search)
@@ -108,7 +118,7 @@ class Evictor:
         if (session.loans.of or not displaced) and (levels := levels_within_deserved(leaf, step.ask)):
             yield (RecallPolicy if displaced else ReclaimPolicy)(session, step, levels, self._borrowers)
         if leaf not in self._lowest_priority:
-            self._lowest_priority[leaf] = min(gang.priority for gang in session.by_leaf[leaf])
+            self._lowest_priority[leaf] = min(map(_priority, session.by_leaf[leaf]))
         if step.gang.priority > self._lowest_priority[leaf]:
             yield PreemptionPolicy(session, step, self._entitled, cancels_only=displaced)
         may_move = not displaced and may_move_for(session, step)
@@ -129,6 +139,11 @@ class Evictor:
         for victim in victims:
             statement.evict(victim.gang, victim.members, whole=victim.whole)
         return victims, None
+
+    def _search_after_all(self, policy: EvictionPolicy, stand_in: Offer) -> Offer | None:
+        with self._session.statement.attempt():
+            victims = DomainSearch(policy, self._targets).run()
+            return self._price.offer(victims, policy)._replace(start=stand_in.start) if victims else None
 
     def _defers(self, step: Step, offer: Offer) -> bool:
         session, at = self._session, self._price.evict_at(step, offer)
@@ -178,3 +193,4 @@ class Evictor:
     def _note_change(self, leaf: Account) -> None:
         self._entitled.note_change(leaf)
         self._borrowers.note_change(leaf)
+        self._least_loss.note_change(leaf)

@@ -1,7 +1,7 @@
 """Who may be evicted for a step. The search asks only this class, and each ground for evicting is a subclass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from scheduler_core.model.objects import Pod
 from scheduler_core.model.plan import Cause
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.nodes.rules import Mask
+from scheduler_core.queues.accounts import Account
 from scheduler_core.workloads.fallout import takes_others_with_it
 
 
@@ -35,6 +36,10 @@ class EvictionPolicy(ABC):
 
     @abstractmethod
     def extends_to(self, gang: Gang) -> bool: ...
+
+    def leaves(self) -> Iterable[Account]:
+        """They include that of every job which `extends_to` accepts."""
+        return self.session.by_leaf
 
     def usable_nodes(self) -> Mask:
         """Those on which room is worth making."""
@@ -70,11 +75,20 @@ class EvictionPolicy(ABC):
         return []
 
     def deadline(self, victims: Sequence[Victim]) -> int | None:
-        """For a priced policy: after how long a wait it takes these victims whatever they lose. None for never."""
+        """For a priced policy: after how long a wait it takes these victims whatever they lose. None for never.
+
+        With no victims, it is the shortest that any could have.
+        """
         return None
 
     def respite_of(self, gang: Gang) -> int:
         return gang.workload.memo.respite if self.gives_respite and gang.workload.memo else 0
+
+    def spared_until(self, gang: Gang, *, whole: bool) -> int:
+        """A respite keeps a job running, and so covers a surplus pod only if that is its last."""
+        now, respite = self.session.now, self.respite_of(gang) if whole else 0
+        spared_for = max(gang.account.branch.setting("min_run_time") or 0, respite)
+        return now - gang.workload.age(now) + spared_for if spared_for else now
 
     def finish(self, victims: Sequence[Victim]) -> None:  # noqa: B027 - most policies have nothing to do.
         """Called once the step is placed."""
@@ -96,13 +110,10 @@ class EvictionPolicy(ABC):
         )
 
     def _is_spared(self, gang: Gang, pods: int) -> bool:
-        """A respite keeps a job running, and so covers a surplus pod only if that is its last."""
-        respite = self.respite_of(gang) if pods == gang.counts[BOUND] + gang.counts[NOMINATED] else 0
-        if not (spared_for := max(gang.account.branch.setting("min_run_time") or 0, respite)):
-            return False
-        now = self.session.now
-        self.session.wake_times.add(until := now - gang.workload.age(now) + spared_for)
-        return until > now
+        until = self.spared_until(gang, whole=pods == gang.counts[BOUND] + gang.counts[NOMINATED])
+        if is_spared := until > self.session.now:
+            self.session.wake_times.add(until)
+        return is_spared
 
 
 def _take_others(pods: Sequence[Pod], gang: Gang) -> bool:

@@ -52,6 +52,14 @@ class Price:
         start = self._expected_start(step)
         return math.inf if start is None else self._gain(step, start)
 
+    def too_dear_until(self, policy: EvictionPolicy, until: int) -> Offer:
+        """Stands for any victims that lose too much to be worth it before then. It names none."""
+        step, start = policy.step, self._expected_start(policy.step)
+        gain = (
+            self._costs.size(step.ask.charge) * (until - step.waits_since) if start is None else self._gain(step, start)
+        )
+        return Offer((), gain + 1, 0, math.inf, policy.deadline(()), policy.rests_on_share, start)
+
     def evict_at(self, step: Step, offer: Offer) -> int | None:
         """When the step will take these victims, which may be now. None if it starts first, or never will."""
         now, size, times = self._session.now, self._costs.size(step.ask.charge), []

@@ -1,6 +1,6 @@
 """Reclaim: a step within its queue's deserved share takes room back from other leaves that borrow."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from itertools import repeat, takewhile
 
 from scheduler_core.cache.gang import Gang
@@ -79,19 +79,22 @@ class ReclaimPolicy(EvictionPolicy):
         return bool(self._paths[leaf])
 
     def is_hopeless(self) -> bool:
-        return not all(map(self._reaches_below, {item.account for item in self._obstacles} or {self.session.root}))
+        limited = {item.account for item in self._obstacles} or {self.session.root}
+        return not all(any(self._leaves_below(account)) for account in limited)
 
-    def _reaches_below(self, account: Account) -> bool:
+    def leaves(self) -> Iterator[Account]:
+        return self._leaves_below(self.session.root)
+
+    def _leaves_below(self, account: Account) -> Iterator[Account]:
         own, top = self._own, account if self._own[-1] in account.path else self._own[-1]
         stack = [top] if top in own or _is_reclaimable(top, self._resources) else []
         while stack:
             account = stack.pop()
             if not account.children and account is not own[0]:
-                return True
+                yield account
             stack += self._borrowers.below(account, self._resources)
             if account in own[1:] and (child := own[own.index(account) - 1]) not in stack:
                 stack.append(child)
-        return False
 
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         """A victim that holds what the step lacks must borrow that: borrowed CPUs cost no queue its share of GPUs."""
@@ -116,7 +119,7 @@ class ReclaimPolicy(EvictionPolicy):
         return [v for v in victims if (v.whole or v.gang not in gone) and self._returns_entitled(v, victims)]
 
     def deadline(self, victims: Sequence[Victim]) -> int:
-        is_urgent = all(self._is_for_floor(victim.gang) for victim in victims)
+        is_urgent = self._floor and all(self._is_for_floor(victim.gang) for victim in victims)
         return min(self._within, RECLAIM_FLOOR_WITHIN) if is_urgent else self._within
 
     def respite_of(self, gang: Gang) -> int:

@@ -5,9 +5,11 @@ Last, it tries whether fewer and larger jobs would lose less.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice, takewhile
+
+import numpy as np
 
 from scheduler_core.cache.gang import Gang
 from scheduler_core.cache.member import NO_NODE, Member
@@ -26,6 +28,7 @@ _FRUITLESS_VICTIMS = 32  # In a row that free no slot, before it turns to single
 _FRUITLESS_NODES = 64  # That look promising and yield nothing, before it gives up.
 _STARTING_NODES = 8
 _LARGER_TRIED = 256
+_ANYTHING = -1  # As a set of columns, one bit for each.
 COSTLY = 1000  # Targets looked at, from which on a failed search is not repeated for similar steps.
 
 
@@ -46,7 +49,7 @@ class Search:
         if self._policy.is_hopeless():
             return None
         usable = self._policy.usable_nodes()
-        self._usable = (usable if self._inside is None else usable & self._inside).data
+        self._usable = set(np.flatnonzero(usable if self._inside is None else usable & self._inside).tolist())
         self._has_pod_rules = any(profile.pod_rules for profile, _ in self._step.runs)
         self._listed = self._policy.targets(self._targets)
         with self._statement.attempt() as attempt:
@@ -99,13 +102,27 @@ class Search:
             self._barred.update((victim.gang, victim.target.member) for victim in objections)
         return None
 
-    def _in_order(self, is_wanted: Callable[[Target], bool] | None = None) -> Iterator[Target]:
-        extends_to, counted = self._policy.extends_to, 0
-        for place, target in enumerate(self._listed, 1):
-            if (is_wanted is None or is_wanted(target)) and extends_to(target.gang):
-                self._advance(counted, counted := place)
-                yield target
+    def _counted(self, places: Iterable[int]) -> Iterator[Target]:
+        """The targets at these places in the list, noting how far it has come."""
+        counted = 0
+        for place in places:
+            self._advance(counted, counted := place + 1)
+            yield self._listed[place]
         self._advance(counted, len(self._listed))
+
+    def _on_usable_nodes(self) -> Iterator[int]:
+        extends_to, is_elsewhere = self._policy.extends_to, self._usable.isdisjoint
+        return (
+            at for at, target in enumerate(self._listed) if extends_to(target.gang) and not is_elsewhere(target.nodes)
+        )
+
+    def _of_any_help(self) -> Iterator[int]:
+        """A search may pass thousands of targets that are not, so those cost it no call."""
+        extends_to, is_elsewhere = self._policy.extends_to, self._usable.isdisjoint
+        for place, target in enumerate(self._listed):
+            may_help = target.columns & self._lacking or not is_elsewhere(target.nodes)
+            if (may_help or self._lacking == _ANYTHING) and self._could_help(target) and extends_to(target.gang):
+                yield place
 
     def _advance(self, start: int, end: int) -> None:
         self.looked_at += end - start
@@ -113,13 +130,13 @@ class Search:
 
     def _take_anywhere(self) -> bool:
         fruitless, slots = 0, self._slots()
-        self._any_node_helps = self._lacks_more_than_room()
-        for _ in self._take(self._in_order(self._could_help)):
+        self._lacking = self._lacks_beyond_room()
+        for _ in self._take(self._counted(self._of_any_help())):
             if self._most_work is not None and _work(self._taken) >= self._most_work:
                 break
             if self._fits():
                 return True
-            self._any_node_helps = self._lacks_more_than_room()
+            self._lacking = self._lacks_beyond_room()
             slots, before = self._slots(), slots
             fruitless = 0 if slots > before or slots == len(self._step.members) else fruitless + 1
             if fruitless > _FRUITLESS_VICTIMS:
@@ -141,15 +158,15 @@ class Search:
 
     def _promising_nodes(self) -> Iterator[tuple[int, list[Target]]]:
         """Those where a pod would fit if all targets went, in the order of their cheapest target."""
-        seen, may_go = {NO_NODE}, cache(self._may_go)  # A wide job is met on each of its nodes.
-        for target in self._in_order():
-            for node in sorted({member.node for member in target.members} - seen):
-                seen.add(node)
-                if self._usable[node]:
-                    targets = [other for other in self._targets.on_node(node) if self._policy.extends_to(other.gang)]
-                    # Asking the policy costs more than adding up, and much less than taking a victim and undoing that.
-                    if self._could_clear(node, targets) and self._could_clear(node, filter(may_go, targets)):
-                        yield node, self._devices_first(node, targets) if self._capacity.devices else targets
+        unseen, may_go = self._usable.copy(), cache(self._may_go)  # A wide job is met on each of its nodes.
+        for target in self._counted(self._on_usable_nodes()):
+            for node in () if unseen.isdisjoint(target.nodes) else sorted(unseen & {m.node for m in target.members}):
+                unseen.remove(node)
+                targets = [other for other in self._targets.on_node(node) if self._policy.extends_to(other.gang)]
+                pods = self._statement.pods_on(node)
+                # Asking the policy costs more than adding up, and much less than taking a victim and undoing that.
+                if self._could_clear(node, pods, targets) and self._could_clear(node, pods, filter(may_go, targets)):
+                    yield node, self._devices_first(node, targets) if self._capacity.devices else targets
 
     def _devices_first(self, node: int, targets: list[Target]) -> list[Target]:
         """Where devices are short, a victim with the wrong ones would only use up what may be taken from its queue."""
@@ -162,13 +179,13 @@ class Search:
 
         return sorted(targets, key=is_useless)
 
-    def _could_clear(self, node: int, targets: Iterable[Target]) -> bool:
+    def _could_clear(self, node: int, pods: Iterable[tuple[Gang, Member]], targets: Iterable[Target]) -> bool:
         free = self._capacity.free_on(node, LATER)
         going: set[Gang | Member] = set()
         for target in targets:
             if not target.stale:
                 going.update(target.unit or (target.gang,))
-        for gang, member in self._statement.pods_on(node):
+        for gang, member in pods:
             if (gang in going or member in going) and (member.state is BOUND or member.state is NOMINATED):
                 for resource, amount in member.request:
                     free[resource] += amount
@@ -190,13 +207,13 @@ class Search:
     def _slots(self) -> int:
         """How many of the step's pods there is room for, each kind taken by itself."""
         ranking = self._capacity.ranking
-        return sum(min(ranking(profile.needs, NOMINATED).total, count) for profile, count in self._step.runs)
+        return sum([min(ranking(profile.needs, NOMINATED).total, count) for profile, count in self._step.runs])
 
     def _slots_on(self, node: int) -> int:
         return sum(
             min(int(self._capacity.ranking(profile.needs, NOMINATED).slots[node]), count)
             for profile, count in self._step.runs
-            if self._capacity.costs(profile, NOMINATED)[node] != UNSUITABLE
+            if not profile.pod_rules or self._capacity.costs(profile, NOMINATED)[node] != UNSUITABLE
         )
 
     def _take(self, targets: Iterable[Target]) -> Iterator[None]:
@@ -209,35 +226,25 @@ class Search:
             yield None
 
     def _could_help(self, target: Target) -> bool:
-        """A search may pass thousands of targets that cannot, so this is kept quick."""
-        if not (self._any_node_helps and self._holds_what_lacks(target.gang)):
-            usable = self._usable
-            if not (target.member or any(map(usable.__getitem__, target.nodes))):
-                return False
-            for member in target.unit or target.members:
-                if member.node != NO_NODE and usable[member.node]:
-                    break
-            else:
-                return False
-        return not target.member or target.gang.is_surplus(target.members)
+        gang = target.gang
+        if target.member and not (gang.has_surplus and gang.is_surplus(target.members)):
+            return False
+        return self._holds_what_lacks(gang) or any(m.node in self._usable for m in target.unit or target.members)
 
     def _holds_what_lacks(self, gang: Gang) -> bool:
-        for resource in self._lacking or ():
-            if gang.claims[resource]:
-                return True
-        return self._lacking is None
+        lacking = self._lacking
+        return lacking == _ANYTHING or bool(lacking and self._targets.columns_of(gang) & lacking)
 
-    def _lacks_more_than_room(self) -> bool:
-        """Then a victim can help even on a node that the step cannot use."""
+    def _lacks_beyond_room(self) -> int:
+        """The columns in which a victim can help even on a node that the step cannot use."""
+        if self._has_pod_rules and self._inside is None:
+            return _ANYTHING
+        found = obstacles(self._step.gang.account, self._step.ask)
         if self._inside is not None:
-            self._lacking = None
-            return any(
-                item.account is not self._session.root for item in obstacles(self._step.gang.account, self._step.ask)
-            )
-        found = [] if self._has_pod_rules else obstacles(self._step.gang.account, self._step.ask)
-        is_quota = found and self._session.columns.pools and all(item.limit is not Limit.JOBS for item in found)
-        self._lacking = [item.resource for item in found] if is_quota else None  # If so, one that holds some of this.
-        return self._has_pod_rules or bool(found)
+            return _ANYTHING * any(item.account is not self._session.root for item in found)
+        if self._session.columns.pools and all(item.limit is not Limit.JOBS for item in found):
+            return sum({1 << item.resource for item in found})
+        return _ANYTHING * bool(found)
 
     def _plainly_needs(self, victim: Victim) -> bool:
         """Whether one pod's return would leave the step short of room. It is far cheaper than trying."""

@@ -2,29 +2,32 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence, Set
+from itertools import compress
 from operator import attrgetter, gt
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from scheduler_core.cache.gang import Gang
-from scheduler_core.cache.member import NO_NODE, Member
+from scheduler_core.cache.member import Member
 from scheduler_core.cycle.evictions.cost import Cost, Costs
 from scheduler_core.cycle.session import Session
 from scheduler_core.model.node_pools import Columns
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.queues.accounts import Account
 
-by_cost, _charge = attrgetter("cost"), attrgetter("charge")
+by_cost, _charge, _node = attrgetter("cost"), attrgetter("charge"), attrgetter("node")
 
 
-@dataclass(slots=True, eq=False)
-class Target:
+class Target(Struct, eq=False, gc=False):
     """One surplus pod or subgroup or, with no `member`, all that is left of a job."""
 
     cost: Cost
     gang: Gang
     member: Member | None
-    nodes: Collection[int] = ()  # Those of a whole job, when it was listed.
+    nodes: Set[int]  # When it was listed.
+    columns: int  # A bit for each in which its job claimed anything then.
     unit: Sequence[Member] = ()  # The `member`, with the rest of its subgroup.
     stale: bool = False  # Its job has gained pods, and has been listed again.
 
@@ -32,6 +35,14 @@ class Target:
     def members(self) -> list[Member]:
         members = () if self.stale else self.unit or self.gang.members
         return [member for member in members if member.state is BOUND or member.state is NOMINATED]
+
+    @property
+    def is_left(self) -> bool:
+        """Whether it has any members."""
+        for member in () if self.stale else self.unit or self.gang.members:
+            if member.state is BOUND or member.state is NOMINATED:
+                return True
+        return False
 
 
 class Victim:
@@ -59,6 +70,7 @@ class Targets:
         self._borrowers: dict[Account, set[Account]] = {}  # The leaves that each list in `_borrowed` covers.
         self._guests: dict[int, list[Target]] = {}  # By node pool.
         self._grown: dict[Gang, None] = {}
+        self._bits = [1 << column for column in range(len(session.resources))]
 
     def note_growth(self, gang: Gang) -> None:
         if self._by_leaf or self._borrowed or self._guests:
@@ -68,7 +80,7 @@ class Targets:
         self._catch_up()
         if leaf not in self._by_leaf:
             gangs = self._session.by_leaf[leaf]
-            targets = [target for gang in gangs for target in self._list(gang)]
+            targets = [target for gang in gangs if gang.started for target in self._list(gang)]
             if len({gang.priority for gang in gangs}) > 1:
                 costs = sorted((target.cost for target in targets if target.cost.runs), key=attrgetter("work"))
                 self._most_work[leaf] = {(cost.whole, cost.priority): cost.work for cost in costs}
@@ -111,12 +123,16 @@ class Targets:
         """Among the lists that have been asked for."""
         return sorted(self._by_node[node], key=by_cost)
 
+    def columns_of(self, gang: Gang) -> int:
+        """A bit for each in which it claims anything."""
+        return sum(compress(self._bits, gang.claims))
+
     def tidy(self, count: int) -> None:
         """Drops taken targets from the start of the long lists, so that the next search does not pass them again."""
         for top, targets in self._borrowed.items():
             leaves = self._borrowers[top]
             leaves -= {leaf for leaf in {target.gang.account for target in targets[:count]} if not _is_borrower(leaf)}
-            targets[:count] = [item for item in targets[:count] if item.gang.account in leaves and item.members]
+            targets[:count] = [item for item in targets[:count] if item.gang.account in leaves and item.is_left]
 
     def _catch_up(self) -> None:
         grown, self._grown = self._grown, {}
@@ -150,27 +166,24 @@ class Targets:
                 work for (whole, priority), work in most.items() if whole == cost.whole and priority < cost.priority
             )
             if cost.runs and (work := max(lower, default=0)) > cost.work:
-                target.cost = cost._replace(work_in_line=work)
+                target.cost = replace(cost, work_in_line=work)
         return targets
 
     def _list(self, gang: Gang) -> list[Target]:
-        if not (members := gang.placed):
+        if not (holding := gang.holding).members:
             return []
-        elastic = gang.minimum.filled() + sum(member.lost for member in members) > gang.minimum.size
-        if elastic:
-            order = self._session.cache.workloads.priorities.order_in_job
-            members.sort(key=lambda member: order(member.pod), reverse=True)
-        nodes = {member.node for member in members}
-        targets = self._by_gang[gang] = [Target(self._costs.of(gang, members, None), gang, None, nodes - {NO_NODE})]
-        for node in nodes:
-            self._by_node[node].append(targets[0])
-        units = defaultdict(list)
-        for member in members if elastic else ():
-            units[gang.minimum.subgroups.get(member.pod.name, member)].append(member)
-        for rank, unit in enumerate(units.values()):
-            targets.append(Target(self._costs.of(gang, unit, rank), gang, unit[0], unit=unit))
-            for node in {member.node for member in unit}:
-                self._by_node[node].append(targets[-1])
+        columns, nodes = self.columns_of(gang), set(map(_node, holding.members))
+        targets = self._by_gang[gang] = [Target(self._costs.of_whole(gang), gang, None, nodes, columns)]
+        if holding.has_surplus:
+            order, units = self._session.cache.workloads.priorities.order_in_job, defaultdict(list)
+            for member in sorted(holding.members, key=lambda member: order(member.pod), reverse=True):
+                units[gang.minimum.subgroups.get(member.pod.name, member)].append(member)
+            for rank, unit in enumerate(units.values()):
+                cost = self._costs.of_surplus(gang, unit, rank)
+                targets.append(Target(cost, gang, unit[0], set(map(_node, unit)), columns, unit))
+        for target in targets:
+            for node in target.nodes:
+                self._by_node[node].append(target)
         return targets
 
 

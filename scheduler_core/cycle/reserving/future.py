@@ -32,14 +32,15 @@ class Future:
         session.statement.on_undo(self._undo)
         self._gone: set[Member] = set()
         self._exits_on: dict[int, list[Exit]] = {}
-        self._left: dict[Gang, tuple[list[int], int]] = {}  # What its pods still request, and how many there are.
+        self._left: dict[Gang, int] = {}  # How many pods it still has.
+        self._requested: dict[Gang, list[int]] = {}  # By those, where it has minResources.
         self._counted: list[tuple[PodCounter, int, PodState, int]] = []
         self._claimed: defaultdict[tuple[Account, int], int] = defaultdict(int)
         self._started: defaultdict[Account, int] = defaultdict(int)
         memo, gangs = step.gang.workload.memo, session.cache.gangs
         for gang in filter(None, map(gangs.get, memo.booking.passed_by)) if memo and memo.booking else ():
-            for member in gang.placed if session.reservations.is_as_good_as_gone(gang, step.gang) else ():
-                self.end(gang, member)
+            if session.reservations.is_as_good_as_gone(gang, step.gang):
+                self.end((gang, member) for member in gang.placed)
 
     def exits(self, pods: Iterable[tuple[Gang, Member]]) -> list[Exit]:
         """Soonest first. A pod that has overrun has no known end, and of those the oldest job's are expected first."""
@@ -63,7 +64,7 @@ class Future:
         if top is self._session.root:
             rows = takewhile(lambda row: row[0] <= until, self._ends.of_all(now))
         else:
-            rows = self._ends.of(self._gangs_below(top), now, until)
+            rows = self._ends.of_queues({account.name for account in top.subtree()}, now, until)
         return (row for row in rows if row[-1].state in _PRESENT and row[-1] not in gone and row[-2] is not own)
 
     def exits_below(self, top: Account) -> Iterator[Exit]:
@@ -72,18 +73,16 @@ class Future:
         yield from self.exits((gang, member) for gang in self._gangs_below(top) for member in gang.members)
 
     def _gangs_below(self, top: Account) -> list[Gang]:
-        stack, found = [top], list[Gang]()
-        while stack:
-            account = stack.pop()
-            stack += account.children
-            found += self._session.by_leaf.get(account, ())
-        return found
+        return [gang for account in top.subtree() for gang in self._session.by_leaf.get(account, ())]
 
-    def vacate(self, member: Member) -> None:
-        """Frees a pod's room, and not its quota."""
+    def vacate(self, member: Member) -> bool:
+        """Frees a pod's room, and not its quota. Says False if it had gone already."""
+        if member in self._gone:
+            return False
         self._gone.add(member)
         if member.node != NO_NODE:
             self._count(member, member.node, member.state, -1)
+        return True
 
     def vacate_node(self, node: int) -> None:
         members = sorted((member for _, member in self._staying(self._session.statement.pods_on(node))), key=_request)
@@ -92,33 +91,35 @@ class Future:
             alike = list(run)
             self._count(alike[0], node, alike[0].state, -len(alike))
 
-    def end(self, gang: Gang, member: Member) -> None:
-        if member not in self._gone:
-            self.vacate(member)
-            self.release(gang, member)
+    def end(self, pods: Iterable[tuple[Gang, Member]]) -> None:
+        self.release([pod for pod in pods if self.vacate(pod[1])])
 
-    def release(self, gang: Gang, member: Member) -> None:
-        """Frees a pod's quota, and not its room."""
-        self._gone.add(member)
-        before, pods = self._left.get(gang) or (
-            list(map(add, gang.totals[BOUND], gang.totals[NOMINATED])),
-            gang.counts[BOUND] + gang.counts[NOMINATED],
-        )
-        after = before.copy()
+    def release(self, pods: Iterable[tuple[Gang, Member]]) -> None:
+        """Frees these pods' quota, and not their room."""
+        freed: defaultdict[Account, list[int]] = defaultdict(lambda: [0] * (len(self._session.resources) + 1))
+        for gang, member in pods:
+            self._gone.add(member)
+            amounts = freed[gang.account]
+            left = self._left[gang] = self._left.get(gang, gang.counts[BOUND] + gang.counts[NOMINATED]) - 1
+            for resource, amount in self._claimed_for(gang, member, left) if any(gang.min_resources) else member.charge:
+                amounts[resource] += amount
+            amounts[-1] += not left
+        for leaf, (*amounts, jobs) in freed.items():
+            account = self._counted_in(leaf)
+            for resource, amount in enumerate(amounts):
+                if amount:
+                    self._claim(account, resource, -amount)
+            if jobs:
+                self._start(leaf, -jobs)
+
+    def _claimed_for(self, gang: Gang, member: Member, left: int) -> Iterable[tuple[int, int]]:
+        """By how much the claims of a job with minResources fall, as this pod goes and so many are left."""
+        before = self._requested.get(gang) or list(map(add, gang.totals[BOUND], gang.totals[NOMINATED]))
+        after = self._requested[gang] = before.copy()
         for resource, amount in member.charge:
             after[resource] -= amount
-        self._left[gang] = after, pods - 1
-        account = self._counted_in(gang.account)
-        if any(gang.min_resources):
-            was = gang.claims_with(before)
-            changes: Iterable[tuple[int, int]] = enumerate(was if pods == 1 else map(sub, was, gang.claims_with(after)))
-        else:
-            changes = member.charge
-        for resource, amount in changes:
-            if amount:
-                self._claim(account, resource, -amount)
-        if pods == 1:
-            self._start(gang, -1)
+        was = gang.claims_with(before)
+        return enumerate(map(sub, was, gang.claims_with(after)) if left else was)
 
     def start(self, nodes: Iterable[int]) -> None:
         """Places the step."""
@@ -127,7 +128,7 @@ class Future:
             self._count(member, node, NOMINATED, 1)
         for resource, amount in step.ask.claim:
             self._claim(step.gang.account, resource, amount)
-        self._start(step.gang, step.ask.starts)
+        self._start(step.gang.account, step.ask.starts)
 
     def _undo(self) -> None:
         for counter, node, state, pods in self._counted:
@@ -158,7 +159,7 @@ class Future:
         account.claim(resource, amount)
         self._claimed[account, resource] += amount
 
-    def _start(self, gang: Gang, jobs: int) -> None:
-        for account in gang.account.path:
+    def _start(self, leaf: Account, jobs: int) -> None:
+        for account in leaf.path:
             account.running += jobs
             self._started[account] += jobs

@@ -41,8 +41,8 @@ def _draining(session: Session, future: Future, step: Step, usable: Mask) -> Ite
     cells = usable.data
     known = (row for row in future.known_exits_below(session.root) if cells[row[-1].node])
     for _, together in groupby(known, itemgetter(0)):
-        for *_, member in together:
-            future.vacate(member)
+        for row in together:
+            future.vacate(row[-1])
         yield None
     nodes, free = np.flatnonzero(usable), session.capacity.free[LATER]
     emptiness = [free[resource, nodes] // (amount // 1024 + 1) for resource, amount in step.runs[0][0].needs.request]
@@ -113,22 +113,24 @@ def _fit(session: Session, profiles: list[Profile], nodes: Sequence[int]) -> boo
 
 
 def _clear_nodes(session: Session, future: Future, step: Step, nodes: Sequence[int]) -> Iterator[int]:
-    profiles_on = defaultdict(list)
+    profiles_on, ended = defaultdict(list), []
     for profile, node in zip(step.profiles, nodes, strict=True):
         profiles_on[node].append(profile)
     for node, profiles in profiles_on.items():
         here = [node] * len(profiles)
-        for at, *_, gang, member in () if _fit(session, profiles, here) else future.exits_on(node):
-            future.end(gang, member)
+        for at, _, _, _, gang, member in () if _fit(session, profiles, here) else future.exits_on(node):
+            if future.vacate(member):
+                ended.append((gang, member))
             yield at
             if _fit(session, profiles, here):
                 break
+    future.release(ended)
 
 
 def _clear_limits(future: Future, step: Step) -> Iterator[int]:
     for account in step.gang.account.path:
         for at, *_, gang, member in future.exits_below(account) if _is_in_the_way(account, step) else ():
-            future.end(gang, member)
+            future.end([(gang, member)])
             yield at
             if not _is_in_the_way(account, step):
                 break
@@ -139,13 +141,8 @@ def _pass_time(session: Session, future: Future, step: Step, nodes: Iterable[int
     if until > session.now:
         path = step.gang.account.path
         limited = [account for account in path if min(account.job_limit, *account.capability, UNLIMITED) < UNLIMITED]
-        for node in nodes:
-            for at, _, _, _, gang, member in future.exits_on(node):
-                if at > until:
-                    break
-                future.end(gang, member)
-        for _, _, _, _, gang, member in future.known_exits_below(limited[-1] if limited else path[0], until):
-            future.release(gang, member)
+        future.end(row[-2:] for node in nodes for row in future.exits_on(node) if row[0] <= until)
+        future.release(row[-2:] for row in future.known_exits_below(limited[-1] if limited else path[0], until))
 
 
 def _is_in_the_way(account: Account, step: Step) -> bool:

@@ -1,6 +1,7 @@
 """Who gets a reservation, and for how long."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -58,12 +59,10 @@ class ReservationPlanner:
 
     def consider(self, step: Step) -> None:
         """Reserves for a step that waits, if it is the first gang of its leaf that may, in its node pool."""
-        if not self._may_reserve(gang := step.gang) or self._session.protected.obstacle(step):
+        gang = step.gang
+        if not (self._is_first_in_line(gang) and self._may_reserve(gang)) or self._session.protected.obstacle(step):
             return
-        earlier = self._considered.get(line := line_of(gang))
-        if earlier and not earlier.complete and earlier.order <= gang.order:
-            return
-        self._considered[line] = gang
+        self._considered[line := line_of(gang)] = gang
         self._session.statement.reserve(())
         self._standing.pop(line, None)
         memo = self._current_memo(gang)
@@ -98,6 +97,7 @@ class ReservationPlanner:
                 nodes = soonest_nodes(self._session, step, taken)
                 found = reservation_on(self._session, step, nodes) if nodes else None
             self._starts[case] = found.at if found else None
+            self._session.statement.on_undo(partial(self._starts.pop, case))
         return self._starts.get(case)
 
     def note_placement(self, step: Step, binding: Sequence[Reservation]) -> bool:
@@ -137,15 +137,27 @@ class ReservationPlanner:
             if reservation.has_refused:
                 yield lapses_at(self.memo_after(reservation.gang))
 
+    def needs_deferral(self, gang: Gang) -> bool:
+        """Whether it would reserve now only if its reclaim were deferred."""
+        return self._is_open_to(gang) and self._is_first_in_line(gang) and not self._has_waited(gang)
+
+    def _is_first_in_line(self, gang: Gang) -> bool:
+        earlier = self._considered.get(line_of(gang))
+        return not earlier or earlier.complete or earlier.order > gang.order
+
     def _may_reserve(self, gang: Gang) -> bool:
-        """Once it has waited long enough, or at once while it is overdue or its reclaim is deferred."""
+        return self._is_open_to(gang) and (gang in self._session.deferred or self._has_waited(gang))
+
+    def _is_open_to(self, gang: Gang) -> bool:
+        return self._session.settings.reserve_after is not None and not gang.complete
+
+    def _has_waited(self, gang: Gang) -> bool:
+        """Long enough to reserve. One that is overdue has."""
         session, workload = self._session, gang.workload
-        if (patience := session.settings.reserve_after) is None or gang.complete:
-            return False
-        if workload.created <= session.now - patience:
+        if workload.created <= session.now - (session.settings.reserve_after or 0):
             # A file need not say when a job came, and then its wait is unknown.
-            return (workload.group or workload.pods[0]).created is not None or gang in session.deferred
-        return gang.overdue or gang in session.deferred or _booking(gang) is not None
+            return (workload.group or workload.pods[0]).created is not None
+        return gang.overdue or _booking(gang) is not None
 
     def _current_memo(self, gang: Gang) -> JobMemo:
         memo, now = memo_of(gang.workload), self._session.now
