@@ -302,6 +302,7 @@ class ClusterCache:
         self.waiting.add(gang)
         if not gang.complete and (due := workload.due) is not None:
             self.due_at[gang], gang.overdue = due, due <= self.now
+            gang.take_place()
         wait = gang.ties.wait if gang.ties and not (gang.started or gang.complete) else 0
         if wait and (until := workload.waits_since + wait) > self.now:
             self.holdouts[gang] = until

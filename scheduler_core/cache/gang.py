@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import groupby, repeat
 from operator import add, attrgetter, contains, sub
 from typing import TYPE_CHECKING, TypeVar
@@ -17,7 +18,7 @@ from scheduler_core.model.objects import Pod
 from scheduler_core.model.plan import Reason
 from scheduler_core.model.pod_state import BOUND, LEAVING, NOMINATED, WAITING, PodState
 from scheduler_core.queues.accounts import NO_CHARGE, Account, Ask, Entry, charge_of
-from scheduler_core.queues.tenancy import OPEN_TO_ALL
+from scheduler_core.queues.tenancy import OPEN_TO_ALL, Tenancy
 from scheduler_core.workloads.fallout import is_an_outage
 from scheduler_core.workloads.minimum import GangMinimum
 from scheduler_core.workloads.run_limits import RunLimit, run_limit
@@ -28,51 +29,75 @@ if TYPE_CHECKING:
 
 _SHAPES_TRIED = 8
 _charge, _labels, _pod = attrgetter("charge"), attrgetter("pod.labels"), attrgetter("pod")
+_cooldown, by_order = attrgetter("pod.cooldown"), attrgetter("order")
 
 
 M = TypeVar("M", bound=Member)
 
 
+# With this many attributes and no slots, Python would reach each several times as slowly.
+@dataclass(slots=True, eq=False, repr=False)
 class Gang:
-    account: Account  # Its leaf's. A gang whose queue is missing or invalid has none, and is always blocked.
-    class_names: set[str]  # The priority classes that it names.
+    workload: Workload
+    columns: Columns
+    key: str = field(init=False)
+    priority: int = field(init=False)
+    minimum: GangMinimum = field(init=False)
+    run_time: int | None = field(init=False)
+    account: Account = field(init=False)  # Its leaf's. With a missing or invalid queue it has none, and is blocked.
+    class_names: set[str] = field(init=False)  # The priority classes that it names.
+    members: list[Member] = field(init=False)
+    counts: list[int] = field(init=False)  # By PodState, as are the totals of their charges. Waiting pods have none.
+    totals: tuple[list[int], ...] = field(init=False)
+    min_resources: list[int] = field(init=False)
+    claims: list[int] = field(init=False)
+    demand: list[int] = field(init=False)
+    posted: Entry = field(init=False)  # What its leaf's account has been told of it.
+    order: tuple[float, bool, int, int, int, str] = field(init=False)  # Its place in its leaf. See `take_place`.
 
-    # Defaults on the class, since most gangs only run and never change them.
+    version: int = 0  # Rises whenever a pod moves, which outdates its steps.
+    started: bool = False
+    complete: bool = False
     pending: Sequence[PendingMember] = ()  # In the order in which they should start.
     placeable: Sequence[PendingMember] = ()  # Those of them that some node could take.
     blocked: Reason | None = None
     ties: JobTies | None = None  # For a waiting job that has topology rules.
-    tenancy = OPEN_TO_ALL
+    tenancy: Tenancy = OPEN_TO_ALL
     max_run_time: int | None = None  # Only where it would really be stopped.
     run_limit: RunLimit | None = None
-    turn = 0.0  # Under `order: users`, for a waiting job: the lower, the sooner. Each cycle sets it.
-    may_evict = was_nominated = False
-    overdue = False  # Its sla-waiting-time has passed, and it lacks its minimum.
-    evicted_whole = False  # By this plan, so it takes no further step.
-    _drivers: Sequence[Member] = ()  # Spark drivers, if its group has no minResources.
-    _lost = 0  # Its placed pods that are on lost nodes.
-    _steps_at = _open_at = _held_at = -1
-    # The rest is for a waiting job where there are node pools.
+    turn: float = 0.0  # Under `order: users`, for a waiting job: the lower, the sooner. Each cycle sets it.
+    may_evict: bool = False
+    was_nominated: bool = False
+    overdue: bool = False  # Its sla-waiting-time has passed, and it lacks its minimum.
+    evicted_whole: bool = False  # By this plan, so it takes no further step.
+
+    # These are for a waiting job where there are node pools.
     options: "PoolOptions | None" = None
     pools: Sequence[int] = (0,)  # Those that could take any of its pods.
     takers: Sequence[int] = ()  # Those that could take its next step.
     homes: Sequence[int] = ()  # Those of them that it may count in.
-    home = 0
-    claims_by_home: dict[int, QuotaCharge]
+    home: int = 0
+    claims_by_home: dict[int, QuotaCharge] = field(init=False)
 
-    def __init__(self, workload: Workload, columns: Columns) -> None:
-        self.workload, self.key, self.priority, self.columns = workload, workload.key, workload.priority, columns
-        resources = columns.names
+    _zeros: list[int] = field(init=False)
+    _drivers: Sequence[Member] = ()  # Spark drivers, if its group has no minResources.
+    _lost: int = 0  # Its placed pods that are on lost nodes.
+    # Each of these is worked out when it is first asked for, some again for each version.
+    _user: str | None = None
+    _saves_often: bool | None = None
+    _holding: Holding | None = None
+    _steps: list[Step] | None = None
+    _at_home: list[Step] | None = None
+
+    def __post_init__(self) -> None:
+        workload, resources = self.workload, self.columns.names
+        self.key, self.priority = workload.key, workload.priority
         self.minimum, self.run_time = GangMinimum(workload), workload.run_time
         zeros = self._zeros = self.min_resources = self.claims = self.demand = [0] * len(resources)
         if least := workload.min_resources:
             self.min_resources = [least.get(name, 0) for name in resources]
-        self.members: list[Member] = []
-        self.counts = [0, 0, 0, 0]  # By PodState, as are the totals of their charges. Waiting pods have none.
+        self.members, self.counts, self.posted = [], [0, 0, 0, 0], []
         self.totals = (zeros, zeros.copy(), zeros.copy(), zeros.copy())
-        self.started = self.complete = False
-        self.version = 0  # Rises whenever a pod moves, which outdates its steps.
-        self.posted: Entry = []  # What its leaf's account has been told of it.
 
     def join(self, account: Account, *, evictions: bool) -> None:
         self.account, tenancy = account, account.branch.tenancy
@@ -81,20 +106,21 @@ class Gang:
             self.max_run_time = tenancy.max_run_time if evictions else None
             self.run_limit = run_limit(self.workload, self.max_run_time) if self.max_run_time else None
 
-    @cached_property
+    @property
     def user(self) -> str:
-        return self.workload.user
+        if self._user is None:
+            self._user = self.workload.user
+        return self._user
 
     @property
     def rank(self) -> tuple[str, int]:
         """Its priority, and among whom that counts: its user's jobs where users take turns, and else all the leaf's."""
         return self.user if self.tenancy.order else "", self.priority
 
-    @property
-    def order(self) -> tuple[float, bool, int, int, int, str]:
-        """Its place in its leaf."""
-        urgency = 2 if self.complete else 0 if self.started else 1
-        return self.turn, self.complete or not self.overdue, -self.priority, urgency, self.workload.created, self.key
+    def take_place(self) -> None:
+        """Works out `order`. Call it after setting `turn` or `overdue`."""
+        urgency, in_time = 2 if self.complete else 0 if self.started else 1, self.complete or not self.overdue
+        self.order = self.turn, in_time, -self.priority, urgency, self.workload.created, self.key
 
     @property
     def lasting_order(self) -> tuple[bool, int, int, int, str]:
@@ -112,25 +138,23 @@ class Gang:
 
     @property
     def holding(self) -> Holding:
-        if self._held_at != self.version:
-            placed, self._held_at = self.placed, self.version
-            self._holding = Holding(placed, stakes_of(placed, self.workload), self.has_surplus)
+        if self._holding is None:
+            placed, has_cooldown = self.placed, any(map(_cooldown, self.members))
+            self._holding = Holding(placed, stakes_of(placed, self.workload), self.has_surplus, has_cooldown)
         return self._holding
-
-    @cached_property
-    def has_cooldown(self) -> bool:
-        return any(member.pod.cooldown for member in self.members)
 
     @property
     def holds_out_until(self) -> int | None:
         """When it will stop waiting for a domain that it only wishes for."""
         return self.ties.holdout.until if self.ties and self.ties.holdout and not self.started else None
 
-    @cached_property
+    @property
     def saves_often(self) -> bool:
         """So often that evicting it loses nothing."""
-        intervals = (self.workload.checkpoint_every(member.pod) for member in self.members)
-        return all(every is not None and every <= FREE_RUN_TIME for every in intervals)
+        if self._saves_often is None:
+            intervals = (self.workload.checkpoint_every(member.pod) for member in self.members)
+            self._saves_often = all(every is not None and every <= FREE_RUN_TIME for every in intervals)
+        return self._saves_often
 
     def pending_in(self, state: PodState) -> list[PendingMember]:
         return [member for member in self.pending if member.state is state]
@@ -161,11 +185,13 @@ class Gang:
     def sum_up(self) -> None:
         """Derives the gang's own figures, once its pods have been counted."""
         self.version += 1
+        self._holding = self._steps = self._at_home = None
         counts, totals = self.counts, self.totals
         self.started, self.complete = bool(counts[BOUND] or counts[NOMINATED]), not self.minimum.missing()
         placed = list(map(add, totals[BOUND], totals[NOMINATED])) if counts[NOMINATED] else totals[BOUND].copy()
         reserves = self.started and self.min_resources is not self._zeros
         self.claims = self.claims_with(placed) if reserves else placed
+        self.take_place()
 
     def claims_with(self, placed: list[int]) -> list[int]:
         """What it claims once it has started, if its pods request this much.
@@ -297,14 +323,13 @@ class Gang:
         """Its open steps, each in its home pool."""
         if not self.options or self.evicted_whole:
             return self.open_steps()
-        if self._steps_at != self.version:
+        if self._at_home is None:
             self._at_home = [own for step in self.open_steps() if (own := step.in_pool(step.home))]
-            self._steps_at = self.version
         return self._at_home
 
     def open_steps(self) -> list[Step]:
         """What it could try next: ways to fill its minimum, or else one surplus pod of each shape."""
-        if self._open_at != self.version:
+        if self._steps is None:
             waiting = [member for member in self.placeable if member.state is WAITING]
             if self.complete and self.minimum.subgroups:
                 units: dict[Hashable, list[PendingMember]] = {}
@@ -316,7 +341,6 @@ class Gang:
                 self._steps = [Step(self, [member]) for member in waiting if firsts[member.profile] is member]
             else:
                 self._steps = self._minimums(waiting)
-            self._open_at = self.version
         return [] if self.evicted_whole else self._steps
 
     def likeness(self) -> tuple[Hashable, float]:
@@ -326,18 +350,16 @@ class Gang:
         if (step := steps[0]).likeness is None:
             end, retries = self.last_end(step.members, 0), self.workload.job and self.workload.job.retry_count
             is_plain = not (self.saves_often or retries or self.overdue)
-            like = (self.priority, self.may_evict, step.ask, step.runs) if is_plain else None
+            like = (self.priority, self.may_evict, _shared(step.ask), step.runs) if is_plain else None
             step.likeness = like, math.inf if end is None else end
         return step.likeness
 
     def forget_steps(self) -> None:
         """Steps refer back to their gang, so without this only the garbage collector could free it."""
-        self._steps, self._open_at = [], -1
-        if self.options:
-            self.forget_home()
+        self._steps = self._at_home = None
 
     def forget_home(self) -> None:
-        self._at_home, self._steps_at = [], -1
+        self._at_home = None
 
     def end_of(self, member: Member, now: int) -> int | None:
         """When a pod is expected to end, which may be in the past. One with no node yet is taken to start `now`."""
@@ -387,6 +409,12 @@ class Gang:
             for resource, amount in charge:
                 total[resource] += pods * amount
         return total
+
+
+@lru_cache(maxsize=1024)
+def _shared(ask: Ask) -> Ask:
+    """The first of its value. Each walk compares every waiting job's, which is quick where they are one object."""
+    return ask
 
 
 def _tally(charges: Iterable[QuotaCharge]) -> list[tuple[QuotaCharge, int]]:

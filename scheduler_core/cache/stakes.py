@@ -44,4 +44,5 @@ class Holding(Struct, gc=False):
     members: Sequence[Member]
     stakes: list[Stake]
     has_surplus: bool
+    has_cooldown: bool
     is_fatal: bool | None = None  # Whether evicting them would end the job for good. `Costs` works it out.

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.gang import Gang, by_order
 from scheduler_core.cycle.session import Session
 
 MOST_AHEAD = 100
@@ -13,7 +13,7 @@ def held_back(session: Session) -> dict[Gang, int]:
     waiting, unadmitted = {}, session.cache.unadmitted
     for gangs in session.waiting_in.values():
         ahead = behind = 0
-        for gang in sorted(gangs, key=lambda gang: gang.order) if len(gangs) > MOST_AHEAD else ():
+        for gang in sorted(gangs, key=by_order) if len(gangs) > MOST_AHEAD else ():
             if gang in unadmitted and ahead >= MOST_AHEAD and not gang.overdue:
                 waiting[gang] = ahead + behind
                 behind += 1

@@ -1,6 +1,6 @@
 """Carries nominations from one cycle to the next, and turns them into binds once their room is really free."""
 
-from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.gang import Gang, by_order
 from scheduler_core.cache.member import PendingMember
 from scheduler_core.cycle.allocation import is_at_a_limit, may_bind
 from scheduler_core.cycle.session import Session
@@ -19,14 +19,14 @@ def adopt(session: Session) -> None:
         if gang and gang.posted and not gang.started and stands and all(node in index for node, _ in move.places):
             _adopt_move(session, gang, move)
     gangs = [gang for gang in session.waiting if gang.was_nominated and not _has_lapsed(session, gang)]
-    for gang in sorted(gangs, key=lambda gang: gang.order):
+    for gang in sorted(gangs, key=by_order):
         waiting = (member for member in gang.placeable if member.state is WAITING)
         _keep_all(session, gang, {m: index[m.pod.nominated_node] for m in waiting if m.pod.nominated_node in index})
 
 
 def bind_ready(session: Session, *, anywhere: bool) -> None:
     """With `anywhere`, a step does not wait for its own nodes when others of their pool are free."""
-    for gang in sorted(session.nominated, key=lambda gang: gang.order):
+    for gang in sorted(session.nominated, key=by_order):
         minimum = gang.minimum_among(gang.pending_in(NOMINATED), nominated=False)
         if not minimum or _bind(session, gang, minimum, anywhere):
             for unit in gang.units(gang.pending_in(NOMINATED), nominated=False):

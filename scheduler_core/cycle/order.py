@@ -2,11 +2,12 @@
 
 import heapq
 import math
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from operator import sub
+from operator import attrgetter, itemgetter, sub
 
-from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.gang import Gang, by_order
 from scheduler_core.cache.member import PendingMember
 from scheduler_core.cache.step import Step
 from scheduler_core.cycle.pool_steps import minimums_in, waiting_for
@@ -16,24 +17,25 @@ from scheduler_core.model.pod_state import WAITING
 from scheduler_core.nodes.capacity import Profile
 from scheduler_core.queues.accounts import Account
 
+_place, _created = itemgetter(0), attrgetter("workload.created")
+
 
 def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Step]:
     """A leaf's steps in order. Each is offered once, and the caller places it, or not, before asking for the next.
 
     A job is passed over, and noted in `lookalikes`, if one like it that runs no longer has just been left waiting.
     """
-    heap, lookalikes = [(gang.order, gang) for gang in gangs], session.lookalikes
-    heapq.heapify(heap)
+    line, lookalikes = sorted(zip(map(by_order, gangs), gangs, strict=True), key=_place), session.lookalikes
     left_waiting: dict[Hashable, tuple[float, Gang]] = {}
-    while heap:
-        _, gang = heapq.heappop(heap)
+    reservations, is_limited = session.reservations, gangs[0].tenancy.protected_up_to
+    for passed, (_, gang) in enumerate(line, 1):
         if gang.complete:
             yield from surplus_steps(gang, pool)
             continue
         likeness, run_time = gang.likeness()
-        if likeness and session.protected.covers(gang):
+        if is_limited and likeness and session.protected.covers(gang):
             likeness = likeness, "protected"
-        if likeness and session.reservations.standing and session.reservations.overruns.beside(gang):
+        if likeness and reservations.standing and reservations.overruns.beside(gang):
             likeness = likeness, "doubted"
         if (ahead := left_waiting.get(likeness)) and ahead[0] <= run_time:
             lookalikes[gang] = ahead[1]
@@ -43,7 +45,7 @@ def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Ste
             yield step
             if gang.complete:
                 if gang.counts[WAITING]:
-                    heapq.heappush(heap, (gang.order, gang))
+                    insort(line, (gang.order, gang), passed, key=_place)
                 break
         if likeness and not gang.complete:
             left_waiting[likeness] = run_time, gang
@@ -197,7 +199,7 @@ def _lanes(session: Session, pool: int) -> _Lane:
                     break
                 lanes[account] = _Lane(session, account, pool)
             lanes[leaf].steps = (steps_by_user if leaf.branch.tenancy.order else steps_of)(session, waiting, pool)
-            lanes[leaf].by_age = sorted(waiting, key=lambda gang: -gang.workload.created)
+            lanes[leaf].by_age = sorted(waiting, key=_created, reverse=True)
     for account in sorted(lanes, key=lambda account: -len(account.path))[:-1]:
         lanes[account].find_oldest()
         heapq.heappush(lanes[account.path[1]].children, lanes[account].rank())

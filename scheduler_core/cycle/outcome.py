@@ -48,13 +48,17 @@ def entitled_leaves(session: Session, evictions: Iterable[Eviction]) -> list[str
     Also those that reclaim now: if the plan is not carried out, their deadline must not begin again.
     """
     claimants = {item.for_job for item in evictions if item.for_job and item.reason == "reclaimed"}
-    return [session.cache.gangs[key].account.name for key in claimants] + [
-        leaf.name
-        for leaf, gangs in session.waiting_in.items()
-        if any(
-            levels_within_deserved(leaf, step.ask) for gang in gangs if gang.counts[WAITING] for step in gang.steps()
+    found = [session.cache.gangs[key].account.name for key in claimants]
+    for leaf, gangs in session.waiting_in.items():
+        # One that the walk passed over asks for the same as another, unless that one has been placed since.
+        unlike = (
+            gang for gang in gangs if (like := session.lookalikes.get(gang)) is None or like.started or gang.started
         )
-    ]
+        if any(
+            levels_within_deserved(leaf, step.ask) for gang in unlike if gang.counts[WAITING] for step in gang.steps()
+        ):
+            found.append(leaf.name)
+    return found
 
 
 def unserved_leaves(session: Session) -> set[str]:

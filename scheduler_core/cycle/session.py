@@ -1,5 +1,7 @@
 """What all parts of one cycle share. The word is Volcano's."""
 
+from operator import attrgetter
+
 from scheduler_core.cache.cluster_cache import ClusterCache
 from scheduler_core.cache.gang import Gang
 from scheduler_core.cache.member import Member
@@ -32,7 +34,7 @@ class Session:
         self.statement, self.past_use = Statement(cache, self.protected.recount), past_use
         overruns, evictions = Overruns(cache.expected_ends, cache.now), cache.settings.evictions
         self.reservations = Reservations(cache.now, self.pool, protection, overruns, evictions=evictions)
-        self.waiting = sorted(cache.waiting, key=lambda gang: gang.key)
+        self.waiting = sorted(cache.waiting, key=attrgetter("key"))
         self.waiting_in: dict[Account, list[Gang]] = {}  # Those that are not blocked, by leaf.
         for gang in self.waiting:
             if not gang.blocked:

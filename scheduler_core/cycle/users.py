@@ -33,4 +33,5 @@ def deal_turns(shares: UserShares, waiting: list[Gang]) -> None:
     """Gives each job the share that its user would have by its turn. Admission and reservations go by that."""
     for gang in sorted(waiting, key=lambda gang: gang.lasting_order):
         gang.turn = shares.of(gang.user)
+        gang.take_place()
         shares.add(gang.user, map(sub, gang.demand, gang.claims))

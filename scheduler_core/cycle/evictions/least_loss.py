@@ -56,7 +56,7 @@ class LeastLoss:
         now, leaves, spared = self._session.now, [self._of(leaf) for leaf in policy.leaves()], set()
         for gang in (gang for leaf in leaves for gang in leaf.sheltered):
             whole, surplus = policy.spared_until(gang, whole=True), policy.spared_until(gang, whole=False)
-            cooled = [member.pod.cools_at(now) for member in gang.members] if gang.has_cooldown else ()
+            cooled = [member.pod.cools_at(now) for member in gang.members] if gang.holding.has_cooldown else ()
             if any(now < end < until for end in (whole, surplus, *cooled)):
                 return False
             if (surplus if gang.has_surplus else whole) > now and not gang.pending:
@@ -90,7 +90,7 @@ class LeastLoss:
             sheltered = [
                 gang
                 for gang in gangs
-                if gang.has_cooldown
+                if gang.holding.has_cooldown
                 or (
                     (least or gang.workload.memo)
                     and max(least, memo_of(gang.workload).respite) > gang.workload.age(now)

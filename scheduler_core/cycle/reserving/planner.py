@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.gang import Gang, by_order
 from scheduler_core.cache.step import Step
 from scheduler_core.cycle.allocation import is_at_a_limit
 from scheduler_core.cycle.order import leaves_in_turn
@@ -43,12 +43,14 @@ class ReservationPlanner:
         A job whose turn has come goes first. Otherwise each job that it holds up would reserve its room, and take it.
         """
         session = self._session
-        booked = {line_of(gang) for gang in session.waiting if _booking(gang) and not gang.blocked}
+        booked = {
+            line_of(gang) for gang in session.waiting if gang.workload.memo and _booking(gang) and not gang.blocked
+        }
         on_their_turn, others = list[Step](), list[Step]()
         lines = [(leaf, pool) for pool in sorted({own for _, own in booked}) for leaf in leaves_in_turn(session, pool)]
         for leaf, pool in lines:
-            gangs = (g for g in session.waiting_in[leaf] if g.home == pool and self._may_reserve(g) and g.steps())
-            if first := min(gangs, key=lambda gang: gang.order, default=None):
+            gangs = sorted(session.waiting_in[leaf], key=by_order)
+            if first := next((g for g in gangs if g.home == pool and self._may_reserve(g) and g.steps()), None):
                 if has_turn(session, step := first.steps()[0]):
                     on_their_turn.append(step)
                 elif any(pool == other for _, other in booked):

@@ -4,6 +4,7 @@
 an end that is not that of a run. A last word such as `NoRoom` is why the job, or part of it, waits at the end.
 """
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -27,7 +28,11 @@ class CheckedScheduler(Scheduler):
 
     def __call__(self, *given):
         full, quick = checked_schedule(*given), super().__call__(*given)
-        assert quick == replace(full, queues=[], queues_before=[], pending=[], warnings=[], past_use={}, turns=[])
+        unread = {"deferred": [], "wake_at": None}  # The simulator plans again at its next event, whatever this says.
+        bare = replace(full, queues=[], queues_before=[], pending=[], warnings=[], past_use={}, turns=[], **unread)
+        assert replace(quick, **unread) == bare
+        next_event = max(self.next_event() or math.inf, given[1] + 1)
+        assert min(quick.wake_at or math.inf, next_event) == min(full.wake_at or math.inf, next_event)
         return quick
 
 
