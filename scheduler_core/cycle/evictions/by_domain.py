@@ -67,7 +67,8 @@ class DomainSearch:
         lacking = {domain: needed - Counter({row: int(free[row][domain]) for row in needed}) for domain in possible}
         short = set(np.flatnonzero(np.isin(level.topology.domains, [d for d in possible if lacking[d]])).tolist())
         work = dict.fromkeys(possible, 0)
-        for target in (t for t in self._policy.targets(self._targets) if self._policy.extends_to(t.gang)):
+        targets = (t for t in self._policy.targets(self._targets) if t.leaf not in self._policy.ruled_out)
+        for target in (t for t in targets if self._policy.extends_to(t.gang)):
             members = () if short.isdisjoint(target.nodes) else [m for m in target.members if m.node in short]
             for member in members:
                 for row, amount in member.request:

@@ -29,6 +29,7 @@ class EvictionPolicy(ABC):
     def __init__(self, session: Session, step: Step) -> None:
         self.session, self.step = session, step
         self._is_guest = step.is_guest
+        self.ruled_out: set[Account] = set()  # Leaves of which `extends_to` has refused every job.
 
     @abstractmethod
     def targets(self, listed: Targets) -> list[Target]:

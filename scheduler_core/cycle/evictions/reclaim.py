@@ -59,7 +59,7 @@ class ReclaimPolicy(EvictionPolicy):
             self._limited.update(own for own in self._resources if session.columns.sums[own % width] in sums)
             self._resources |= sums
         self.scope = self._own[-1], frozenset(obstacle.account for obstacle in self._obstacles) - {session.root}
-        # For each leaf met: its queues below the ancestor that it shares with the step, if all are reclaimable.
+        # For each leaf met: its queues below the ancestor that it shares with the step.
         self._paths: dict[Account, tuple[Account, ...]] = {}
         self._held: dict[QuotaCharge, frozenset[int]] = {}
         self._lacking: dict[int, set[int]] = {}
@@ -75,8 +75,10 @@ class ReclaimPolicy(EvictionPolicy):
         if leaf not in self._paths:
             path = tuple(takewhile(lambda account: account not in self._own, leaf.path))
             is_open = self._own[-1] in leaf.path and all(map(_is_reclaimable, path, repeat(self._resources)))
-            self._paths[leaf] = path if is_open else ()
-        return bool(self._paths[leaf])
+            self._paths[leaf] = path
+            if not (is_open and path):
+                self.ruled_out.add(leaf)
+        return leaf not in self.ruled_out
 
     def is_hopeless(self) -> bool:
         limited = {item.account for item in self._obstacles} or {self.session.root}

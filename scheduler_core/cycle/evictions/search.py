@@ -111,17 +111,19 @@ class Search:
         self._advance(counted, len(self._listed))
 
     def _on_usable_nodes(self) -> Iterator[int]:
-        extends_to, is_elsewhere = self._policy.extends_to, self._usable.isdisjoint
-        return (
-            at for at, target in enumerate(self._listed) if extends_to(target.gang) and not is_elsewhere(target.nodes)
-        )
+        extends_to, ruled_out, is_elsewhere = self._policy.extends_to, self._policy.ruled_out, self._usable.isdisjoint
+        for place, target in enumerate(self._listed):
+            if target.leaf not in ruled_out and extends_to(target.gang) and not is_elsewhere(target.nodes):
+                yield place
 
     def _of_any_help(self) -> Iterator[int]:
         """A search may pass thousands of targets that are not, so those cost it no call."""
-        extends_to, is_elsewhere = self._policy.extends_to, self._usable.isdisjoint
+        extends_to, ruled_out, is_elsewhere = self._policy.extends_to, self._policy.ruled_out, self._usable.isdisjoint
         for place, target in enumerate(self._listed):
-            may_help = target.columns & self._lacking or not is_elsewhere(target.nodes)
-            if (may_help or self._lacking == _ANYTHING) and self._could_help(target) and extends_to(target.gang):
+            if target.leaf in ruled_out:
+                continue
+            may_help = target.columns & self._lacking or self._lacking == _ANYTHING or not is_elsewhere(target.nodes)
+            if may_help and self._could_help(target) and extends_to(target.gang):
                 yield place
 
     def _advance(self, start: int, end: int) -> None:

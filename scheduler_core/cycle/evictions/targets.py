@@ -17,7 +17,8 @@ from scheduler_core.model.node_pools import Columns
 from scheduler_core.model.pod_state import BOUND, NOMINATED
 from scheduler_core.queues.accounts import Account
 
-by_cost, _charge, _node = attrgetter("cost"), attrgetter("charge"), attrgetter("node")
+by_cost, _leaf = attrgetter("cost"), attrgetter("leaf")
+_charge, _node = attrgetter("charge"), attrgetter("node")
 
 
 class Target(Struct, eq=False, gc=False):
@@ -25,6 +26,7 @@ class Target(Struct, eq=False, gc=False):
 
     cost: Cost
     gang: Gang
+    leaf: Account  # Its job's.
     member: Member | None
     nodes: Set[int]  # When it was listed.
     columns: int  # A bit for each in which its job claimed anything then.
@@ -131,8 +133,8 @@ class Targets:
         """Drops taken targets from the start of the long lists, so that the next search does not pass them again."""
         for top, targets in self._borrowed.items():
             leaves = self._borrowers[top]
-            leaves -= {leaf for leaf in {target.gang.account for target in targets[:count]} if not _is_borrower(leaf)}
-            targets[:count] = [item for item in targets[:count] if item.gang.account in leaves and item.is_left]
+            leaves -= {leaf for leaf in set(map(_leaf, targets[:count])) if not _is_borrower(leaf)}
+            targets[:count] = [item for item in targets[:count] if item.leaf in leaves and item.is_left]
 
     def _catch_up(self) -> None:
         grown, self._grown = self._grown, {}
@@ -173,14 +175,14 @@ class Targets:
         if not (holding := gang.holding).members:
             return []
         columns, nodes = self.columns_of(gang), set(map(_node, holding.members))
-        targets = self._by_gang[gang] = [Target(self._costs.of_whole(gang), gang, None, nodes, columns)]
+        targets = self._by_gang[gang] = [Target(self._costs.of_whole(gang), gang, gang.account, None, nodes, columns)]
         if holding.has_surplus:
             order, units = self._session.cache.workloads.priorities.order_in_job, defaultdict(list)
             for member in sorted(holding.members, key=lambda member: order(member.pod), reverse=True):
                 units[gang.minimum.subgroups.get(member.pod.name, member)].append(member)
             for rank, unit in enumerate(units.values()):
                 cost = self._costs.of_surplus(gang, unit, rank)
-                targets.append(Target(cost, gang, unit[0], set(map(_node, unit)), columns, unit))
+                targets.append(Target(cost, gang, gang.account, unit[0], set(map(_node, unit)), columns, unit))
         for target in targets:
             for node in target.nodes:
                 self._by_node[node].append(target)
