@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from clusters.backends.kubernetes.client.connection import Connection, Pool, Response, has_input
+from clusters.backends.kubernetes.client.connection import Connection, Pool, has_input
 from clusters.backends.kubernetes.client.kubeconfig import BadCredentials
 
 IN_FLIGHT = 32
@@ -180,11 +180,11 @@ class Client:
         pool.give_back(connection)
         return reply
 
-    def _read(self, pool: Pool, response: Response) -> Reply:
+    def _read(self, pool: Pool, response: http.client.HTTPResponse) -> Reply:
         if response.status == HTTPStatus.UNAUTHORIZED and self._pool is pool:
             self._pool = None
-        wait = response.fields.get(b"retry-after", b"")
-        return Reply(response.status, response.read(), min(int(wait), _LONGEST_WAIT) if wait.isdigit() else 1)
+        wait = response.getheader("Retry-After", "")
+        return Reply(response.status, response.read(), min(int(wait), _LONGEST_WAIT) if wait.isdecimal() else 1)
 
     def _explain(self, error: Exception) -> Reply:
         if isinstance(error, BadCredentials):

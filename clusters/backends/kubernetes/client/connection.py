@@ -1,61 +1,20 @@
 """Kept-alive connections to an API server, on one reading of the kubeconfig."""
 
 import http.client
-import re
 import select
 import socket
 import ssl
 from contextlib import suppress
-from http import HTTPStatus
-from typing import Any, cast
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from clusters.backends.kubernetes.client.credentials import Credentials, basic_authorization
 from clusters.backends.kubernetes.client.kubeconfig import Server
 
 PROTOBUF = "application/vnd.kubernetes.protobuf"  # As the content type of a GET, it is that of the answer.
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])\s")
-_LONGEST_LINE, _MOST_HEADERS = 2**16, 100
-
-
-class Response(http.client.HTTPResponse):
-    """Reads its own head. The standard one uses a parser of e-mail, which takes a third of all that a call costs."""
-
-    def begin(self) -> None:
-        while True:
-            if not (line := self._line()):
-                raise http.client.RemoteDisconnected("Remote end closed connection without response")
-            if not (start := _STATUS_LINE.match(line)):
-                raise http.client.BadStatusLine(line.decode("latin-1"))
-            self.status, self.fields = int(start[2]), self._fields()
-            if self.status >= HTTPStatus.OK:  # Any other only says that the answer is coming.
-                break
-        length = self.fields.get(b"content-length", b"")
-        if self.status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):
-            length = b"0"
-        self.chunked, self.chunk_left = self.fields.get(b"transfer-encoding") == b"chunked", None
-        self.length = int(length) if length.isdigit() and len(length) < 20 and not self.chunked else None
-        ends_by_closing = self.length is None and not self.chunked
-        self.will_close = ends_by_closing or start[1] == b"0" or b"close" in self.fields.get(b"connection", b"")
-
-    def _fields(self) -> dict[bytes, bytes]:
-        """In lower case."""
-        fields: dict[bytes, bytes] = {}
-        for _ in range(_MOST_HEADERS):
-            if not (line := self._line().strip()):
-                return fields
-            name, _, value = line.lower().partition(b":")
-            fields[name] = value.lstrip()
-        raise http.client.HTTPException(f"got more than {_MOST_HEADERS} headers")
-
-    def _line(self) -> bytes:
-        if len(line := self.fp.readline(_LONGEST_LINE + 1)) > _LONGEST_LINE:
-            raise http.client.LineTooLong("header line")
-        return line
 
 
 class Connection(http.client.HTTPConnection):
-    response_class = Response
     _body = b""
 
     def __init__(self, server: Server, tls: ssl.SSLContext) -> None:
@@ -81,9 +40,6 @@ class Connection(http.client.HTTPConnection):
     def send(self, data: Any) -> None:
         body, self._body = self._body, b""  # First, since connecting through a proxy also sends.
         super().send(data + body)
-
-    def getresponse(self) -> Response:
-        return cast(Response, super().getresponse())
 
 
 class Pool:
