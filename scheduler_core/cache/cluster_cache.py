@@ -103,7 +103,7 @@ class ClusterCache:
             self.occupancy.follow_claims(self.snapshot[ResourceClaim], claims, self.snapshot)
         self.screening = Screening(self.queues, self.occupancy, self.snapshot)
         self.gangs: dict[str, Gang] = {}
-        self.waiting: set[Gang] = set()  # Those that want pods placed.
+        self.waiting: dict[Gang, None] = {}  # Those that want pods placed, mostly oldest first.
         self.due_at: dict[Gang, int] = {}  # For those of them that have an sla-waiting-time.
         self.holdouts: dict[Gang, int] = {}  # Until when, for those of them whose topology-wait has not passed.
         self.over_quota: dict[str, AtResourceQuota] = {}
@@ -152,7 +152,7 @@ class ClusterCache:
         reached.update(gang for gang, due in self.due_at.items() if gang.overdue != (due <= self.now))
         reached.update(gang for gang, until in self.holdouts.items() if until <= self.now)
         if new_tree or new_nodes or was_later:
-            reached |= self.waiting
+            reached.update(self.waiting)
             if self.columns.pools:
                 reached.update(gang for gang in self.gangs.values() if gang.claims != gang.totals[BOUND])
         if not changes.kinds.isdisjoint(VOLUME_KINDS):
@@ -299,7 +299,7 @@ class ClusterCache:
 
     def _add_waiting(self, gang: Gang) -> None:
         workload = gang.workload
-        self.waiting.add(gang)
+        self.waiting[gang] = None
         if not gang.complete and (due := workload.due) is not None:
             self.due_at[gang], gang.overdue = due, due <= self.now
             gang.take_place()
@@ -357,7 +357,8 @@ class ClusterCache:
             del self.gangs[gang.key]
             for name in gang.class_names:
                 self.class_names[name] -= 1
-            for jobs in (self.waiting, self.unadmitted, self.with_timeout, self.movable, self.expected_ends):
+            self.waiting.pop(gang, None)
+            for jobs in (self.unadmitted, self.with_timeout, self.movable, self.expected_ends):
                 jobs.discard(gang)
             if gang.tenancy is not OPEN_TO_ALL:
                 self.run_limits.pop(gang, None)

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import groupby, repeat
 from operator import add, attrgetter, contains, sub
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakValueDictionary
 
 from scheduler_core.cache.member import Member, PendingMember
 from scheduler_core.cache.stakes import Holding, stakes_of
@@ -29,10 +29,17 @@ if TYPE_CHECKING:
 
 _SHAPES_TRIED = 8
 _charge, _labels, _pod = attrgetter("charge"), attrgetter("pod.labels"), attrgetter("pod")
-_cooldown, by_order = attrgetter("pod.cooldown"), attrgetter("order")
+_cooldown, by_key, by_order = attrgetter("pod.cooldown"), attrgetter("key"), attrgetter("order")
 
 
 M = TypeVar("M", bound=Member)
+
+
+class Likeness:
+    """One object for all that are alike. Every walk compares each waiting job's, which is quick only by identity."""
+
+
+_LIKENESSES: WeakValueDictionary[Hashable, Likeness] = WeakValueDictionary()
 
 
 # With this many attributes and no slots, Python would reach each several times as slowly.
@@ -83,6 +90,7 @@ class Gang:
     _drivers: Sequence[Member] = ()  # Spark drivers, if its group has no minResources.
     _lost: int = 0  # Its placed pods that are on lost nodes.
     # Each of these is worked out when it is first asked for, some again for each version.
+    likeness: tuple[Likeness | None, float] | None = None
     _user: str | None = None
     _saves_often: bool | None = None
     _holding: Holding | None = None
@@ -185,7 +193,7 @@ class Gang:
     def sum_up(self) -> None:
         """Derives the gang's own figures, once its pods have been counted."""
         self.version += 1
-        self._holding = self._steps = self._at_home = None
+        self._holding = self._steps = self._at_home = self.likeness = None
         counts, totals = self.counts, self.totals
         self.started, self.complete = bool(counts[BOUND] or counts[NOMINATED]), not self.minimum.missing()
         placed = list(map(add, totals[BOUND], totals[NOMINATED])) if counts[NOMINATED] else totals[BOUND].copy()
@@ -343,23 +351,22 @@ class Gang:
                 self._steps = self._minimums(waiting)
         return [] if self.evicted_whole else self._steps
 
-    def likeness(self) -> tuple[Hashable, float]:
-        """A key that new jobs share if they differ only in age and run time, or else None; and its run time."""
-        if len(steps := self.steps()) != 1 or self.started or self.workload.memo:
-            return None, math.inf
-        if (step := steps[0]).likeness is None:
-            end, retries = self.last_end(step.members, 0), self.workload.job and self.workload.job.retry_count
-            is_plain = not (self.saves_often or retries or self.overdue)
-            like = (self.priority, self.may_evict, _shared(step.ask), step.runs) if is_plain else None
-            step.likeness = like, math.inf if end is None else end
-        return step.likeness
+    def find_likeness(self) -> tuple[Likeness | None, float]:
+        """What new jobs share if they differ only in age and run time, or else None; and its run time."""
+        like, end = None, None
+        if len(steps := self.steps()) == 1 and not (self.started or self.workload.memo):
+            end, retries = self.last_end(steps[0].members, 0), self.workload.job and self.workload.job.retry_count
+            if not (self.saves_often or retries or self.overdue):
+                like = _LIKENESSES.setdefault((self.priority, self.may_evict, steps[0].ask, steps[0].runs), Likeness())
+        self.likeness = like, math.inf if end is None else end
+        return self.likeness
 
     def forget_steps(self) -> None:
         """Steps refer back to their gang, so without this only the garbage collector could free it."""
-        self._steps = self._at_home = None
+        self._steps = self._at_home = self.likeness = None
 
     def forget_home(self) -> None:
-        self._at_home = None
+        self._at_home = self.likeness = None
 
     def end_of(self, member: Member, now: int) -> int | None:
         """When a pod is expected to end, which may be in the past. One with no node yet is taken to start `now`."""
@@ -409,12 +416,6 @@ class Gang:
             for resource, amount in charge:
                 total[resource] += pods * amount
         return total
-
-
-@lru_cache(maxsize=1024)
-def _shared(ask: Ask) -> Ask:
-    """The first of its value. Each walk compares every waiting job's, which is quick where they are one object."""
-    return ask
 
 
 def _tally(charges: Iterable[QuotaCharge]) -> list[tuple[QuotaCharge, int]]:

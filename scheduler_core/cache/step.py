@@ -1,6 +1,6 @@
 """What is placed at one go, and its variants in node pools."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,7 +39,6 @@ class Step:
         "_asked_at",
         "_seatings",
         "gang",
-        "likeness",
         "members",
         "origin",
         "pool",
@@ -67,7 +66,6 @@ class Step:
             self.runs = tied(self.runs, gang.ties.layout(self.members, gang.members))
         self._asked_at = -1
         self._seatings: dict[int, Seating] | None = None
-        self.likeness: tuple[Hashable, float] | None = None  # Kept here for `Gang.likeness`, to lapse with the step.
 
     @property
     def waits_since(self) -> int:

@@ -23,7 +23,7 @@ def hand_out(session: Session) -> list[Grant]:
         return []
     session.statement.reserve(())
     while True:
-        gangs = (gang for gang in session.waiting if gang.counts[BOUND])
+        gangs = session.placed_as(BOUND)
         pods = [(g, m, demand) for g in gangs for m in g.pending_in(BOUND) if (demand := m.profile.needs.devices)]
         picks = _picks(session, room, pods)
         paid = {claim.shared for *_, demand in pods if demand.shares for claim in demand.claims if claim.pays}

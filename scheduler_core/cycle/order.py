@@ -2,10 +2,10 @@
 
 import heapq
 import math
-from bisect import insort
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from operator import attrgetter, itemgetter, sub
+from operator import attrgetter, sub
 
 from scheduler_core.cache.gang import Gang, by_order
 from scheduler_core.cache.member import PendingMember
@@ -17,7 +17,7 @@ from scheduler_core.model.pod_state import WAITING
 from scheduler_core.nodes.capacity import Profile
 from scheduler_core.queues.accounts import Account
 
-_place, _created = itemgetter(0), attrgetter("workload.created")
+_created = attrgetter("workload.created")
 
 
 def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Step]:
@@ -25,17 +25,19 @@ def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Ste
 
     A job is passed over, and noted in `lookalikes`, if one like it that runs no longer has just been left waiting.
     """
-    line, lookalikes = sorted(zip(map(by_order, gangs), gangs, strict=True), key=_place), session.lookalikes
+    line, lookalikes = sorted(gangs, key=by_order), session.lookalikes
+    places = list(map(by_order, line))  # As they were, since a job's place changes when it starts or is evicted.
     left_waiting: dict[Hashable, tuple[float, Gang]] = {}
     reservations, is_limited = session.reservations, gangs[0].tenancy.protected_up_to
-    for passed, (_, gang) in enumerate(line, 1):
+    for passed, gang in enumerate(line, 1):
         if gang.complete:
             yield from surplus_steps(gang, pool)
             continue
-        likeness, run_time = gang.likeness()
+        likeness: Hashable
+        likeness, run_time = gang.likeness or gang.find_likeness()
         if is_limited and likeness and session.protected.covers(gang):
             likeness = likeness, "protected"
-        if likeness and reservations.standing and reservations.overruns.beside(gang):
+        if likeness and reservations.standing and reservations.overruns.found and reservations.overruns.beside(gang):
             likeness = likeness, "doubted"
         if (ahead := left_waiting.get(likeness)) and ahead[0] <= run_time:
             lookalikes[gang] = ahead[1]
@@ -45,7 +47,8 @@ def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Ste
             yield step
             if gang.complete:
                 if gang.counts[WAITING]:
-                    insort(line, (gang.order, gang), passed, key=_place)
+                    places.insert(place := bisect(places, gang.order, passed), gang.order)
+                    line.insert(place, gang)
                 break
         if likeness and not gang.complete:
             left_waiting[likeness] = run_time, gang

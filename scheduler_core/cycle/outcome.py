@@ -17,7 +17,7 @@ from scheduler_core.workloads.workload import memo_of
 
 
 def placements(session: Session, state: PodState) -> list[Binding]:
-    nodes, gangs = session.capacity.nodes.nodes, (gang for gang in session.waiting if gang.counts[state])
+    nodes, gangs = session.capacity.nodes.nodes, session.placed_as(state)
     return [Binding(member.pod.key, nodes[member.node].name) for gang in gangs for member in gang.pending_in(state)]
 
 
@@ -63,8 +63,8 @@ def entitled_leaves(session: Session, evictions: Iterable[Eviction]) -> list[str
 
 def unserved_leaves(session: Session) -> set[str]:
     """Those with jobs that wait, of which the plan places none."""
-    waiting = session.waiting_in.items()
-    return {leaf.name for leaf, gangs in waiting if not any(m.node != NO_NODE for g in gangs for m in g.pending)}
+    served = {g.account for g in session.waiting if g.started and any(member.node != NO_NODE for member in g.pending)}
+    return {leaf.name for leaf in session.waiting_in.keys() - served}
 
 
 def wake_at(session: Session, kept: list[JobMemo], *others: int) -> int | None:

@@ -14,16 +14,13 @@ class Overruns:
     def __init__(self, ends: ExpectedEnds, now: int) -> None:
         self._ends, self._now = ends, now
 
-    def __bool__(self) -> bool:
-        return bool(self._first)
-
     def beside(self, gang: Gang) -> str:
         """A job of its leaf and namespace that has run for over twice its run time, if there is one."""
-        return self._first.get((gang.account, gang.workload.namespace), "") if self._first else ""
+        return self.found.get((gang.account, gang.workload.namespace), "") if self.found else ""
 
     @cached_property
-    def _first(self) -> dict[tuple[Account, str], str]:
-        """By namespace, since anyone can name another user."""
+    def found(self) -> dict[tuple[Account, str], str]:
+        """One for each leaf and namespace: not each user, since anyone can name another."""
         return {
             (gang.account, gang.workload.namespace): gang.key
             for end, *_, gang, member in reversed(self._ends.passed(self._now - OVERRUN_GRACE))

@@ -1,9 +1,9 @@
 """What all parts of one cycle share. The word is Volcano's."""
 
-from operator import attrgetter
+from collections import defaultdict
 
 from scheduler_core.cache.cluster_cache import ClusterCache
-from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.gang import Gang, by_key, by_order
 from scheduler_core.cache.member import Member
 from scheduler_core.cycle.draining import Draining
 from scheduler_core.cycle.loans import Loans
@@ -15,7 +15,7 @@ from scheduler_core.cycle.statement import Statement
 from scheduler_core.cycle.users import UserShares, deal_turns
 from scheduler_core.model.objects import Move
 from scheduler_core.model.plan import Deferral
-from scheduler_core.model.pod_state import NOMINATED
+from scheduler_core.model.pod_state import NOMINATED, PodState
 from scheduler_core.queues.accounts import Account
 from scheduler_core.workloads.protection import Protection
 
@@ -34,14 +34,16 @@ class Session:
         self.statement, self.past_use = Statement(cache, self.protected.recount), past_use
         overruns, evictions = Overruns(cache.expected_ends, cache.now), cache.settings.evictions
         self.reservations = Reservations(cache.now, self.pool, protection, overruns, evictions=evictions)
-        self.waiting = sorted(cache.waiting, key=attrgetter("key"))
-        self.waiting_in: dict[Account, list[Gang]] = {}  # Those that are not blocked, by leaf.
+        self.waiting = list(cache.waiting)  # In no particular order.
+        by_leaf = defaultdict(list)
         for gang in self.waiting:
             if not gang.blocked:
-                self.waiting_in.setdefault(gang.account, []).append(gang)
+                by_leaf[gang.account].append(gang)
+        self.waiting_in: dict[Account, list[Gang]] = dict(by_leaf)  # Those that are not blocked.
         for leaf, gangs in self.waiting_in.items():
             if leaf.branch.tenancy.order:
                 deal_turns(UserShares(cache, past_use, leaf), gangs)
+            gangs.sort(key=by_order)  # It changes little in a cycle, so each later sort is quick.
         self.pinned: set[Member] = set()  # Placed pods that others were evicted for. They are never cancelled.
         self.displaced: set[Member] = set()  # Pods whose room this plan has given to another, if only for a time.
         self.loans, self.draining = Loans(), Draining(cache)
@@ -55,4 +57,8 @@ class Session:
 
     @property
     def nominated(self) -> list[Gang]:
-        return [gang for gang in self.waiting if gang.counts[NOMINATED]]
+        return self.placed_as(NOMINATED)
+
+    def placed_as(self, state: PodState) -> list[Gang]:
+        """The jobs that were waiting and have pods in this state, by key."""
+        return sorted([gang for gang in self.waiting if gang.started and gang.counts[state]], key=by_key)

@@ -118,7 +118,7 @@ DAMAGE = {
     ),
     "queue root": lambda cache: cache.gangs["ns/steady"].account.claim(0, 1),
     "job ns/steady": lambda cache: cache.gangs["ns/steady"].counts.reverse(),
-    "which jobs are waiting": lambda cache: cache.waiting.pop(),
+    "which jobs are waiting": lambda cache: cache.waiting.popitem(),
     "the nodes for ns/wide": lambda cache: cache.gangs["ns/wide"].pending[0].profile.needs.allowed.fill(False),
     "unusual pods": lambda cache: cache.unusual.popitem(),
     "what exists": lambda cache: cache.snapshot.discard(Pod, "ns/other"),

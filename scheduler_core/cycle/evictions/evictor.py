@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import attrgetter, gt
 
-from scheduler_core.cache.gang import Gang
+from scheduler_core.cache.gang import Gang, by_key
 from scheduler_core.cache.member import Member
 from scheduler_core.cache.step import Step
 from scheduler_core.cycle.allocation import place
@@ -186,7 +186,7 @@ class Evictor:
         # What their leaves placed meanwhile may have been within the share only without them.
         for leaf in dict.fromkeys(victim.gang.account for victim in spared):
             if leaf in self._session.statement.placed_in and any(map(gt, leaf.inside, leaf.deserved)):
-                for gang in self._session.waiting_in[leaf]:
+                for gang in sorted(self._session.waiting_in[leaf], key=by_key):
                     self.cancel(gang, [member for member in gang.pending if member.state is not WAITING])
         return bool(spared)
 

@@ -189,7 +189,7 @@ class ReservationPlanner:
 
     def _has_windfall(self, step: Step, reserved: list[int]) -> bool:
         """Jobs that overrun end unannounced. Their room would else go to the next such job, and never be reserved."""
-        if not self._reservations.overruns:
+        if not self._reservations.overruns.found:
             return False
         rankings = (self._session.capacity.ranking(profile.needs, NOMINATED) for profile, _ in step.runs)
         return any(ranking.total > ranking.slots[list(set(reserved))].sum() for ranking in rankings)
