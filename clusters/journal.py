@@ -32,7 +32,7 @@ Body = TypeVar("Body")
 
 
 class _Link(msgspec.Struct, Generic[Body]):
-    """This is a stored format."""
+    """This is a stored format. `_packed` needs `objects` to be its last field."""
 
     first: bool
     now: int

@@ -50,6 +50,16 @@ class Scheduler:
         self, snapshot: Snapshot, now: int, settings: SchedulerSettings = DEFAULT_SETTINGS, allowance: int | None = None
     ) -> Plan:
         """`allowance` is how many pods a rate limit still lets it evict."""
+        if not self._explains and (next_event := self.next_event()) is not None:
+            plan = self._plan(snapshot, now, settings, allowance, max(next_event, now + 1))
+            # A search that was put off could have changed a later one, so a plan that evicts is made again in full.
+            if not plan.evictions:
+                return plan
+        return self._plan(snapshot, now, settings, allowance, None)
+
+    def _plan(
+        self, snapshot: Snapshot, now: int, settings: SchedulerSettings, allowance: int | None, next_plan: int | None
+    ) -> Plan:
         cache = self._update_cache(snapshot, now, settings)
         protection = Protection(cache.snapshot, now, allowance if settings.evictions else 0)
         timeouts = Timeouts(cache, protection)
@@ -61,7 +71,6 @@ class Scheduler:
         plan.tiers = cache.occupancy.domains.tiers
         past_use = PastUse(cache)
         if self._explains or not cache.is_at_rest:
-            next_plan = None if self._explains or (at := self.next_event()) is None else max(at, now + 1)
             self._decide(plan, Session(cache, protection, past_use, next_plan), timeouts, figures)
         else:
             plan.queue_memos = past_use.memos_after((), ())

@@ -62,6 +62,8 @@ class ExpectedEnds:
             for row in self._of_gang.pop(gang):
                 for rows in (self._in_order, self._by_queue[gang.workload.queue]):
                     del rows[bisect_left(rows, row[:4])]
+            if not self._by_queue[gang.workload.queue]:
+                del self._by_queue[gang.workload.queue]
         fresh: list[Exit] = []
         for gang in come:
             if gang.pending or any(member.pod.bound_at is None for member in gang.members):

@@ -56,7 +56,7 @@ class NodeOccupancy:
         self._foreign_total, self._most_shapes = [0] * len(columns.names), 0
         self._by_node: list[dict[Member, Gang]] = []  # Built on first use, since only reservations need it.
         self._unflushed: defaultdict[tuple[NodeRequest, PodState], list[int]] = defaultdict(list)
-        self._removed: defaultdict[tuple[NodeRequest, PodState], list[int]] = defaultdict(list)  # Likewise.
+        self._removed: defaultdict[tuple[NodeRequest, PodState], list[int]] = defaultdict(list)  # Until `flush`.
 
     def take_over(self, old: "NodeOccupancy", gangs: Collection[Gang]) -> None:
         """Counts the pods that its predecessor had. Their nodes must be as lost, or not, as they were."""

@@ -11,7 +11,8 @@ _OF_ACCOUNTS = (
     "demand deserved guarantee floor claims inside allocated leaving drivers limit job_limit running driver_count"
 )
 _OF_GANGS = (
-    "priority counts totals claims demand started complete evicted_whole blocked overdue may_evict posted home homes"
+    "priority counts totals claims demand started complete evicted_whole blocked overdue may_evict posted home homes "
+    "lasting_order has_surplus"
 )
 
 
@@ -48,6 +49,7 @@ def _facts(cluster: ClusterCache) -> Iterator[tuple[str, object]]:
         yield f"which jobs are {name}", {gang.key for gang in getattr(cluster, name)}
     cluster.expected_ends.catch_up()
     yield "expected ends", [row[:4] for row in cluster.expected_ends.of_all(cluster.now)]
+    yield "expected ends by queue", [row[:4] for row in cluster.expected_ends.of_queues(queues.tree.named, cluster.now)]
     for name, node in occupancy.nodes.index.items():
         yield f"node {name}", {member.pod.key for member in occupancy.pods_on(node, cluster.gangs.values())}
     for branch, account in queues.accounts.items():
@@ -67,5 +69,9 @@ def _facts(cluster: ClusterCache) -> Iterator[tuple[str, object]]:
         yield (
             f"the pods of {key}",
             {m.pod.name: (m.pod, m.state, m.node, m.lost, m.pod.node and m.charge) for m in gang.members},
+        )
+        yield (
+            f"the stakes of {key}",
+            {m.pod.name: (s.charge, s.bound_at) for s in gang.holding.stakes for m in s.members},
         )
         yield f"the nodes for {key}", [(member.pod.name, ranking(member.profile)) for member in gang.placeable]

@@ -46,7 +46,7 @@ def steps_of(session: Session, gangs: Sequence[Gang], pool: int) -> Iterator[Ste
         for step in minimums_in(session, gang, pool) if gang.options else gang.steps():
             yield step
             if gang.complete:
-                if gang.counts[WAITING]:
+                if gang.counts[WAITING]:  # Its surplus joins the part of the line that the loop has yet to reach.
                     places.insert(place := bisect(places, gang.order, passed), gang.order)
                     line.insert(place, gang)
                 break

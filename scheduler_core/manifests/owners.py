@@ -13,7 +13,8 @@ _RAY_SUFFIX = re.compile(r"(-raycluster)?-[bcdfghjklmnpqrstvwxz2456789]{5}$")  #
 def with_owners(objects: list[AnyObject]) -> list[AnyObject]:
     if len(objects) < 2:
         return objects
-    others = [item for item in objects if type(item) is not Pod]  # A tenth as many, and they say if a step is needed.
+    # Most objects are pods. The others show whether those need looking at.
+    others = [item for item in objects if type(item) is not Pod]
     objects = _with_volcano_jobs(objects, others)
     if any(map(_lacks_its_owner, others)):
         objects = _with_automatic_groups(objects)

@@ -170,7 +170,7 @@ def _volume_claims(spec: wire.PodSpec, pod_name: str) -> tuple[str, ...]:
 def _common(
     metadata: wire.Metadata, spec: wire.PodSpec, claims: tuple[str, ...], path: str, notes: Notes
 ) -> tuple[Pod, str]:
-    """What many jobs' pods have in common, which is worked out once and so has no labels or group. Then the group."""
+    """Gives a pod with no labels or group, which many jobs share and so is worked out once; and this one's group."""
     labels: _Pairs = ()
     if not _SETTINGS.isdisjoint(metadata.labels):
         labels = tuple([pair for pair in metadata.labels.items() if pair[0] in _SETTINGS])

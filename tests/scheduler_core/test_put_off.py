@@ -136,6 +136,16 @@ def test_a_surplus_pod_is_priced_without_the_rest_of_its_job():
     assert len(short.evictions) == 1
 
 
+def test_a_plan_that_evicts_is_made_in_full():
+    waiting = pod("notebook", 4, "b", age=HOUR), pod("urgent", 1, "c", age=600)
+    short, full = agreed(
+        contended(
+            nodes(2, 8)[1], pods("new", 8, 1, "a", on="n1", age=50 * HOUR), queue("c", reclaim_within=0), *waiting
+        )
+    )
+    assert short.evictions and short.deferred == full.deferred != []
+
+
 @pytest.mark.parametrize("besides", BESIDES)
 def test_random_clusters_get_the_same_decisions(besides):
     put_off = 0

@@ -64,7 +64,9 @@ class Evictor:
         case = gang.account, gang.rank, displaced, step.ask, step.runs, reservations
         if step.is_at_home:
             session.deferred.pop(gang, None)
-        if not gang.may_evict or session.protected.obstacle(step) or self._put_off.covers(case, step):
+        if not gang.may_evict or session.protected.obstacle(step):
+            return False
+        if self._put_off.covers(case, step) and not self._failed[case]:
             return False
         if put_off := self._put_off.take(case):
             self._failed[case] = self._search_after_all(*put_off) or self._failed[case]

@@ -1,6 +1,6 @@
 """Most searches only find victims that are not worth it yet. Where nobody reads their names, such a search is put off.
 
-That is so in a simulation, which knows when it will plan next. Its plans evict, reserve and wake as they would anyway.
+That is so in a simulation, which knows when it will plan next. docs/performance.md says what this saves.
 """
 
 from collections.abc import Callable, Hashable

@@ -117,7 +117,7 @@ class Search:
                 yield place
 
     def _of_any_help(self) -> Iterator[int]:
-        """A search may pass thousands of targets that are not, so those cost it no call."""
+        """The places of the targets that could help. It may pass thousands of others, so those cost it no call."""
         extends_to, ruled_out, is_elsewhere = self._policy.extends_to, self._policy.ruled_out, self._usable.isdisjoint
         for place, target in enumerate(self._listed):
             if target.leaf in ruled_out:
@@ -243,10 +243,10 @@ class Search:
             return _ANYTHING
         found = obstacles(self._step.gang.account, self._step.ask)
         if self._inside is not None:
-            return _ANYTHING * any(item.account is not self._session.root for item in found)
+            return _ANYTHING if any(item.account is not self._session.root for item in found) else 0
         if self._session.columns.pools and all(item.limit is not Limit.JOBS for item in found):
             return sum({1 << item.resource for item in found})
-        return _ANYTHING * bool(found)
+        return _ANYTHING if found else 0
 
     def _plainly_needs(self, victim: Victim) -> bool:
         """Whether one pod's return would leave the step short of room. It is far cheaper than trying."""

@@ -96,20 +96,21 @@ class Future:
 
     def release(self, pods: Iterable[tuple[Gang, Member]]) -> None:
         """Frees these pods' quota, and not their room."""
-        freed: defaultdict[Account, list[int]] = defaultdict(lambda: [0] * (len(self._session.resources) + 1))
+        freed: defaultdict[Account, list[int]] = defaultdict(lambda: [0] * len(self._session.resources))
+        ended: defaultdict[Account, int] = defaultdict(int)  # Jobs.
         for gang, member in pods:
             self._gone.add(member)
             amounts = freed[gang.account]
             left = self._left[gang] = self._left.get(gang, gang.counts[BOUND] + gang.counts[NOMINATED]) - 1
             for resource, amount in self._claimed_for(gang, member, left) if any(gang.min_resources) else member.charge:
                 amounts[resource] += amount
-            amounts[-1] += not left
-        for leaf, (*amounts, jobs) in freed.items():
+            ended[gang.account] += not left
+        for leaf, amounts in freed.items():
             account = self._counted_in(leaf)
             for resource, amount in enumerate(amounts):
                 if amount:
                     self._claim(account, resource, -amount)
-            if jobs:
+            if jobs := ended[leaf]:
                 self._start(leaf, -jobs)
 
     def _claimed_for(self, gang: Gang, member: Member, left: int) -> Iterable[tuple[int, int]]:

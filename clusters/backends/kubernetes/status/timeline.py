@@ -20,7 +20,7 @@ _NEW: Row = {"state": JobRow.State.WAITING, "phase": "Pending", "allocated": {},
 
 class Timeline:
     def __init__(self) -> None:
-        self._unadmitted: dict[str, str] = {}  # By job, such a PodGroup's uid. Rows do not hold its phase.
+        self._unadmitted: dict[str, str] = {}  # The uids of Pending PodGroups, by job. Rows lack their phase.
         self._between_pods: set[str] = set()  # Their pods have ended, and their controller has yet to answer that.
         self._untold: set[str] = set()  # New jobs that have rows, and no event yet.
 
