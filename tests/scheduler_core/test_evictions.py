@@ -391,3 +391,13 @@ def test_a_job_that_only_a_reservation_holds_up_is_priced_by_when_other_room_com
     waiting = [pod("wide", 4, "b", age=10**5, preempts=False), pod("x", 1, "b", age=86400)]
     result = run(node("n0", 4), node("n1", 8), queue("a"), queue("b"), running, waiting)
     assert (result.evicted, result.reasons["x"]) == ({}, "ReclaimDeferred")
+
+
+@pytest.mark.parametrize("terms", [{"reclaim_within": 0}, {"floor": 1}])
+def test_a_search_that_respites_made_fail_does_not_stop_one_that_ignores_them(terms, monkeypatch):
+    monkeypatch.setattr("scheduler_core.cycle.evictions.evictor.COSTLY", 0)
+    running = pods("train", 8, 1, "a", on="n0", age=30)
+    respites = [JobMemo(name=item.name, namespace="ns", respite=3600) for item in running]
+    waiting = pod("patient", 1, "b", age=200), pod("urgent", 1, "c", age=100)
+    result = run(nodes(1, 8), queue("a"), queue("b"), queue("c", **terms), running, respites, *waiting)
+    assert [item.for_job for item in result.plan.evictions] == ["ns/urgent"]

@@ -143,7 +143,8 @@ def test_a_plan_that_evicts_is_made_in_full():
             nodes(2, 8)[1], pods("new", 8, 1, "a", on="n1", age=50 * HOUR), queue("c", reclaim_within=0), *waiting
         )
     )
-    assert short.evictions and short.deferred == full.deferred != []
+    assert short.evictions
+    assert short.deferred == full.deferred != []
 
 
 @pytest.mark.parametrize("besides", BESIDES)

@@ -35,12 +35,12 @@ def is_stranded(session: Session, step: Step) -> bool:
 
 class GuestPolicy(EvictionPolicy):
     cause = "reclaimed"
-    scope = "guests"
 
     def __init__(self, session: Session, step: Step, *, cancels_only: bool) -> None:
         super().__init__(session, step)
         self._within, self._cancels_only = reclaim_within(step), cancels_only
         self.is_priced = self.gives_respite = self._within > 0
+        self.scope = "guests", self.gives_respite, cancels_only
 
     def targets(self, listed: Targets) -> list[Target]:
         return listed.guests_in(self.step.pool)

@@ -58,7 +58,6 @@ class ReclaimPolicy(EvictionPolicy):
             width = session.columns.width
             self._limited.update(own for own in self._resources if session.columns.sums[own % width] in sums)
             self._resources |= sums
-        self.scope = self._own[-1], frozenset(obstacle.account for obstacle in self._obstacles) - {session.root}
         # For each leaf met: its queues below the ancestor that it shares with the step.
         self._paths: dict[Account, tuple[Account, ...]] = {}
         self._held: dict[QuotaCharge, frozenset[int]] = {}
@@ -66,6 +65,8 @@ class ReclaimPolicy(EvictionPolicy):
         self._within = reclaim_within(step)
         self.is_priced = self.gives_respite = self._within > 0
         self._floor = floor_covering(step.gang.account, step.ask, session.pool)
+        limited = frozenset(obstacle.account for obstacle in self._obstacles) - {session.root}
+        self.scope = self._own[-1], limited, self.gives_respite, self._floor
 
     def targets(self, listed: Targets) -> list[Target]:
         return listed.borrowed_below(self._own[-1])
