@@ -6,16 +6,19 @@ from pathlib import Path
 
 from benchmarks import real_week
 from benchmarks.documents import Document, document
+from benchmarks.engine import RUNS
 from benchmarks.large import NOW, VOLCANO, Resources, pod_spec, timestamp
 from benchmarks.measuring import APPORTION, MIB, Figure, released, run, scratch
 
 
 def week(trace: Path, scale: float) -> Iterator[Figure]:
-    """Below a scale of 1, it plays only the start of the week."""
+    """The medians of alternating runs. Below a scale of 1, it plays only the start of the week."""
     jobs, path = real_week.read(trace), Path(scratch().name, "week.json")
     items = list(_manifests([job for job in jobs if job.submitted <= scale * real_week.WEEK], jobs))
     path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
-    today, then = (run(*command, "simulate", "-o", "json", "-f", path) for command in ([APPORTION], released()))
+    commands = [(*program, "simulate", "-o", "json", "-f", path) for program in ([APPORTION], released())]
+    rounds = [[run(*command) for command in commands] for _ in range(RUNS)]
+    today, then = (sorted(own, key=lambda one: one.seconds)[RUNS // 2] for own in zip(*rounds, strict=True))
     completed = sum(job["phase"] == "Completed" for job in json.loads(today.output)["jobs"])
     yield Figure(f"A real week, in which {completed:,} jobs complete", today.seconds, "s")
     yield Figure("  the first release", then.seconds, "s")
