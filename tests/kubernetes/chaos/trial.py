@@ -141,6 +141,8 @@ class Trial:
             return False
         if row["reason"] == "reclaimed" and winner.spec and not victim.spec:  # A guest beside idle devices.
             return True
+        if row["reason"] == "moved":  # A job of any leaf may be, even of the winner's own.
+            return True
         if victim.queue == SAFE:
             return False
         if row["reason"] == "preempted":
