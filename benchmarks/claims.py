@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.documents import Document, document
+from benchmarks.documents import GPU, Document, document
+from benchmarks.large_devices import API, claim_spec, device_class, slice_of
 from benchmarks.measuring import Figure, run, workload
 
-API, DRIVER, GPU = "resource.k8s.io/v1", "gpu.example.com", "nvidia.com/gpu"
 MEMORY = (24, 40, 80, 141)  # GiB, by model.
 COUNTS = (1, 2, 3, 4, 8)
 KINDS = [(least, count) for least in MEMORY for count in COUNTS]
@@ -27,19 +27,8 @@ def _node(number: int, *, claims: bool) -> Iterator[Document]:
     name, memory = f"node-{number:04}", MEMORY[number % len(MEMORY)]
     room = {"cpu": "96", "memory": "1Ti", "pods": "110"} | ({} if claims else {GPU: "8"})
     yield document("v1", "Node", name, {}, labels={"gpu-memory": str(memory)}) | {"status": {"allocatable": room}}
-    devices = [
-        {
-            "name": f"gpu-{index}",
-            "attributes": {"uuid": {"string": f"GPU-{number}-{index}"}, "numa": {"int": index // 4}},
-            "capacity": {"memory": {"value": f"{memory}Gi"}},
-        }
-        for index in range(8)
-    ]
     if claims:
-        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
-        yield document(
-            API, "ResourceSlice", name, {"driver": DRIVER, "nodeName": name, "pool": pool, "devices": devices}
-        )
+        yield slice_of(name, 8, memory)
 
 
 def _pod(number: int, *, claims: bool) -> Iterator[Document]:
@@ -47,9 +36,7 @@ def _pod(number: int, *, claims: bool) -> Iterator[Document]:
     requests = {"cpu": "4", "memory": "16Gi"} | ({} if claims else {GPU: str(count)})
     spec: Document = {"schedulerName": "volcano", "containers": [{"name": "main", "resources": {"limits": requests}}]}
     if claims:
-        expression = f"device.capacity['{DRIVER}'].memory.compareTo(quantity('{least}Gi')) >= 0"
-        exactly = {"deviceClassName": DRIVER, "count": count, "selectors": [{"cel": {"expression": expression}}]}
-        yield document(API, "ResourceClaim", name, {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}})
+        yield document(API, "ResourceClaim", name, claim_spec(count, least))
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": name}]
     else:
         term = {"matchExpressions": [{"key": "gpu-memory", "operator": "Gt", "values": [str(least - 1)]}]}
@@ -60,8 +47,7 @@ def _pod(number: int, *, claims: bool) -> Iterator[Document]:
 
 def cluster(scale: float, *, claims: bool) -> Iterator[Document]:
     if claims:
-        selectors = [{"cel": {"expression": f"device.driver == '{DRIVER}'"}}]
-        yield document(API, "DeviceClass", DRIVER, {"selectors": selectors})
+        yield device_class()
     yield from (document("scheduling.volcano.sh/v1beta1", "Queue", f"team-{n}", {"weight": 1}) for n in range(7))
     yield from (item for number in range(round(1000 * scale)) for item in _node(number, claims=claims))
     yield from (item for number in range(round(2000 * scale)) for item in _pod(number, claims=claims))

@@ -3,6 +3,7 @@
 from typing import Any
 
 Document = dict[str, Any]
+GPU, MODEL = "nvidia.com/gpu", "nvidia.com/gpu.product"
 
 
 def document(version: str, kind: str, name: str, spec: Document, **metadata: object) -> Document:

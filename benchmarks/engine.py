@@ -52,7 +52,7 @@ def large_snapshot(scale: float) -> Iterator[Figure]:
 
 def growth(scale: float) -> Iterator[Figure]:
     tenth, whole = _in_turn(*(_plan(large(size, "gpus", 4, "--features")) for size in (scale / 10, scale)))
-    yield Figure("All of plan, with every feature but resource claims", whole.whole, "s")
+    yield Figure("All of plan, with every feature in use", whole.whole, "s")
     yield _cycle(whole)
     yield Figure("  growth in time from a tenth of the size", whole.whole / tenth.whole, "x", 12)
     yield Figure("  growth in memory", whole.peak_bytes / tenth.peak_bytes, "x", 12)

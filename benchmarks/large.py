@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 
 import click
 
-from benchmarks.documents import Document
+from benchmarks.documents import GPU, MODEL, Document
 from benchmarks.features import with_features
+from benchmarks.large_devices import with_devices
 from benchmarks.lifelike import Dresser
 
 NOW = 1_800_000_000
-GPU = "nvidia.com/gpu"
-MODEL = "nvidia.com/gpu.product"
 POOL_LABEL = "apportion/pool"
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
@@ -62,11 +61,14 @@ class _Generator:
         if self._pools == 1:
             labels[POOL_LABEL] = "all"
         elif has_gpus:
-            labels[MODEL] = f"model-{number // 4 % (self._pools - 1)}"
+            labels[MODEL] = self._model(number // 4)
         return self._object("v1", "Node", name, labels=labels) | {
             "spec": {"taints": [{"key": GPU, "effect": "NoSchedule"}]} if has_gpus else {},
             "status": {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]},
         }
+
+    def _model(self, number: int) -> str:
+        return f"model-{number % (self._pools - 1)}"
 
     def _queues(self) -> Iterator[Document]:
         for level, size, above in (("org", 100, None), ("team", 10, "org"), ("leaf", 1, "team")):
@@ -81,7 +83,8 @@ class _Generator:
         """Every node runs 20 pods, which take 60 cores where the cluster is full, and 40 otherwise."""
         kinds = [(range(self._nodes), 0, _PODS_ON_A_NODE), (range(0, self._nodes, 4), 0, _PODS_ON_A_NODE)]
         if self._case == "gpus":
-            kinds = [(range(self._nodes), 0, 25), *((range(4 * n, self._nodes, 28), 1, 6) for n in range(7))]
+            models = range(max(self._pools - 1, 1))
+            kinds = [(range(self._nodes), 0, 25), *((range(4 * n, self._nodes, 4 * len(models)), 1, 6) for n in models)]
         for kind, (numbers, gpus, pods) in enumerate(kinds):
             places = [f"node-{number:04}" for number in numbers if kind or number % 4] * pods
             self._rng.shuffle(places)
@@ -118,7 +121,8 @@ class _Generator:
         }
         spec = pod_spec(shape, name if apart else "")
         if shape.gpus and self._pools > 2 and age % 2:
-            spec["nodeSelector"] = spec.get("nodeSelector", {}) | {MODEL: f"model-{age // 2 % (self._pools - 1)}"}
+            model = self._model(int(nodes[0].removeprefix("node-")) // 4 if nodes[0] else age // 2)
+            spec["nodeSelector"] = spec.get("nodeSelector", {}) | {MODEL: model}
         for index, node in enumerate(nodes):
             yield self._object("v1", "Pod", f"{name}-{index}", age, **metadata) | {
                 "spec": spec | ({"nodeName": node} if node else {}),
@@ -163,7 +167,7 @@ def bare(case: str = "mixed", scale: float = 1, pools: int = 1) -> Iterator[Docu
 
 def as_json(case: str = "mixed", scale: float = 1, pools: int = 1, *, features: bool = False) -> str:
     documents = bare(case, scale, pools)
-    items = list(map(Dresser(), with_features(documents) if features else documents))
+    items = list(map(Dresser(), with_devices(with_features(documents)) if features else documents))
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
 
 
@@ -171,7 +175,7 @@ def as_json(case: str = "mixed", scale: float = 1, pools: int = 1, *, features: 
 @click.option("--case", type=click.Choice(CASES), default="mixed", show_default=True)
 @click.option("--scale", default=1.0, show_default=True)
 @click.option("--pools", default=1, show_default=True)
-@click.option("--features", is_flag=True, help="With racks, run times, quotas and the settings for tenants.")
+@click.option("--features", is_flag=True, help="With racks, claims, run times, quotas and the settings for tenants.")
 def main(case: str, scale: float, pools: int, features: bool) -> None:
     sys.stdout.write(as_json(case, scale, pools, features=features))
 

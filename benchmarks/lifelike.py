@@ -15,16 +15,26 @@ _NODE_TROUBLES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 
 
 class Dresser:
-    """Give it each PodGroup before its pods."""
+    """Give it each PodGroup before its pods, and each pod before its claim."""
 
     def __init__(self) -> None:
         self._rng = random.Random("lifelike")
         self._owner: Document = {}
+        self._last_pod: Document = {}
 
     def __call__(self, item: Document) -> Document:
         item["metadata"]["uid"] = self._uid()
-        dress = {"Pod": self._pod, "PodGroup": self._group, "Node": self._node}.get(item["kind"])
-        return dress(item) if dress else item
+        dress = {"Pod": self._pod, "PodGroup": self._group, "Node": self._node, "ResourceClaim": self._claim}
+        return dress[item["kind"]](item) if item["kind"] in dress else item
+
+    def _claim(self, claim: Document) -> Document:
+        metadata, pod = claim["metadata"], {key: self._last_pod[key] for key in ("name", "uid")}
+        metadata["creationTimestamp"] = self._last_pod["creationTimestamp"]
+        metadata["ownerReferences"] = [{"apiVersion": "v1", "controller": True, "kind": "Pod", **pod}]
+        if claim["status"]:
+            metadata["finalizers"] = ["resource.kubernetes.io/delete-protection"]
+            claim["status"]["reservedFor"] = [{"resource": "pods", **pod}]
+        return claim
 
     def _group(self, group: Document) -> Document:
         self._owner = {
@@ -40,6 +50,7 @@ class Dresser:
 
     def _pod(self, pod: Document) -> Document:
         metadata, spec, job = pod["metadata"], pod["spec"], self._owner["name"]
+        self._last_pod = metadata
         index, token = metadata["name"].rpartition("-")[2], f"kube-api-access-{self._rng.getrandbits(20):05x}"
         metadata |= {
             "creationTimestamp": _later(metadata["creationTimestamp"], int(index) // 8),
