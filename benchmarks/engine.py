@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.large import NOW
-from benchmarks.measuring import APPORTION, MIB, Figure, large, released, run
+from benchmarks.measuring import APPORTION, MIB, Figure, Run, in_turn, large, released, run
 from scheduler_core.model.objects import Node, Object, Pod, PodGroup, Queue
 from scheduler_core.model.shapes import Shape
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.scheduler import schedule
 
-RUNS = 3
 WORST_CASES = {
     "full": "a full cluster where nothing fits",
     "apart": "half the pending pods have anti-affinity",
@@ -41,7 +40,7 @@ class _Timing(NamedTuple):
 def large_snapshot(scale: float) -> Iterator[Figure]:
     dumps = {"one node pool": large(scale), "four node pools and a backlog of GPU jobs": large(scale, "gpus", 4)}
     for description, path in dumps.items():
-        today, then = _in_turn(_plan(path), (*released(), "plan", "-f", path))
+        today, then = _plans(_plan(path), (*released(), "plan", "-f", path))
         yield Figure(f"All of plan: {description}", today.whole, "s")
         yield Figure("  the first release", then.whole, "s")
         yield Figure("  against that", today.whole / then.whole, "x", 0.5)
@@ -51,7 +50,7 @@ def large_snapshot(scale: float) -> Iterator[Figure]:
 
 
 def growth(scale: float) -> Iterator[Figure]:
-    tenth, whole = _in_turn(*(_plan(large(size, "gpus", 4, "--features")) for size in (scale / 10, scale)))
+    tenth, whole = _plans(*(_plan(large(size, "gpus", 4, "--features")) for size in (scale / 10, scale)))
     yield Figure("All of plan, with every feature in use", whole.whole, "s")
     yield _cycle(whole)
     yield Figure("  growth in time from a tenth of the size", whole.whole / tenth.whole, "x", 12)
@@ -60,14 +59,14 @@ def growth(scale: float) -> Iterator[Figure]:
 
 def worst_cases(scale: float) -> Iterator[Figure]:
     for case, description in WORST_CASES.items():
-        (timing,) = _in_turn(_plan(large(scale, case)))
+        (timing,) = _plans(_plan(large(scale, case)))
         yield Figure(f"All of plan: {description}", timing.whole, "s")
         yield _cycle(timing)
 
 
 def node_pools(scale: float) -> Iterator[Figure]:
     for case, description in {"mixed": "the large snapshot", "full": WORST_CASES["full"]}.items():
-        one, eight = _in_turn(_plan(large(scale, case)), _plan(large(scale, case, 8)))
+        one, eight = _plans(_plan(large(scale, case)), _plan(large(scale, case, 8)))
         yield Figure(f"All of plan with eight pools: {description}", eight.whole, "s")
         yield Figure("  against one pool", eight.whole / one.whole, "x", 1.5)
         outcome = f"{eight.evicted:,.0f} pods evicted, against {one.evicted:,.0f}"
@@ -82,14 +81,12 @@ def _plan(path: Path) -> Sequence[str | Path]:
     return APPORTION, "plan", "-f", path
 
 
-def _in_turn(*commands: Sequence[str | Path]) -> list[_Timing]:
-    """The medians of alternating runs."""
-    rounds = [[_time(command) for command in commands] for _ in range(RUNS)]
-    return [_Timing(*map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]
+def _plans(*commands: Sequence[str | Path]) -> list[_Timing]:
+    return list(map(_timing, in_turn(*((*command, "-o", "json") for command in commands))))
 
 
-def _time(command: Sequence[str | Path]) -> _Timing:
-    seconds, peak_bytes, output = run(*command, "-o", "json")
+def _timing(measured: Run) -> _Timing:
+    seconds, peak_bytes, output = measured
     plan = json.loads(output)
     return _Timing(seconds, plan["timing"]["cycle_s"], peak_bytes, len(plan["bindings"]), len(plan["evictions"]))
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from tests.upgrade import release
 
 APPORTION = Path(sys.executable).with_name("apportion")
-_IDLE_FOR = 10
+_IDLE_FOR, _RUNS = 10, 3
 MIB = 2**20
 
 
@@ -39,6 +40,12 @@ def run(*command: str | Path) -> Run:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)
         return Run(seconds, usage.ru_maxrss * 1024, output.read())
+
+
+def in_turn(*commands: Sequence[str | Path]) -> list[Run]:
+    """Runs them alternately, and gives each one's run of median time."""
+    rounds = [[run(*command) for command in commands] for _ in range(_RUNS)]
+    return [sorted(own)[_RUNS // 2] for own in zip(*rounds, strict=True)]
 
 
 @cache

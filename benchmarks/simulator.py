@@ -6,9 +6,8 @@ from pathlib import Path
 
 from benchmarks import real_week
 from benchmarks.documents import Document, document
-from benchmarks.engine import RUNS
 from benchmarks.large import NOW, VOLCANO, Resources, pod_spec, timestamp
-from benchmarks.measuring import APPORTION, MIB, Figure, released, run, scratch
+from benchmarks.measuring import APPORTION, MIB, Figure, in_turn, released, scratch
 
 
 def week(trace: Path, scale: float) -> Iterator[Figure]:
@@ -17,8 +16,7 @@ def week(trace: Path, scale: float) -> Iterator[Figure]:
     items = list(_manifests([job for job in jobs if job.submitted <= scale * real_week.WEEK], jobs))
     path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
     commands = [(*program, "simulate", "-o", "json", "-f", path) for program in ([APPORTION], released())]
-    rounds = [[run(*command) for command in commands] for _ in range(RUNS)]
-    today, then = (sorted(own, key=lambda one: one.seconds)[RUNS // 2] for own in zip(*rounds, strict=True))
+    today, then = in_turn(*commands)
     completed = sum(job["phase"] == "Completed" for job in json.loads(today.output)["jobs"])
     yield Figure(f"A real week, in which {completed:,} jobs complete", today.seconds, "s")
     yield Figure("  the first release", then.seconds, "s")

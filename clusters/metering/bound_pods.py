@@ -33,7 +33,7 @@ _family = attrgetter("namespace", "group", "queue", "owner_job", "ownership")
 
 
 # Pods that are equal in these are counted together: their tenant, their requests and their node pool.
-Holding = tuple[Tenant, tuple[tuple[str, int], ...], str]
+TenantUse = tuple[Tenant, tuple[tuple[str, int], ...], str]
 AnyChange = tuple[type[Object], str, Object | None]  # A mirror's `Change`, or a plain tuple, which is quicker to make.
 
 
@@ -45,13 +45,13 @@ class BoundPodCounter:
         self._bound: dict[str, tuple[Pod, Tenant]] = {}  # Finished pods too, or they would count again.
         self._sources = Snapshot()
         self._members: defaultdict[str, set[str]] = defaultdict(set)  # By the key of a source.
-        self._steps: Counter[tuple[int, Holding]] = Counter()
+        self._steps: Counter[tuple[int, TenantUse]] = Counter()
         self._ties: dict[Hashable, tuple[Tenant, set[str]]] = {}  # Of the pods with groups in one call of `follow`.
         self._pool_of: Mapping[str, str] = {}  # By node.
 
-    def follow_pools(self, pool_of: Mapping[str, str], at: int) -> Counter[tuple[int, Holding]]:
+    def follow_pools(self, pool_of: Mapping[str, str], at: int) -> Counter[tuple[int, TenantUse]]:
         """Like `follow`, for the pods whose nodes are now in another pool."""
-        steps = self._steps = Counter[tuple[int, Holding]]()
+        steps = self._steps = Counter[tuple[int, TenantUse]]()
         if pool_of is not self._pool_of:
             nodes = {node for node, _ in pool_of.items() ^ self._pool_of.items()}
             moved = [(pod, tenant) for pod, tenant in self._bound.values() if pod.node in nodes] if nodes else []
@@ -63,8 +63,8 @@ class BoundPodCounter:
 
     def follow(
         self, changes: Iterable[AnyChange], earliest: int, now: int, gone_at: int
-    ) -> Counter[tuple[int, Holding]]:
-        """Gives the change in the number of pods, by time and holding.
+    ) -> Counter[tuple[int, TenantUse]]:
+        """Gives the change in the number of pods, by time and use.
 
         The times are the pods' own, clamped to `earliest` and `now`. A pod that has vanished ends at `gone_at`.
         """

@@ -31,7 +31,7 @@ class Table(Mapping[str, Row]):
         self._is_cleared = False
 
     def __getitem__(self, key: str) -> Row:
-        return dict(zip(self._places, self._stored[key], strict=True))
+        return self._row(self._stored[key])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._stored)
@@ -42,7 +42,7 @@ class Table(Mapping[str, Row]):
     def latest(self, key: str) -> Row | None:
         """The row as it will be after the next write."""
         values = self._latest(key)
-        return dict(zip(self._places, values, strict=True)) if values else None
+        return self._row(values) if values else None
 
     def latest_of(self, key: str, column: str) -> Any:
         values = self._latest(key)
@@ -110,6 +110,9 @@ class Table(Mapping[str, Row]):
     def _stored(self) -> dict[str, _Values]:
         # In this order a job's pods come together, as they lie in memory and on disk.
         return self._read(self._scope.order_by(self._key), may_be_many=True)
+
+    def _row(self, values: _Values) -> Row:
+        return dict(zip(self._places, values, strict=True))
 
     def _latest(self, key: str) -> _Values | None:
         return self._wanted.get(key) if self._is_cleared or key in self._wanted else self._stored.get(key)

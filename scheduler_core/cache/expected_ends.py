@@ -44,7 +44,7 @@ class ExpectedEnds:
         return merge(fixed, others) if (others := sorted(_of_started(self._unfixed, now))) else fixed
 
     def of_queues(self, names: Collection[str], now: int, until: int = NEVER) -> list[Exit]:
-        unfixed = [gang for gang in self._unfixed if gang.started and gang.workload.queue in names]
+        unfixed = [gang for gang in self._unfixed if gang.workload.queue in names]
         found = [row for row in _of_started(unfixed, now) if row[0] <= until]
         for rows in filter(None, map(self._by_queue.get, names)):
             found += rows[bisect_left(rows, (now + 1,)) : bisect_left(rows, (until + 1,))]

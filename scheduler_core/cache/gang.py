@@ -148,7 +148,7 @@ class Gang:
     def holding(self) -> Holding:
         if self._holding is None:
             placed, has_cooldown = self.placed, any(map(_cooldown, self.members))
-            self._holding = Holding(placed, stakes_of(placed, self.workload), self.has_surplus, has_cooldown)
+            self._holding = Holding(placed, stakes_of(placed, self.workload), has_cooldown)
         return self._holding
 
     @property

@@ -20,13 +20,11 @@ class Stake(Struct, gc=False):
     request: dict[int, int]
     charge: QuotaCharge
     runs: bool  # If not, this plan has only just placed them.
-    bound_at: int | None
     checkpoint_every: int | None
 
     def seconds(self, now: int) -> int:
         """The run time that evicting each would lose, at most."""
-        age = 0 if self.bound_at is None or now < self.bound_at else now - self.bound_at
-        return run_time_at_stake(age, self.checkpoint_every)
+        return run_time_at_stake(self.members[0].pod.age_on_node(now), self.checkpoint_every)
 
 
 def stakes_of(members: Sequence[Member], workload: Workload) -> list[Stake]:
@@ -34,7 +32,7 @@ def stakes_of(members: Sequence[Member], workload: Workload) -> list[Stake]:
     for alike in [members] if len(members) == 1 else [list(run) for _, run in groupby(members, _likeness)]:
         first, pod = alike[0], alike[0].pod
         every = workload.checkpoint_every(pod)
-        found.append(Stake(alike, dict(first.request), first.charge, bool(pod.node), pod.bound_at, every))
+        found.append(Stake(alike, dict(first.request), first.charge, bool(pod.node), every))
     return found
 
 
@@ -43,6 +41,5 @@ class Holding(Struct, gc=False):
 
     members: Sequence[Member]
     stakes: list[Stake]
-    has_surplus: bool
     has_cooldown: bool
     is_fatal: bool | None = None  # Whether evicting them would end the job for good. `Costs` works it out.

@@ -72,6 +72,6 @@ def _facts(cluster: ClusterCache) -> Iterator[tuple[str, object]]:
         )
         yield (
             f"the stakes of {key}",
-            {m.pod.name: (s.charge, s.bound_at) for s in gang.holding.stakes for m in s.members},
+            {m.pod.name: (s.charge, s.seconds(cluster.now)) for s in gang.holding.stakes for m in s.members},
         )
         yield f"the nodes for {key}", [(member.pod.name, ranking(member.profile)) for member in gang.placeable]

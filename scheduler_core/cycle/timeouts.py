@@ -7,14 +7,13 @@ its maximum run time is stopped, whatever marks protect it.
 from msgspec.structs import replace
 
 from scheduler_core.cache.cluster_cache import ClusterCache
-from scheduler_core.model.amounts import total
 from scheduler_core.model.objects import JobMemo, Pod, PodPhase
 from scheduler_core.model.plan import Cause, Eviction
 from scheduler_core.queues.tree import Branch
 from scheduler_core.workloads.minimum import is_whole
 from scheduler_core.workloads.protection import Protection
 from scheduler_core.workloads.run_limits import RunLimit
-from scheduler_core.workloads.workload import Workload, memo_of
+from scheduler_core.workloads.workload import Workload, memo_of, requests_of
 
 FIRST_BACKOFF = 60
 LONGEST_BACKOFF = 3600
@@ -98,6 +97,6 @@ class Timeouts:
 def _is_up(workload: Workload) -> bool:
     ready = [pod for pod in workload.pods if pod.ready and pod.live]
     succeeded = [pod for pod in workload.pods if pod.phase is PodPhase.SUCCEEDED]
-    covered = total(pod.shape.requests for pod in ready + succeeded)
+    covered = requests_of(ready + succeeded)
     least = workload.group.min_resources if workload.group else {}
     return is_whole(workload, ready) and all(covered.get(name, 0) >= amount for name, amount in least.items())

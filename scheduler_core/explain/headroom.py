@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import in_node_pool, total
+from scheduler_core.model.amounts import in_node_pool
 from scheduler_core.model.objects import Pod, PodPhase
 from scheduler_core.model.plan import Plan, QueueFigures, Reason, Waiting
 from scheduler_core.workloads.minimum import GangMinimum
-from scheduler_core.workloads.workload import Workload
+from scheduler_core.workloads.workload import Workload, requests_of
 
 # More nodes would help only with these.
 NODES_ARE_SHORT = frozenset(("NoRoom", "ReclaimDeferred", "NoNodeMatches", "ExceedsCluster"))
@@ -89,4 +89,4 @@ def _has_limits(queue: QueueFigures) -> bool:
 
 
 def _requests(pods: Sequence[Pod]) -> Counter[str]:
-    return Counter(total(pod.shape.requests for pod in pods))
+    return Counter(requests_of(pods))

@@ -249,15 +249,15 @@ class NodeCapacity:
     def free_on(self, node: int, layer: int) -> list[int]:
         return [row[node] for row in self._cells[layer]]
 
-    def slots_with(self, needs: NodeNeeds, pods: Iterable[tuple[int, NodeRequest]], sign: int) -> int:
-        """How many such pods there would be room for later, were these gone from their nodes (1), or back (-1)."""
+    def slots_without(self, needs: NodeNeeds, pods: Iterable[tuple[int, NodeRequest]]) -> int:
+        """How many such pods there would be room for later, were these gone from their nodes."""
         if needs.is_wide:
             return _NO_POD_LIMIT  # It is an upper bound, and a device that one node frees may serve any other.
         free: dict[int, list[int]] = {}
         for node, request in (pod for pod in pods if needs.allowed[pod[0]]):
             amounts = free[node] = free.get(node) or self.free_on(node, LATER)
             for position, amount in (*request, (-1, 1)):
-                amounts[position] += sign * amount
+                amounts[position] += amount
         ranking, wanted = self.ranking(needs, NOMINATED), (*needs.request, (-1, 1))
         after = (max(min([amounts[position] // amount for position, amount in wanted]), 0) for amounts in free.values())
         return ranking.total + sum(after) - sum(map(ranking.slots.data.__getitem__, free))

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from scheduler_core.model.amounts import say_all, say_duration, total
+from scheduler_core.model.amounts import say_all, say_duration
 from scheduler_core.model.objects import FINAL_PHASES, JobMemo, Pod
 from scheduler_core.model.plan import Eviction
 from scheduler_core.sandbox.lifecycle import goes_on, phase
-from scheduler_core.workloads.workload import Workload
+from scheduler_core.workloads.workload import Workload, requests_of
 
 _CAUSES = {
     "drained": "its node was drained",
@@ -62,7 +62,7 @@ def news(before: Standing, after: Standing, workload: Workload) -> list[tuple[st
         found.append(("Stopped", "None of its pods runs now, so it waits again."))
     if after.started and not before.started:
         bound = workload.running
-        requests = say_all(total(pod.shape.requests for pod in bound))
+        requests = say_all(requests_of(bound))
         nodes = _count(len({pod.node for pod in bound}), "node")
         found.append(("Started", f"{_count(len(bound), 'pod')} on {nodes}, with {requests}."))
     if after.outcome and after.outcome != before.outcome:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import Amounts, in_node_pool, pool_and_resource, say_named, total
+from scheduler_core.model.amounts import Amounts, in_node_pool, pool_and_resource, say_named
 from scheduler_core.model.plan import Plan, QueueFigures, Waiting
 from scheduler_core.sandbox import Sandbox
 from scheduler_core.workloads.grouping import workloads
-from scheduler_core.workloads.workload import Workload
+from scheduler_core.workloads.workload import Workload, requests_of
 
 _AHEAD_SHOWN = 3
 _HOLDERS_SHOWN = 5
@@ -63,7 +63,7 @@ def _holders(plan: Plan, jobs: dict[str, Workload], waiting: Waiting, wanted: Am
     for job in jobs.values():
         if job.key != waiting.job and job.queue in within:
             there = (pod for pod in job.running if not pool or plan.node_pool_of.get(pod.node) == pool)
-            held = total(pod.shape.requests for pod in there).get(resource, 0)
+            held = requests_of(there).get(resource, 0)
             if held:
                 ranked.append((_standing(queues[job.queue], waiting.queue, resource), -held, job.key))
     for (_, standing), held, key in sorted(ranked)[:_HOLDERS_SHOWN]:

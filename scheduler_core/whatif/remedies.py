@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import Amounts, say_all, say_duration, total
+from scheduler_core.model.amounts import Amounts, say_all, say_duration
 from scheduler_core.model.objects import Node, Object, Queue
 from scheduler_core.model.plan import Deferral, Eviction, Waiting
 from scheduler_core.queues.edits import QueueEditError, change_queues
@@ -21,7 +21,7 @@ from scheduler_core.whatif.levers import Edits, Lever, Levers, Setting, edits_of
 from scheduler_core.whatif.nodes import NO_NODE_EDITS, Addition, NodeEdits
 from scheduler_core.whatif.obstacles import Obstacle, in_the_way
 from scheduler_core.workloads.priorities import Priorities
-from scheduler_core.workloads.workload import Workload
+from scheduler_core.workloads.workload import Workload, requests_of
 
 # For a job that no change which can be tried would start.
 _LAST_RESORTS = {
@@ -261,6 +261,6 @@ class _Search:
 def _wanted(workload: Workload) -> Amounts:
     """About what its next step needs. It only guides the search."""
     waiting = [pod for pod in workload.pods if pod.live and not pod.node]
-    step = total(pod.shape.requests for pod in waiting[: 1 if workload.started else workload.min_member])
+    step = requests_of(waiting[: 1 if workload.started else workload.min_member])
     least = workload.group.min_resources if workload.group and not workload.started else {}
     return step | {resource: amount for resource, amount in least.items() if amount > step.get(resource, 0)}

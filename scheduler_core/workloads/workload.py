@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from scheduler_core.model.amounts import Amounts, total
+from scheduler_core.model.amounts import Amounts
 from scheduler_core.model.leaders import LEADER_LABELS, leader_title
 from scheduler_core.model.objects import (
     BATCH_JOB,
@@ -143,7 +143,7 @@ class Workload(Struct):
         least = self.group.min_resources if self.group else {}
         if not least or FINISHED.isdisjoint(map(_phase, self.pods)):
             return least
-        ended = total(pod.shape.requests for pod in self.pods if pod.finished and not pod.owner_pod)
+        ended = requests_of(pod for pod in self.pods if pod.finished and not pod.owner_pod)
         return {name: left for name, amount in least.items() if (left := amount - ended.get(name, 0)) > 0}
 
     @property

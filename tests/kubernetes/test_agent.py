@@ -125,25 +125,23 @@ def test_a_gang_that_cannot_be_finished_is_released(worker, kube, refuse_bind, i
     assert (worker.cluster.events.filter(type="Evicted").count(), worker.cluster.intents.count()) == (2, 0)
 
 
-def test_a_pod_that_must_go_for_two_causes_is_evicted_once(worker, kube, refuse_bind, impatient):
+@pytest.fixture
+def half_bound_gang_in_the_way(worker, kube, refuse_bind, impatient):
     kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
     refuse_bind("gang-1")
     services.set_evictions(worker.cluster, True, actor=None)
     worker.cycle()
     kube.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9})
     kube.create(pod("urgent", "default", cpu=2, priorityClassName="high"))
+
+
+def test_a_pod_that_must_go_for_two_causes_is_evicted_once(worker, half_bound_gang_in_the_way):
     worker.cycle()
     worker.cycle()
     assert list(worker.cluster.events.filter(type="Evicted").values_list("pod", flat=True)) == ["team/gang-0"]
 
 
-def test_a_gang_is_released_though_another_eviction_of_its_pods_is_called_off(worker, kube, refuse_bind, impatient):
-    kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
-    refuse_bind("gang-1")
-    services.set_evictions(worker.cluster, True, actor=None)
-    worker.cycle()
-    kube.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9})
-    kube.create(pod("urgent", "default", cpu=2, priorityClassName="high"))
+def test_a_gang_is_released_though_another_eviction_of_its_pods_is_called_off(worker, kube, half_bound_gang_in_the_way):
     send_all = Client.send_all
 
     def with_evictions_lost(client, calls, permit=lambda: True):

@@ -103,12 +103,11 @@ class LeastLoss:
         if resource not in leaf.lots:
             now, size, lots = self._session.now, self._costs.size, leaf.lots.setdefault(resource, [])
             for gang in leaf.gangs:
-                holding = gang.holding
-                for stake in holding.stakes:
+                for stake in gang.holding.stakes:
                     if amount := stake.request.get(resource):
                         seconds = stake.seconds(now) * stake.runs
                         loss = size(stake.charge) * seconds * (seconds > FREE_RUN_TIME)
-                        least = loss if holding.has_surplus else loss * len(stake.members)
+                        least = loss if gang.has_surplus else loss * len(stake.members)
                         lots.append(_Lot(gang, stake.members, amount, loss / amount, least))
         return leaf.lots[resource]
 

@@ -55,7 +55,7 @@ class PreemptionPolicy(EvictionPolicy):
         """Whether the nodes would be short even if every lower priority went."""
         gangs, capacity = filter(self.extends_to, self.session.by_leaf[self._leaf]), self.session.capacity
         freed = [(member.node, member.request) for gang in gangs for member in gang.placed if member.node != NO_NODE]
-        return any(capacity.slots_with(profile.needs, freed, 1) < count for profile, count in self.step.runs)
+        return any(capacity.slots_without(profile.needs, freed) < count for profile, count in self.step.runs)
 
     def allows(self, target: Target, members: Sequence[Member], taken: Sequence[Victim]) -> bool:
         return not (self._cancels_only and any(m.pod.node for m in members)) and super().allows(target, members, taken)

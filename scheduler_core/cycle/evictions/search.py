@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 import numpy as np
 
 from scheduler_core.cache.gang import Gang
-from scheduler_core.cache.member import NO_NODE, Member
+from scheduler_core.cache.member import Member
 from scheduler_core.cycle.allocation import fits_later
 from scheduler_core.cycle.evictions.policy import EvictionPolicy
 from scheduler_core.cycle.evictions.refunds import false_refunds
@@ -248,20 +248,12 @@ class Search:
             return sum({1 << item.resource for item in found})
         return _ANYTHING if found else 0
 
-    def _plainly_needs(self, victim: Victim) -> bool:
-        """Whether one pod's return would leave the step short of room. It is far cheaper than trying."""
-        (member, _, node), *others = victim.places
-        if others or node == NO_NODE:
-            return False
-        back = [(node, member.request)]
-        return any(self._capacity.slots_with(profile.needs, back, -1) < count for profile, count in self._step.runs)
-
     def _spare_the_unneeded(self) -> list[Victim]:
         needed: list[Victim] = []
         gone = set()
         for victim in reversed(self._taken):
             # The last one taken is what made the step fit, and a surplus pod cannot stay without its job's minimum.
-            if needed and victim.gang not in gone and not self._plainly_needs(victim):
+            if needed and victim.gang not in gone:
                 with self._statement.attempt() as attempt:
                     self._statement.unevict(victim.gang, victim.places)
                     if self._fits():

@@ -38,14 +38,6 @@ class Target(Struct, eq=False, gc=False):
         members = () if self.stale else self.unit or self.gang.members
         return [member for member in members if member.state is BOUND or member.state is NOMINATED]
 
-    @property
-    def is_left(self) -> bool:
-        """Whether it has any members."""
-        for member in () if self.stale else self.unit or self.gang.members:
-            if member.state is BOUND or member.state is NOMINATED:
-                return True
-        return False
-
 
 class Victim:
     """A target that has been taken."""
@@ -134,7 +126,7 @@ class Targets:
         for top, targets in self._borrowed.items():
             leaves = self._borrowers[top]
             leaves -= {leaf for leaf in set(map(_leaf, targets[:count])) if not _is_borrower(leaf)}
-            targets[:count] = [item for item in targets[:count] if item.leaf in leaves and item.is_left]
+            targets[:count] = [item for item in targets[:count] if item.leaf in leaves and item.members]
 
     def _catch_up(self) -> None:
         grown, self._grown = self._grown, {}
@@ -176,7 +168,7 @@ class Targets:
             return []
         columns, nodes = self.columns_of(gang), set(map(_node, holding.members))
         targets = self._by_gang[gang] = [Target(self._costs.of_whole(gang), gang, gang.account, None, nodes, columns)]
-        if holding.has_surplus:
+        if gang.has_surplus:
             order, units = self._session.cache.workloads.priorities.order_in_job, defaultdict(list)
             for member in sorted(holding.members, key=lambda member: order(member.pod), reverse=True):
                 units[gang.minimum.subgroups.get(member.pod.name, member)].append(member)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler_core.model.amounts import total
 from scheduler_core.model.objects import DEFAULT_SCHEDULER, Job, LifecyclePolicy, Object, Pod, PodGroup, Script, Task
 from scheduler_core.model.shapes import Requirement, Shape, Toleration
 from scheduler_core.sandbox.demo.company import GPU, MODEL, amounts
+from scheduler_core.workloads.workload import requests_of
 
 TICK = 10  # Jobs arrive, and run, in whole ticks: events that fall together share their cycles.
 
@@ -114,7 +114,7 @@ def _spark(order: _Order) -> list[Object]:
         namespace=order.namespace,
         queue=order.queue,
         min_member=1,
-        min_resources=total(pod.shape.requests for pod in (driver, *executors[:3])),
+        min_resources=requests_of((driver, *executors[:3])),
         priority_class=order.priority_class,
         owner_pod=driver.name,
     )
