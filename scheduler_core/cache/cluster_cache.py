@@ -2,8 +2,7 @@
 
 A changed job is counted again by itself. A changed node renews the nodes' side, and a changed queue the queues' side:
 the running jobs are carried over, and the waiting ones are looked at again. Only a change in which resources or
-node pools exist starts it afresh, since every figure is a list by those. Where there are devices, so does a change
-of the nodes' side.
+node pools exist starts it afresh, since every figure is a list by those. So does a new `Inventory` of devices.
 """
 
 from collections import Counter
@@ -142,9 +141,6 @@ class ClusterCache:
         new_nodes = (
             bool(nodes or changes.kinds & {Namespace, HyperNode}) or is_exclusive or not self.occupancy.follow(pods)
         )
-        if new_nodes and self._inventory:
-            self._start()
-            return
 
         # Besides the jobs that have changed, those that a change reaches are counted again.
         outdated = {self.gangs[job.key] for job in changes.outdated}
@@ -244,7 +240,9 @@ class ClusterCache:
 
     def _renew_nodes(self) -> None:
         old, unusual = self.occupancy, list(self.unusual.values())
-        self.occupancy = NodeOccupancy(self.snapshot, self.settings, self.columns, self.node_pools, unusual)
+        self.occupancy = NodeOccupancy(
+            self.snapshot, self.settings, self.columns, self.node_pools, unusual, self._inventory
+        )
         self.occupancy.take_over(old, self.gangs.values())
         self.screening = Screening(self.queues, self.occupancy, self.snapshot)
 

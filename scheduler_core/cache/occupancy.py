@@ -26,7 +26,7 @@ from scheduler_core.nodes.rules import NodeRules
 # It remembers every shape of pod that it meets, so it is replaced after this many more than it began with.
 _NEW_SHAPES = 2000
 _node, _labels = attrgetter("node"), attrgetter("pod.labels")
-_likeness = attrgetter("pod.shape", "pod.namespace", "state")
+_likeness = attrgetter("pod.shape", "pod.namespace", "state", "request")
 
 
 class NodeOccupancy:
@@ -59,9 +59,11 @@ class NodeOccupancy:
         self._removed: defaultdict[tuple[NodeRequest, PodState], list[int]] = defaultdict(list)  # Until `flush`.
 
     def take_over(self, old: "NodeOccupancy", gangs: Collection[Gang]) -> None:
-        """Counts the pods that its predecessor had. Their nodes must be as lost, or not, as they were."""
+        """Counts the pods that its predecessor had. Its inventory, and which nodes are lost, must be the same."""
         old.flush()
         self.foreign, self._foreign_total = old.foreign, old._foreign_total
+        if self.devices and old.devices:
+            self.devices.take_over_claims(old.devices)
         if old.nodes.index == self.nodes.index and not (old.pod_rules.in_use or self.pod_rules.in_use):
             self.stranded, self._by_node = old.stranded, old._by_node
             self.capacity.take_over(old.capacity)

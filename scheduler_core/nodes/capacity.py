@@ -279,6 +279,8 @@ class NodeCapacity:
         """Counts the pods that its predecessor had, for nodes of the same names."""
         self.free -= old.allocatable - old.free
         self.leaving = old.leaving
+        if self.devices and old.devices:
+            self.devices.take_over_pods(old.devices)
 
     def offered_or_held(self) -> list[int]:
         """By column, summed over the nodes: what each offers to the pool, or what stays on it if that is more."""

@@ -98,6 +98,14 @@ class DeviceRoom:
         self.has_pins = False
         self.wide_version = 0  # Rises with each change that can reach every node.
 
+    def take_over_claims(self, old: "DeviceRoom") -> None:
+        """Of a predecessor with the same inventory."""
+        self._allocated, self._places, self.leaving = old._allocated, old._places, old.leaving
+
+    def take_over_pods(self, old: "DeviceRoom") -> None:
+        """Likewise. No plan may be standing on it."""
+        self._entries = old._entries
+
     def view_of(self, devices: Iterable[str], node: int) -> int:
         places = filter(None, map(self.inventory.places.get, devices))
         return reduce(or_, (bit for own, bit in places if own is None or own == node), 0)

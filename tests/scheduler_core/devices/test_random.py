@@ -1,12 +1,14 @@
 """Claims on generated clusters. Every plan has passed the guard, and is the same with and without the cache."""
 
 import os
+import random
 from collections import Counter
 
 import pytest
 from msgspec.structs import replace
 
-from scheduler_core.model.objects import Pod, ResourceClaim
+from scheduler_core.cache.cluster_cache import ClusterCache
+from scheduler_core.model.objects import Node, Pod, ResourceClaim
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import Sandbox
@@ -81,3 +83,28 @@ def test_no_device_is_given_twice_and_the_cluster_settles():
             sandbox.advance(now, [replace(item, created=now) for item in wave])
             assert sandbox.plan.bindings == sandbox.plan.evictions == [], seed
     assert min(seen.values()) > 0, seen
+
+
+@pytest.mark.parametrize("seed", SEEDS[::8])
+def test_devices_stay_counted_while_nodes_change(seed):
+    rng, (standing, waves) = random.Random(seed), busy_cluster(seed)
+    sandbox = play(standing)
+    for number, wave in enumerate(waves * 2):
+        machine = sandbox.snapshot[Node][rng.choice(sorted(sandbox.snapshot[Node]))]
+        resized = machine.allocatable | {"cpu": rng.choice([4000, 8000])}
+        change = rng.choice(
+            [{"cordoned": not machine.cordoned}, {"ready": not machine.ready}, {"allocatable": resized}]
+        )
+        sandbox.advance(NOON + 30 * number, [replace(machine, **change), *(wave if number < len(waves) else ())])
+        assert sandbox.plan.bindings == sandbox.plan.evictions == []
+
+
+def test_a_cordon_does_not_count_the_running_jobs_again():
+    standing, waves = busy_cluster(1)
+    snapshot = play(standing, waves).snapshot.copy()
+    cache = ClusterCache(snapshot, SchedulerSettings(), NOON)
+    running = [gang for gang in cache.gangs.values() if gang.started and not gang.pending]
+    snapshot.put(replace(snapshot[Node]["n0"], cordoned=True))
+    cache.follow(snapshot, NOON)
+    assert any(member.pod.devices for gang in running for member in gang.members)
+    assert all(cache.gangs[gang.key] is gang for gang in running)
