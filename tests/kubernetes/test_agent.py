@@ -53,9 +53,9 @@ def refuse(kube):
 
 @pytest.fixture
 def refuse_bind(refuse):
-    def refuse_bind(name):
+    def refuse_bind(name, *others):
         probe = path_of("Pod", f"{name}/binding"), {"metadata": {"name": name}, "target": {"name": "n1"}}
-        refuse("", "pods/binding", f"object.metadata.name == '{name}'", probe)
+        refuse("", "pods/binding", f"object.metadata.name in {[name, *others]}", probe)
 
     return refuse_bind
 
@@ -123,6 +123,32 @@ def test_a_gang_that_cannot_be_finished_is_released(worker, kube, refuse_bind, i
     worker.cycle()
     assert "house rules" in worker.cluster.jobs.get().message
     assert (worker.cluster.events.filter(type="Evicted").count(), worker.cluster.intents.count()) == (2, 0)
+
+
+def test_a_later_pod_is_not_bound_on_the_strength_of_binds_that_may_yet_fail(worker, kube, refuse_bind):
+    kube.create(node("n1", 3), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
+    refuse_bind("gang-0", "gang-1")
+    with patch.multiple(intents, GIVE_UP_AFTER=math.inf, RETRY_AFTER=0):
+        worker.cycle()
+        kube.create(pod("later", group="gang"))
+        worker.cycle()
+        assert bound(kube) == {}
+        kube.delete("ValidatingAdmissionPolicyBinding")
+        wait_for(lambda: worker.cycle() or bound(kube).keys() == {"gang-0", "gang-1", "later"})
+
+
+def test_a_gang_is_released_if_the_replacement_of_its_lost_pod_cannot_be_bound(worker, kube, refuse_bind, impatient):
+    kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
+    refuse_bind("gang-1", "replacement")
+    with patch.object(intents, "GIVE_UP_AFTER", math.inf):
+        worker.cycle()
+        kube.delete("Pod", "gang-1")
+        kube.create(pod("replacement", group="gang"))
+        worker.cycle()
+        worker.cycle()
+    assert bound(kube).keys() == {"gang-0"}
+    worker.cycle()
+    assert (bound(kube), evicted(kube)) == ({}, {"gang-0"})
 
 
 @pytest.fixture

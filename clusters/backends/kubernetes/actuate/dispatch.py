@@ -44,6 +44,10 @@ class Dispatcher:
         tried = (*(intent for _, intent in self._refused.values()), *self.intents)
         return {intent.job: intent.failure for intent in tried if intent.action == "bind" and intent.failure}
 
+    def in_doubt(self, pods: Mapping[str, Pod]) -> set[str]:
+        """The jobs with a bind that the cluster has not accepted yet, and that may so be given up."""
+        return {item.job for item in self.intents if item.action == "bind" and item.unsent(pods)}
+
     def take_binds(self) -> list[Target]:
         """Those that the cluster has accepted since the last call."""
         bound, self._binder.bound = self._binder.bound, []
@@ -99,11 +103,11 @@ class Dispatcher:
         pods, now = snapshot[Pod], time.time()
         unwanted = _unwanted(cluster, self.intents, snapshot)
         self._drop(cluster, evictions.call_off(self._outbox, unwanted))
-        in_doubt = {intent.id for intent in unwanted if not intent.begun}
+        not_called_off = {intent.id for intent in unwanted if not intent.begun}
         due = [
             item for item in self.intents if (item.retry_at <= now or item.awaits_its_claims) and item.unconfirmed(pods)
         ]
-        due = [intent for intent in due if intent.id not in in_doubt]
+        due = [intent for intent in due if intent.id not in not_called_off]
         for intent in due:
             if not intent.failing_since:
                 intent.accepted.clear()
@@ -143,8 +147,9 @@ class Dispatcher:
 
     def release(self, cluster: Cluster, snapshot: Snapshot, jobs: Mapping[str, Workload], plan: Plan | None) -> None:
         """Evicts what a bind left of a gang, if `plan`, which is being carried out, does not make it whole either."""
-        broken = [item for item in self.intents if item.broken_at and not item.unconfirmed(snapshot[Pod])]
-        if not broken:
+        pods = snapshot[Pod]
+        broken, in_doubt = [item for item in self.intents if item.broken_at], self.in_doubt(pods)
+        if not (broken := [item for item in broken if item.job not in in_doubt and not item.unconfirmed(pods)]):
             return
         placed = {pod for pod, _ in (*plan.bindings, *plan.nominations)} if plan else set()
         ended, releases = [], []
@@ -154,8 +159,8 @@ class Dispatcher:
                 ended.append(intent)
             elif time.time() >= (intent.broken_at or 0) + RELEASE_AFTER and placed.isdisjoint(p.key for p in job.pods):
                 ours = {target.uid for target in intent.targets}
-                pods = [pod for pod in job.pods if pod.uid in ours and pod.live]
-                releases.append(intents.to_stop(job, pods, "the rest of its gang could not be bound"))
+                bound = [pod for pod in job.pods if pod.uid in ours and pod.live]
+                releases.append(intents.to_stop(job, bound, "the rest of its gang could not be bound"))
                 ended.append(intent)
         for intent in ended:
             intent.targets = []
