@@ -119,6 +119,11 @@ class ApiServer:
         self._processes[program] = process
         return process
 
+    def last_words(self, program):
+        """The end of its log, or None while it runs."""
+        has_ended = self._processes[program].poll() is not None
+        return (self.folder / f"{program}.log").read_text()[-2000:] if has_ended else None
+
     def stop(self, program):
         process = self._processes.pop(program)
         process.kill()

@@ -19,15 +19,26 @@ _LONGEST_BACKOFF = timedelta(minutes=11)
 @contextmanager
 def control_plane(kube):
     require_tools(*_PROGRAMS)
-    common = (f"--kubeconfig={kube.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200")
-    processes = {program: kube.run(program, *common, *own) for program, own in _PROGRAMS.items()}
+    for program in _PROGRAMS:
+        _run(kube, program)
     try:
         yield
-        for program, process in processes.items():
-            assert process.poll() is None, (kube.folder / f"{program}.log").read_text()[-2000:]
+        for program in _PROGRAMS:
+            assert (words := kube.last_words(program)) is None, words
     finally:
-        for program in processes:
+        for program in _PROGRAMS:
             kube.stop(program)
+
+
+def revive_scheduler(kube):
+    """It exits if a pod is made again under its name while its watch is down: kubernetes/kubernetes#141255."""
+    if "Pod updated on a different node" in (kube.last_words("kube-scheduler") or ""):
+        _run(kube, "kube-scheduler")
+
+
+def _run(kube, program):
+    common = (f"--kubeconfig={kube.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200")
+    kube.run(program, *common, *_PROGRAMS[program])
 
 
 def start(kube, pod):

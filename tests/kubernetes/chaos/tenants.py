@@ -80,6 +80,7 @@ class Tenants:
         kube.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9})
 
     def turn(self):
+        neighbours.revive_scheduler(self.kube)
         with self._lock:
             pods = self._look()
             now = time.monotonic()

@@ -104,7 +104,9 @@ class Trial:
                 self._acknowledged[name] = ("create", "edit")
 
     def _unsettled(self):
-        yield from (f"{name} is left in part." for name in self._tenants.in_part)
+        for name in self._tenants.in_part:
+            story = [row["message"] for row in self._all("events/?") if row["job"].endswith(f"/{name}")]
+            yield f"{name} is left in part. Its events, the latest first: {story}"
         yield from self._lost_edits()
         yield from self._wrongful_evictions()
         yield from self._differences_in_the_mirror()
