@@ -148,13 +148,13 @@ def race(nodes: int, pods: int, runs: int) -> None:
 @main.command()
 @click.option("--scale", default=1.0, show_default=True, help="Of the large snapshot.")
 def steady(scale: float) -> None:
-    """Cycles in schedule mode after a few pods have gone."""
+    """Cycles in schedule mode after a few pods have gone, while the nodes keep reporting their status."""
     with _cluster(nodes=0) as kube:
         running = live_steady.populate(kube, scale)
-        with _apportion(kube) as installation:
+        with live_steady.reporting_nodes(kube), _apportion(kube) as installation:
             installation.wait_until_up(patience=PATIENCE)
             for name, value, unit, _ in live_steady.measure(kube, installation, running):
-                click.echo(f"{name:<60}{value:>9,.2f} {unit}")
+                click.echo(f"{name:<66}{value:>9,.2f} {unit}")
 
 
 @main.command()

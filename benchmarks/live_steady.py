@@ -3,30 +3,61 @@
 import random
 import re
 import statistics
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import cycle
 from typing import Any
 
 from benchmarks import large
+from benchmarks.lifelike import Dresser
 from benchmarks.measuring import MIB, Figure, idle_percent, peak_bytes
 from tests.installation import Installation, family
 from tests.kubernetes.apiserver import AT_ONCE, ApiServer, path_of
 
 ROUNDS, CHANGED_PODS = 5, 100
 QUIET_FOR = 4
+REPORT_EVERY = 250  # Seconds, for each node. A kubelet reports every 300 s, and sooner if anything has changed.
 
 
 def populate(kube: ApiServer, scale: float) -> list[dict[str, Any]]:
     """Gives the metadata of the pods that run."""
-    items = list(large.bare(scale=scale))
+    dress = Dresser()
+    items = [dress(item) if item["kind"] == "Node" else item for item in large.bare(scale=scale)]
     for item in items:
-        for made_by_the_server in ("resourceVersion", "creationTimestamp"):
-            del item["metadata"][made_by_the_server]
+        for made_by_the_server in ("resourceVersion", "creationTimestamp", "uid"):
+            item["metadata"].pop(made_by_the_server, None)
     namespaces = {item["metadata"].get("namespace") for item in items} - {None}
     kube.create(*({"kind": "Namespace", "metadata": {"name": name}} for name in namespaces))
     kube.create(*items)
     return [item["metadata"] for item in items if item["kind"] == "Pod" and "nodeName" in item["spec"]]
+
+
+@contextmanager
+def reporting_nodes(kube: ApiServer) -> Iterator[None]:
+    """As their kubelets would: each gives the time, and an image that it has pulled."""
+    nodes, stop = kube.list("Node"), threading.Event()
+
+    def report() -> None:
+        for number, name in enumerate(cycle(nodes)):
+            if stop.wait(began + number * REPORT_EVERY / len(nodes) - time.monotonic()):
+                return
+            status, heard = nodes[name]["status"], {"lastHeartbeatTime": f"{datetime.now(UTC):%FT%TZ}"}
+            images = [{"names": [f"registry.example.com/train:{number}"]}, *status["images"][1:]]
+            conditions = [condition | heard for condition in status["conditions"]]
+            kube.patch("Node", f"{name}/status", {"status": {"conditions": conditions, "images": images}})
+
+    began = time.monotonic()
+    with ThreadPoolExecutor(1) as pool:
+        reporter = pool.submit(report)
+        try:
+            yield
+        finally:
+            stop.set()
+        reporter.result()
 
 
 def measure(kube: ApiServer, installation: Installation, running: list[dict[str, Any]]) -> Iterator[Figure]:
@@ -45,7 +76,7 @@ def measure(kube: ApiServer, installation: Installation, running: list[dict[str,
     yield Figure(f"A cycle after {CHANGED_PODS} pods are deleted, with its calls", statistics.median(means), "s")
     yield Figure("  cycles until it is quiet again", statistics.median(counts), "")
     processes = family(installation.process.pid)
-    yield Figure("Afterwards, all of its processes: the part of a core", idle_percent(processes), "%")
+    yield Figure("While only nodes report, all its processes: the part of a core", idle_percent(processes), "%")
     yield Figure("The largest process's peak memory", max(map(peak_bytes, processes)) / MIB, "MiB")
 
 
