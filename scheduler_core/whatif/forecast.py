@@ -21,6 +21,7 @@ from scheduler_core.workloads.workload import Workload
 
 HORIZON = 30 * 24 * 3600
 OVERDUE_ENDS_IN = 60
+MOST_PODS_TO_FORECAST = 10_000  # Above this, merely setting a forecast up would hold a preview or a remedy back.
 _NAMED = 3
 
 Source = Literal["declared", "limit", "median", "overdue", "none"]
@@ -116,6 +117,13 @@ def forecast(settled: Sandbox, checkpoint: Checkpoint = carry_on) -> Forecast:
     return Forecast(settled.now, starts)
 
 
+def starts_by(settled: Sandbox, job: str, at: int, checkpoint: Checkpoint = carry_on) -> bool:
+    """Whether the forecast has the job start by then. It looks no further."""
+    starts: dict[str, Start] = {}
+    _Future(settled, checkpoint).run({job}, starts, at - settled.now)
+    return job in starts
+
+
 def compare(before: Forecast, after: Forecast, starting: Collection[str], submitted: Collection[str]) -> Moves:
     """The starts that a change moves, the soonest first. `starting` start at once; `submitted` come with it."""
     now, found, complete = before.made_at, [], True
@@ -150,11 +158,11 @@ class _Future:
         self._counts: Counter[Source] = Counter()
         self._sandbox.expect(self._run_time)
 
-    def run(self, waiting: set[str], starts: dict[str, Start]) -> Start:
+    def run(self, waiting: set[str], starts: dict[str, Start], horizon: int = HORIZON) -> Start:
         """Adds the starts as it finds them, and gives what holds for the jobs that are left."""
         sandbox, left = self._sandbox, set(waiting)
         while left and (at := sandbox.next_at) is not None:
-            if at > self._began + HORIZON:
+            if at > self._began + horizon:
                 return Start(obstacle="too_far")
             self._checkpoint()
             sandbox.advance(at)

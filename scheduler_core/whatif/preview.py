@@ -13,13 +13,12 @@ from scheduler_core.model.plan_json import deferral_json, if_any_node_pools
 from scheduler_core.sandbox import Changes, Sandbox, phase
 from scheduler_core.sandbox.updates import hold_warnings
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, carry_on, running_pods
-from scheduler_core.whatif.forecast import Moves, compare, forecast
+from scheduler_core.whatif.forecast import MOST_PODS_TO_FORECAST, Moves, compare, forecast
 from scheduler_core.whatif.later import later_reclaims
 from scheduler_core.whatif.nodes import NO_NODE_EDITS, NodeEdits, drain_warnings
 from scheduler_core.whatif.touches import Touch, overruled, touches
 from scheduler_core.workloads.workload import Workload
 
-MOST_PODS_TO_FORECAST = 10_000  # Above this, merely setting two forecasts up would hold a preview back.
 _FIGURES = ("deserved", "entitlement", "allocated")
 
 

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from scheduler_core.model import reasons
 from scheduler_core.model.amounts import Amounts, say_all, say_duration
-from scheduler_core.model.objects import Node, Object, Queue
+from scheduler_core.model.objects import Node, Object, Pod, Queue
 from scheduler_core.model.plan import Deferral, Eviction, Waiting
 from scheduler_core.queues.edits import QueueEditError, change_queues
 from scheduler_core.sandbox.lifecycle import commands, fails_if_resumed
 from scheduler_core.whatif import rewrites
 from scheduler_core.whatif.baseline import Baseline, Checkpoint, OutOfTime, carry_on, running_pods
 from scheduler_core.whatif.fewest_nodes import fewest_nodes
+from scheduler_core.whatif.forecast import MOST_PODS_TO_FORECAST, starts_by
 from scheduler_core.whatif.levers import Edits, Lever, Levers, Setting, edits_of, say_setting, smallest
 from scheduler_core.whatif.nodes import NO_NODE_EDITS, Addition, NodeEdits
 from scheduler_core.whatif.obstacles import Obstacle, in_the_way
@@ -122,6 +123,7 @@ class _Search:
         self._baseline, self._workload, self._reason, self._checkpoint = baseline, workload, waiting.reason, checkpoint
         self._running = running_pods(baseline.sandbox, workload.key)
         self._tried: dict[tuple[str, bool], _Outcome | None] = {}
+        self._starts_by = cache(lambda at: starts_by(baseline.sandbox, workload.key, at, checkpoint))
         self.wanted, self._home = _wanted(workload), waiting.home
 
     def remedies(self) -> Iterator[Remedy]:
@@ -241,7 +243,7 @@ class _Search:
         evictions: bool = False,
         nodes: NodeEdits = NO_NODE_EDITS,
     ) -> _Outcome | None:
-        """None unless the job starts, or comes to have a deferred reclaim that will start it."""
+        """None unless the job starts, or comes to have a deferred reclaim that will start it sooner."""
         key = self._workload.key
         after = self._baseline.trial(
             queues, replaced=replaced, nodes=nodes, evictions=evictions, checkpoint=self._checkpoint
@@ -250,8 +252,15 @@ class _Search:
         if running_pods(after, key) > self._running:
             return _Outcome(evicted)
         deferral = next((item for item in after.plan.deferred if item.job == key), None)
-        is_news = deferral and all(item.job != key for item in self._baseline.sandbox.plan.deferred)
-        return _Outcome(evicted, deferral) if is_news else None
+        return _Outcome(evicted, deferral) if deferral and self._is_a_gain(deferral) else None
+
+    def _is_a_gain(self, deferral: Deferral) -> bool:
+        """One that only waits for running jobs to end is none, if the job would get their room anyway."""
+        sandbox = self._baseline.sandbox
+        if any(item.job == deferral.job for item in sandbox.plan.deferred):
+            return False
+        is_in_sight = not self._running and len(sandbox.snapshot[Pod]) <= MOST_PODS_TO_FORECAST
+        return bool(deferral.victims) or not (is_in_sight and self._starts_by(deferral.at))
 
     def _remedy(self, words: str, outcome: _Outcome, edits: Edits | None = None) -> Remedy:
         action, cost = f"{words[0].upper()}{words[1:]}.", outcome.cost(self._baseline.sandbox.now)

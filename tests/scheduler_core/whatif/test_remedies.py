@@ -27,6 +27,7 @@ from tests.scheduler_core.generated import random_cluster
 FREE = " Nothing is evicted."
 FULL = [nodes(1, 12), queue("a"), pods("a", 12, 1, "a", on="n0")]
 BUSY = [nodes(1, 4), queue("a"), pod("long", 4, "a", on="n0", age=86400)]
+ENDING = [nodes(1, 4), queue("a"), pod("long", 4, "a", on="n0", age=86400, run_time=86400 + 600)]
 CASES = {
     "closed": ([nodes(1, 4), queue("b", state="Closed"), pod("job", 1, "b")], ["Reopen b." + FREE]),
     "paused, under a closed parent, and too large": (
@@ -49,6 +50,17 @@ CASES = {
         [
             "Raise the weight of b to 3. It then starts in about 4h, by evicting ns/long.",
             "Raise the floor of b to 3 CPUs. It then starts in about 10m, by evicting ns/long.",
+        ],
+    ),
+    "it starts as soon with no change": (
+        [*ENDING, queue("b"), gang("job", 3, 1, "b")],
+        ["No queue edit would start it now. It has to wait for running jobs to end, or for more nodes."],
+    ),
+    "another would get the room of the job that ends": (
+        [*ENDING, queue("b"), gang("job", 3, 1, "b"), queue("c", 2), pod("rival", 3, "c", age=60)],
+        [
+            "Raise the weight of b to 9. It then starts in about 10m, as running jobs end.",
+            "Raise the floor of b to 3 CPUs. It then starts in about 10m, as running jobs end.",
         ],
     ),
     "a deferred reclaim": (
