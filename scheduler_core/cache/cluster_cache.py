@@ -1,8 +1,9 @@
 """A snapshot in the engine's terms, kept up to date from cycle to cycle.
 
 A changed job is counted again by itself. A changed node renews the nodes' side, and a changed queue the queues' side:
-the running jobs are carried over, and the waiting ones are looked at again. Only a change in which resources or
-node pools exist starts it afresh, since every figure is a list by those. So does a new `Inventory` of devices.
+the running jobs are carried over, and the waiting ones are looked at again. It starts afresh if the resources or node
+pools change, since every figure is a list by those; also for a new `Inventory`, or if a queue changes while node groups
+have limits.
 """
 
 from collections import Counter

@@ -1,7 +1,10 @@
 """Small clusters with their right victims."""
 
+from unittest.mock import patch
+
 import pytest
 
+from scheduler_core.cycle.evictions.by_domain import DomainSearch
 from scheduler_core.model.objects import (
     DisruptionBudget,
     Job,
@@ -13,10 +16,12 @@ from scheduler_core.model.objects import (
     Script,
     Task,
 )
+from scheduler_core.scheduler import schedule
 from tests.scheduler_core.builders import (
     NOON,
     amounts,
     by_job,
+    cluster,
     gang,
     group,
     matching,
@@ -401,3 +406,13 @@ def test_a_search_that_respites_made_fail_does_not_stop_one_that_ignores_them(te
     waiting = pod("patient", 1, "b", age=200), pod("urgent", 1, "c", age=100)
     result = run(nodes(1, 8), queue("a"), queue("b"), queue("c", **terms), running, respites, *waiting)
     assert [item.for_job for item in result.plan.evictions] == ["ns/urgent"]
+
+
+def test_leaves_with_floors_share_a_long_search_that_failed(monkeypatch):
+    monkeypatch.setattr("scheduler_core.cycle.evictions.evictor.COSTLY", 0)
+    running = [pods(f"train{n}", 7, 1, "a", on=f"n{n}") for n in range(6)]
+    protected = [pod(f"kept{n}", 1, "a", on=f"n{n}", preemptable=False) for n in range(6)]
+    waiting = [[queue(f"c{n}", floor=8), pod(f"wide{n}", 8, f"c{n}")] for n in range(4)]
+    snapshot = cluster(nodes(6, 8), queue("a"), *running, protected, *waiting)
+    with patch.object(DomainSearch, "run", autospec=True, side_effect=DomainSearch.run) as search:
+        assert (schedule(snapshot, NOON).evictions, search.call_count) == ([], 1)

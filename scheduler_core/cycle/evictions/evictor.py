@@ -66,6 +66,7 @@ class Evictor:
             session.deferred.pop(gang, None)
         if not gang.may_evict or session.protected.obstacle(step):
             return False
+        # If a later policy has deferred the like step, this one must be deferred with it.
         if self._put_off.covers(case, step) and not self._failed[case]:
             return False
         if put_off := self._put_off.take(case):
@@ -76,7 +77,8 @@ class Evictor:
         for policy in self._policies(step, displaced):
             # A long search that failed is not repeated for the same pods, or more of them, from a neighbouring queue.
             kind = policy.scope, frozenset(profile for profile, _ in step.runs), layout_of(step.runs)
-            if len(step.members) >= self._costly_failures.get(kind, UNLIMITED) or self._put_off.add(case, policy):
+            failed = (self._costly_failures.get((kind, heeded), UNLIMITED) for heeded in (None, policy.respites_heeded))
+            if len(step.members) >= min(failed) or self._put_off.add(case, policy):
                 continue
             search = DomainSearch(policy, self._targets)
             victims, offer = self._take(policy, search)
@@ -87,7 +89,8 @@ class Evictor:
             if offer and offer.within is not None:
                 self._failed[case] = offer
             elif not offer and search.looked_at > COSTLY:
-                self._costly_failures[kind] = len(step.members)
+                heeded = policy.respites_heeded if policy.has_met_a_respite else None
+                self._costly_failures[kind, heeded] = len(step.members)
         return False
 
     def cancel(self, gang: Gang, members: Sequence[Member]) -> None:

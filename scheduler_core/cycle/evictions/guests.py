@@ -40,7 +40,7 @@ class GuestPolicy(EvictionPolicy):
         super().__init__(session, step)
         self._within, self._cancels_only = reclaim_within(step), cancels_only
         self.is_priced = self.gives_respite = self._within > 0
-        self.scope = "guests", self.gives_respite, cancels_only
+        self.scope = "guests", cancels_only
 
     def targets(self, listed: Targets) -> list[Target]:
         return listed.guests_in(self.step.pool)

@@ -24,11 +24,12 @@ class EvictionPolicy(ABC):
     is_priced = False  # Whether the step's gain must cover its victims' loss.
     gives_respite = False  # Whether its victims are spared from such evictions for a while afterwards.
     rests_on_share = False  # Whether it is the step's deserved share that gives it the right.
-    scope: Hashable  # Equal for two policies that choose among the same victims.
+    scope: Hashable  # Equal for two policies that choose among the same victims, but for respites.
 
     def __init__(self, session: Session, step: Step) -> None:
         self.session, self.step = session, step
         self._is_guest = step.is_guest
+        self.has_met_a_respite = False  # Whether one may have kept a victim from it.
         self.ruled_out: set[Account] = set()  # Leaves of which `extends_to` has refused every job.
 
     @abstractmethod
@@ -82,6 +83,11 @@ class EvictionPolicy(ABC):
         """
         return None
 
+    @property
+    def respites_heeded(self) -> Hashable:
+        """Equal for two policies that spare the same jobs. Never None."""
+        return self.gives_respite
+
     def respite_of(self, gang: Gang) -> int:
         return gang.workload.memo.respite if self.gives_respite and gang.workload.memo else 0
 
@@ -114,6 +120,7 @@ class EvictionPolicy(ABC):
         until = self.spared_until(gang, whole=pods == gang.counts[BOUND] + gang.counts[NOMINATED])
         if is_spared := until > self.session.now:
             self.session.wake_times.add(until)
+            self.has_met_a_respite |= self.respite_of(gang) > 0
         return is_spared
 
 

@@ -1,6 +1,6 @@
 """Reclaim: a step within its queue's deserved share takes room back from other leaves that borrow."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Hashable, Iterator, Sequence, Set
 from itertools import repeat, takewhile
 
 from scheduler_core.cache.gang import Gang
@@ -65,8 +65,7 @@ class ReclaimPolicy(EvictionPolicy):
         self._within = reclaim_within(step)
         self.is_priced = self.gives_respite = self._within > 0
         self._floor = floor_covering(step.gang.account, step.ask, session.pool)
-        limited = frozenset(obstacle.account for obstacle in self._obstacles) - {session.root}
-        self.scope = self._own[-1], limited, self.gives_respite, self._floor
+        self.scope = self._own[-1], frozenset(obstacle.account for obstacle in self._obstacles) - {session.root}
 
     def targets(self, listed: Targets) -> list[Target]:
         return listed.borrowed_below(self._own[-1])
@@ -124,6 +123,10 @@ class ReclaimPolicy(EvictionPolicy):
     def deadline(self, victims: Sequence[Victim]) -> int:
         is_urgent = self._floor and all(self._is_for_floor(victim.gang) for victim in victims)
         return min(self._within, RECLAIM_FLOOR_WITHIN) if is_urgent else self._within
+
+    @property
+    def respites_heeded(self) -> Hashable:
+        return self.gives_respite, self._floor
 
     def respite_of(self, gang: Gang) -> int:
         return 0 if self._is_for_floor(gang) else super().respite_of(gang)
