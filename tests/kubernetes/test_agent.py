@@ -125,27 +125,66 @@ def test_a_gang_that_cannot_be_finished_is_released(worker, kube, refuse_bind, i
     assert (worker.cluster.events.filter(type="Evicted").count(), worker.cluster.intents.count()) == (2, 0)
 
 
-def test_a_later_pod_is_not_bound_on_the_strength_of_binds_that_may_yet_fail(worker, kube, refuse_bind):
+@pytest.fixture
+def later_pod_on_top_of_failing_binds(worker, kube, refuse_bind, monkeypatch):
     kube.create(node("n1", 3), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
     refuse_bind("gang-0", "gang-1")
-    with patch.multiple(intents, GIVE_UP_AFTER=math.inf, RETRY_AFTER=0):
-        worker.cycle()
-        kube.create(pod("later", group="gang"))
-        worker.cycle()
-        assert bound(kube) == {}
-        kube.delete("ValidatingAdmissionPolicyBinding")
-        wait_for(lambda: worker.cycle() or bound(kube).keys() == {"gang-0", "gang-1", "later"})
+    monkeypatch.setattr(intents, "GIVE_UP_AFTER", math.inf)
+    monkeypatch.setattr(intents, "RETRY_AFTER", 0)
+    monkeypatch.setattr(dispatch, "RELEASE_AFTER", math.inf)
+    worker.cycle()
+    kube.create(pod("later", group="gang"))
+    worker.cycle()
+    worker.cycle()
+    assert bound(kube).keys() == {"later"}
 
 
-def test_a_gang_is_released_if_the_replacement_of_its_lost_pod_cannot_be_bound(worker, kube, refuse_bind, impatient):
+def test_a_later_pod_is_released_if_the_binds_before_it_are_given_up(worker, kube, later_pod_on_top_of_failing_binds):
+    with patch.object(intents, "GIVE_UP_AFTER", 0), patch.object(dispatch, "RELEASE_AFTER", 0):
+        successor = worker.successor()
+        wait_for(lambda: successor.cycle() or evicted(kube))
+    assert (bound(kube), evicted(kube)) == ({}, {"later"})
+
+
+def test_a_later_pod_stays_if_the_binds_before_it_go_through(worker, kube, later_pod_on_top_of_failing_binds):
+    kube.delete("ValidatingAdmissionPolicyBinding")
+    wait_for(lambda: worker.cycle() or not worker.cluster.intents.exists())
+    assert (bound(kube).keys(), evicted(kube)) == ({"gang-0", "gang-1", "later"}, set())
+
+
+def test_a_whole_job_grows_though_one_of_its_pods_cannot_be_bound(worker, kube, refuse_bind):
+    kube.create(node("n1", 3), group("service", "default", minMember=1), pod("first", group="service"))
+    worker.cycle()
+    kube.create(pod("stuck", group="service"))
+    refuse_bind("stuck")
+    with patch.object(intents, "GIVE_UP_AFTER", math.inf), patch.object(dispatch, "RELEASE_AFTER", 0):
+        worker.cycle()
+        kube.create(pod("later", group="service"))
+        worker.cycle()
+        assert bound(kube).keys() == {"first", "later"}
+        worker.cycle()
+    assert (evicted(kube), worker.cluster.intents.count()) == (set(), 1)
+
+
+def test_a_gang_is_released_if_the_replacement_of_its_lost_pod_cannot_be_bound(worker, kube, refuse_bind):
     kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
     refuse_bind("gang-1", "replacement")
-    with patch.object(intents, "GIVE_UP_AFTER", math.inf):
+    with patch.object(intents, "GIVE_UP_AFTER", math.inf), patch.object(dispatch, "RELEASE_AFTER", math.inf):
         worker.cycle()
         kube.delete("Pod", "gang-1")
         kube.create(pod("replacement", group="gang"))
         worker.cycle()
         worker.cycle()
+    assert bound(kube).keys() == {"gang-0"}
+    with patch.object(dispatch, "RELEASE_AFTER", 0):
+        worker.cycle()
+    assert (bound(kube), evicted(kube)) == ({}, {"gang-0"})
+
+
+def test_a_half_bound_gang_is_released_without_trying_each_spare_pod(worker, kube, refuse_bind, impatient):
+    kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 9, group="gang"))
+    refuse_bind(*(f"gang-{number}" for number in range(1, 9)))
+    worker.cycle()
     assert bound(kube).keys() == {"gang-0"}
     worker.cycle()
     assert (bound(kube), evicted(kube)) == ({}, {"gang-0"})

@@ -182,6 +182,19 @@ def test_claims_are_written_and_seen_before_their_pods_are_bound(gang, worker, k
     )
 
 
+def test_a_pod_that_joins_a_gang_whose_claims_are_being_written_is_bound_too(gang, worker, kube, monkeypatch):
+    monkeypatch.setattr("clusters.backends.kubernetes.actuate.intents.RETRY_AFTER", 0)
+    with spoilt(monkeypatch, "allocate a resource claim", lambda send, calls: [Reply(0, b"Reset.")] * len(calls)):
+        worker.cycle()
+        kube.create(claim("c"), claiming("g-2", "c", group="g"))
+        worker.cycle()
+    planned = set(worker.cluster.intents.values_list("id", flat=True))
+    worker.cycle()
+    assert set(worker.cluster.intents.values_list("id", flat=True)) == planned
+    worker.cycle()
+    assert (len(planned), bound(kube).keys()) == (2, {"g-0", "g-1", "g-2"})
+
+
 @contextmanager
 def spoilt(monkeypatch, doing, spoil):
     send = Outbox.send

@@ -196,10 +196,8 @@ class Agent:
         for job, device in clashing_jobs(jobs, view, now):
             if job.key not in busy:
                 stops[job.key] = f"another scheduler has also given out the device {device}"
-        # The plan counts a job's earlier binds as done. Were those given up, its new ones would leave the gang in part.
-        in_doubt = self._dispatcher.in_doubt(snapshot[Pod])
         planned = intents.of_plan(plan, jobs, self._tracker.owners, snapshot)
-        planned = [item for item in planned if item.action != "bind" or item.job not in in_doubt]
+        self._dispatcher.watch_over(planned, snapshot[Pod], now)
         return planned + [intents.to_stop(jobs[key], jobs[key].running, cause) for key, cause in stops.items()]
 
     def _left_waiting(self, plan: Plan, view: Snapshot) -> Iterator[Pod]:

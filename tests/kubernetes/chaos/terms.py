@@ -8,7 +8,7 @@ from tests import sandboxes
 from tests.kubernetes import neighbours, world
 
 POOL, RACK = "apportion/pool", "example.com/rack"
-SAFE = "safe"  # It never holds more than its guarantee, and its jobs are of one priority: it loses only guests.
+SAFE = "safe"  # It stays within its guarantee, with jobs of one priority: it loses only guests and jobs that move.
 BRIEF, LONGEST_RUN = "brief", 8  # Its jobs are stopped after so many seconds.
 EDITS = "edits"  # The parent of the operator's queues. Under the root, they would come to hold all the entitlement.
 BARRED = "probe-barred"  # A pod in a queue that does not admit its namespace.

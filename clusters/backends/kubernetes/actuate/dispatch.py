@@ -44,10 +44,6 @@ class Dispatcher:
         tried = (*(intent for _, intent in self._refused.values()), *self.intents)
         return {intent.job: intent.failure for intent in tried if intent.action == "bind" and intent.failure}
 
-    def in_doubt(self, pods: Mapping[str, Pod]) -> set[str]:
-        """The jobs with a bind that the cluster has not accepted yet, and that may so be given up."""
-        return {item.job for item in self.intents if item.action == "bind" and item.unsent(pods)}
-
     def take_binds(self) -> list[Target]:
         """Those that the cluster has accepted since the last call."""
         bound, self._binder.bound = self._binder.bound, []
@@ -62,7 +58,7 @@ class Dispatcher:
     def lay_over(self, view: Snapshot, now: int) -> None:
         """Applies the intents to `view`, and gates or protects the pods whose bind or eviction was just refused."""
         self._binder.devices.lay_over(view)
-        binding = [target.pod for item in self.intents if item.action == "bind" for target in item.unsent(view[Pod])]
+        binding = self._in_doubt(view[Pod])
         intents.lay_over(view, self.intents, now)
         # To evict a pod whose bind may yet fail would delete it, though it never ran.
         for key in binding:
@@ -129,6 +125,15 @@ class Dispatcher:
         held = {item.id for target, item in unsafe.items() if target in item.targets}
         self.send(cluster, [item for item in due if item.id not in held], snapshot)
 
+    def watch_over(self, new: Iterable[Intent], pods: Mapping[str, Pod], now: int) -> None:
+        """A plan counts a job's earlier binds as done. If those may yet be undone, `release` judges the new too."""
+        shaky = {
+            item.job for item in self.intents if item.action == "bind" and (item.watched_since or item.unsent(pods))
+        }
+        for intent in new:
+            if intent.action == "bind" and intent.job in shaky:
+                intent.leans_since = now
+
     def commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> None:
         """Stores a plan's intents and memos. The caller holds the fence."""
         self.intents += new
@@ -147,17 +152,19 @@ class Dispatcher:
 
     def release(self, cluster: Cluster, snapshot: Snapshot, jobs: Mapping[str, Workload], plan: Plan | None) -> None:
         """Evicts what a bind left of a gang, if `plan`, which is being carried out, does not make it whole either."""
-        pods = snapshot[Pod]
-        broken, in_doubt = [item for item in self.intents if item.broken_at], self.in_doubt(pods)
-        if not (broken := [item for item in broken if item.job not in in_doubt and not item.unconfirmed(pods)]):
+        watched = [item for item in self.intents if item.watched_since and not item.unconfirmed(snapshot[Pod])]
+        if not watched:
             return
         placed = {pod for pod, _ in (*plan.bindings, *plan.nominations)} if plan else set()
+        in_doubt = self._in_doubt(snapshot[Pod])
+        # A bind that has failed is not waited for, or a gang with spare pods could try one after another for ever.
+        coming = placed.union(in_doubt).difference(pod for pod, item in in_doubt.items() if item.failure)
         ended, releases = [], []
-        for intent in broken:
+        for intent in watched:
             job = jobs.get(intent.job)
-            if job is None or is_whole(job, job.running):
+            if job is None or is_whole(job, [pod for pod in job.running if pod.key not in in_doubt]):
                 ended.append(intent)
-            elif time.time() >= (intent.broken_at or 0) + RELEASE_AFTER and placed.isdisjoint(p.key for p in job.pods):
+            elif time.time() >= intent.watched_since + RELEASE_AFTER and coming.isdisjoint(p.key for p in job.pods):
                 ours = {target.uid for target in intent.targets}
                 bound = [pod for pod in job.pods if pod.uid in ours and pod.live]
                 releases.append(intents.to_stop(job, bound, "the rest of its gang could not be bound"))
@@ -170,6 +177,10 @@ class Dispatcher:
 
     def free_stuck_claims(self, waiting: Iterable[Pod], view: Snapshot) -> None:
         self._binder.devices.sweep(waiting, view)
+
+    def _in_doubt(self, pods: Mapping[str, Pod]) -> dict[str, Intent]:
+        """By pod, the binds that the cluster has not accepted yet, and that may so be given up."""
+        return {target.pod: item for item in self.intents if item.action == "bind" for target in item.unsent(pods)}
 
     def _drop(self, cluster: Cluster, dropped: list[Intent]) -> None:
         for intent in dropped:
@@ -211,9 +222,9 @@ def _settle_bind(intent: Intent, unconfirmed: bool, pods: Mapping[str, Pod], now
         return False
     if any(_is_lost(target, pods.get(target.pod)) for target in intent.targets if target.uid not in intent.accepted):
         intent.broken_at = now
-    elif not unconfirmed:
+    elif not (unconfirmed or intent.watched_since):
         intent.targets = []
-    return intent.broken_at is not None or not unconfirmed
+    return intent.broken_at is not None or not intent.targets
 
 
 def _is_lost(target: Target, pod: Pod | None) -> bool:
