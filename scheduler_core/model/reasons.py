@@ -129,7 +129,7 @@ class Backoff(_Blocks, frozen=True):
 
     @property
     def message(self) -> str:
-        when = _moment(self.retry_at)
+        when = say_moment(self.retry_at)
         return f"Its pods did not get ready in time (requeue {self.requeues}). The next try is at {when}."
 
 
@@ -222,8 +222,9 @@ class NoNodeMatches(_Blocks, frozen=True):
     def message(self) -> str:
         if self.needed == 1:
             return f"No node could take its pod, even if empty: {_tally(self.refusals)}."
+        fitting = f"only {self.fitting}" if self.fitting else "none"
         return (
-            f"Even empty nodes would take only {self.fitting} of the {self.needed} pods "
+            f"Even empty nodes would take {fitting} of the {self.needed} pods "
             f"that must start together: {_tally(self.refusals)}."
         )
 
@@ -266,7 +267,7 @@ class NoRoomInDomain(_Waits, frozen=True):
 
     @property
     def message(self) -> str:
-        ends = "" if self.until is None else f" Its topology-wait ends at {_moment(self.until)}."
+        ends = "" if self.until is None else f" Its topology-wait ends at {say_moment(self.until)}."
         lack = self.nearest.say(if_empty=False, part="part" if ends else "subgroup")
         return f"{lack}{ends}{' ' + self.overuse.message if self.overuse else ''}"
 
@@ -342,8 +343,8 @@ class ReclaimDeferred(_Waits, frozen=True):
         )
         lead = f"{right}, but evicting for it now would lose more work than it gains."
         if self.victims:
-            return f"{lead} Unless room comes free, it evicts {say_names(self.victims)} at {_moment(self.at)}."
-        return f"{lead} It should start at {_moment(self.at)}, as running jobs end."
+            return f"{lead} Unless room comes free, it evicts {say_names(self.victims)} at {say_moment(self.at)}."
+        return f"{lead} It should start at {say_moment(self.at)}, as running jobs end."
 
 
 class AtCapability(_Waits, frozen=True):
@@ -473,7 +474,7 @@ class BehindReservation(_Waits, frozen=True):
         if self.doubted_for:
             excuse = f"may not backfill while {self.doubted_for}, of its namespace, is far past its run time"
         return (
-            f"The free room is reserved for {self.holder}, which should start at {_moment(self.at)}, "
+            f"The free room is reserved for {self.holder}, which should start at {say_moment(self.at)}, "
             f"and this job {excuse}."
         )
 
@@ -494,14 +495,16 @@ class Reserving(_Waits, frozen=True):
 
     @property
     def message(self) -> str:
-        when = "" if self.at is None else f", which should be free at {_moment(self.at)}"
+        when = "" if self.at is None else f", which should be free at {say_moment(self.at)}"
         message = f"{self.reason.message} It has reserved room on {_count(self.nodes, 'node')}{when}."
         if self.too_wide_for:
             message += f" It is larger than the share of queue {self.too_wide_for}, which saves up for it."
         if self.has_turn:
             return f"{message} It is its turn, so no job of another queue may delay it, unless within a floor."
         if self.turn_at is not None:
-            return f"{message} Its turn comes at {_moment(self.turn_at)}; until then, other queues can take that room."
+            return (
+                f"{message} Its turn comes at {say_moment(self.turn_at)}; until then, other queues can take that room."
+            )
         return (
             f"{message} Its turn comes once that queue uses less than its entitlement."
             if self.too_wide_for
@@ -580,7 +583,7 @@ def underlying(reason: Reason) -> Reason:
     return underlying(reason.reason) if isinstance(reason, Reserving | InNodePools) else reason
 
 
-def _moment(time: int) -> str:
+def say_moment(time: int) -> str:
     # A run time can be absurdly long, and the calendar ends.
     return f"{datetime.fromtimestamp(min(time, LAST_MOMENT), UTC):%Y-%m-%d %H:%M:%S} UTC"
 

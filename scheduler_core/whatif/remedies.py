@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler_core.model import reasons
-from scheduler_core.model.amounts import Amounts, say_all, say_duration
+from scheduler_core.model.amounts import Amounts, say_all
 from scheduler_core.model.objects import Node, Object, Pod, Queue
 from scheduler_core.model.plan import Deferral, Eviction, Waiting
 from scheduler_core.queues.edits import QueueEditError, change_queues
@@ -105,7 +105,8 @@ class _Outcome(NamedTuple):
     deferral: Deferral | None = None
     stopped: int = 0  # The job's own running pods.
 
-    def cost(self, now: int) -> str:
+    @property
+    def cost(self) -> str:
         queues, count = sorted({eviction.queue for eviction in self.evicted}), len(self.evicted)
         at_once = f"This evicts {count:,} pod{'s' * (count != 1)} in {reasons.say_names(queues)}." if count else ""
         if self.stopped:
@@ -113,9 +114,10 @@ class _Outcome(NamedTuple):
             at_once = f"{own}, and that work is lost. {at_once}".strip()
         if self.deferral is None:
             return at_once or "Nothing is evicted."
-        wait, victims = say_duration(self.deferral.at - now), reasons.say_names(self.deferral.victims)
+        # Not a time from now, since an answer is shown for a while after it was worked out.
+        when, victims = reasons.say_moment(self.deferral.at), reasons.say_names(self.deferral.victims)
         means = f"by evicting {victims}" if victims else "as running jobs end"
-        return f"{at_once} It then starts in about {wait}, {means}.".strip()
+        return f"{at_once} It then starts at {when}, {means}.".strip()
 
 
 class _Search:
@@ -263,8 +265,8 @@ class _Search:
         return bool(deferral.victims) or not (is_in_sight and self._starts_by(deferral.at))
 
     def _remedy(self, words: str, outcome: _Outcome, edits: Edits | None = None) -> Remedy:
-        action, cost = f"{words[0].upper()}{words[1:]}.", outcome.cost(self._baseline.sandbox.now)
-        return Remedy(action, cost, edits, len(outcome.evicted), outcome.deferral is not None)
+        action = f"{words[0].upper()}{words[1:]}."
+        return Remedy(action, outcome.cost, edits, len(outcome.evicted), outcome.deferral is not None)
 
 
 def _wanted(workload: Workload) -> Amounts:

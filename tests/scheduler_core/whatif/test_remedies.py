@@ -25,6 +25,7 @@ from tests.scheduler_core.builders import (
 from tests.scheduler_core.generated import random_cluster
 
 FREE = " Nothing is evicted."
+IN_10M, IN_4H = "2027-01-15 08:10:00 UTC", "2027-01-15 12:00:00 UTC"
 FULL = [nodes(1, 12), queue("a"), pods("a", 12, 1, "a", on="n0")]
 BUSY = [nodes(1, 4), queue("a"), pod("long", 4, "a", on="n0", age=86400)]
 ENDING = [nodes(1, 4), queue("a"), pod("long", 4, "a", on="n0", age=86400, run_time=86400 + 600)]
@@ -48,8 +49,8 @@ CASES = {
     "too small a share, and the borrowers have run for long": (
         [*BUSY, queue("b"), gang("job", 3, 1, "b")],
         [
-            "Raise the weight of b to 3. It then starts in about 4h, by evicting ns/long.",
-            "Raise the floor of b to 3 CPUs. It then starts in about 10m, by evicting ns/long.",
+            f"Raise the weight of b to 3. It then starts at {IN_4H}, by evicting ns/long.",
+            f"Raise the floor of b to 3 CPUs. It then starts at {IN_10M}, by evicting ns/long.",
         ],
     ),
     "it starts as soon with no change": (
@@ -59,15 +60,15 @@ CASES = {
     "another would get the room of the job that ends": (
         [*ENDING, queue("b"), gang("job", 3, 1, "b"), queue("c", 2), pod("rival", 3, "c", age=60)],
         [
-            "Raise the weight of b to 9. It then starts in about 10m, as running jobs end.",
-            "Raise the floor of b to 3 CPUs. It then starts in about 10m, as running jobs end.",
+            f"Raise the weight of b to 9. It then starts at {IN_10M}, as running jobs end.",
+            f"Raise the floor of b to 3 CPUs. It then starts at {IN_10M}, as running jobs end.",
         ],
     ),
     "a deferred reclaim": (
         [*BUSY, queue("b"), gang("job", 2, 1, "b")],
         [
             "Let b reclaim at once, with reclaim-within 0s. This evicts 1 pod in a.",
-            "Change nothing. It then starts in about 4h, by evicting ns/long.",
+            f"Change nothing. It then starts at {IN_4H}, by evicting ns/long.",
         ],
     ),
     "another's guarantee": (
