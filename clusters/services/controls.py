@@ -21,11 +21,13 @@ from clusters.services.editing import wake
 from clusters.watchdog import Overrun, Watchdog
 from scheduler_core.manifests.values import parse_duration, parse_pool_order
 from scheduler_core.memory import collector_paused
-from scheduler_core.model.objects import AnyObject, Queue
+from scheduler_core.model.objects import AnyObject, Pod, Queue
 from scheduler_core.model.plan import Plan
 from scheduler_core.model.settings import SchedulerSettings
 from scheduler_core.model.snapshot import Snapshot
 from scheduler_core.sandbox import demo
+from scheduler_core.sandbox.store import family_of
+from scheduler_core.sandbox.updates import stamped
 from scheduler_core.scheduler import Scheduler
 from scheduler_core.workloads.grouping import workloads
 from scheduler_core.workloads.index import WorkloadIndex
@@ -40,6 +42,10 @@ logger = logging.getLogger(__name__)
 def create_sandbox(name: str, objects: Iterable[AnyObject], now: int, *, evictions: bool = True) -> Cluster:
     """For the command line. Its clock starts at `now`."""
     cluster, snapshot = _new_sandbox(name, now, evictions), Snapshot(objects)
+    # With no uid, a job counts as just submitted. One that runs already has a past.
+    running = {family_of(pod) for pod in snapshot[Pod].values() if pod.node} - {None}
+    for item in [item for item in snapshot if not item.uid and family_of(item) in running]:
+        snapshot.put(stamped(item, now))
     _fill(cluster, snapshot)
     activity.record(cluster, activity.past_events(workloads(snapshot, cluster.policy).values()))
     return cluster

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 from django.core.exceptions import ValidationError
@@ -80,6 +81,17 @@ def apply(cycle, admin):
         cycle(cluster, then)
 
     return run
+
+
+def test_a_job_that_was_written_as_running_keeps_that_run_if_the_first_cycle_evicts_it(client, make_cluster):
+    running, began = (
+        json.loads(pod("it", "a", cpu=4, nodeName="n")),
+        f"{datetime.fromtimestamp(NOON - 600, UTC):%FT%TZ}",
+    )
+    running["metadata"]["creationTimestamp"], running["status"] = began, {"phase": "Running", "startTime": began}
+    queues = queue("a"), queue("b", AT_ONCE, weight=3)
+    cluster = make_cluster(node("n", 4), *queues, json.dumps(running), job("owner", "b", cpu=3))
+    assert (life(cluster), steps(client)[:3]) == ([("running", 600)], ["Submitted", "Started", "Evicted"])
 
 
 @pytest.mark.parametrize("kind", KINDS)
