@@ -12,7 +12,10 @@ _USUAL_ADDRESS = "127.0.0.1:8000"
 
 
 def create(folder: Path) -> Path:
+    is_new = not folder.exists()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if is_new:  # It is often made inside a checkout, and its secrets must not be committed.
+        (folder / ".gitignore").write_text("*\n")
     return folder.resolve()
 
 

@@ -39,6 +39,7 @@ def test_an_installation_outlives_its_children_and_goes_on_after_a_kill(start_up
     first = start_up("-f", tmp_path / "teams.yaml")
     assert first.link.endswith("/?next=/clusters/default/")
     assert (first.data_dir / "secret-key").stat().st_mode & 0o777 == 0o600
+    assert (first.data_dir / ".gitignore").read_text() == "*\n"
     assert first.request("GET", "/readyz")[0] == first.request("GET", "/static/plotly/plotly.min.js")[0] == 200
 
     assert apportion("user", "link", "--data-dir", first.data_dir).stdout.startswith(f"{first.url}/sign-in/")
