@@ -19,6 +19,7 @@ from scheduler_core.whatif.explanation import Level, measure
 
 _SLIVER = 120  # A share below 1/120 of the whole is no thicker than the gap beside it.
 _NAMED_JOBS = 15
+_FEWEST_ROWS = 3  # In less height, Plotly shrinks the margins and cuts the times off.
 _SPAN_COLOURS = {Doing.WAITING: "amber", Doing.RUNNING: "blue", Doing.EVICTED: "violet", Doing.SUSPENDED: "idle"}
 # Shapes differ too, for those who cannot tell red from green.
 _ENDS = {"Completed": ("circle", "green"), "Failed": ("x", "red"), "Terminated": ("square", "red")}
@@ -113,7 +114,7 @@ def job_timeline(page: Page, jobs: Sequence[JobRow]) -> str | None:
         "tickvals": list(range(len(jobs))),
         "ticktext": [plotting.text(Truncator(job.name).chars(24)) for job in jobs],
     }
-    height = 56 + 18 * len(jobs) if named else 260
+    height = 56 + 18 * max(len(jobs), _FEWEST_ROWS) if named else 260
     return (
         plotting.chart(bars, height, xaxis=plotting.time_axis(), yaxis=y_axis, barmode="overlay", **plotting.LEGEND)
         if bars

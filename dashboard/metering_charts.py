@@ -187,7 +187,7 @@ def usage_bars(rows: Sequence[Row], unit: str) -> str | None:
         tick = {"symbol": "line-ns", "size": 12, "line": {"color": plotting.colour("text"), "width": 2}}
         traces = [
             bars("Used within entitlement", [max(row.used - (row.borrowed or 0), 0) for row in rows], "blue"),
-            bars("Borrowed", [row.borrowed or 0 for row in rows], "amber"),
+            bars("Borrowed, above entitlement", [row.borrowed or 0 for row in rows], "amber"),
             bars("Lent", [row.lent or 0 for row in rows], "blue-soft"),
             series("Deserved", [row.deserved or 0 for row in rows], mode="markers", marker=tick),
         ]

@@ -1,4 +1,4 @@
-"""The network's tightest domains as the Nodes page draws them: which are whole, and who has broken the rest."""
+"""The network's tightest domains as the Nodes page draws them: which are free, and who uses the rest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from clusters.models import NodeRow
-from scheduler_core.model.amounts import is_accelerator
+from scheduler_core.model.amounts import Amounts, is_accelerator
 
 MOST_RACKS = 120
 _FIELDS = ("name", "state", "domains", "allocated", "allocatable", "held_by")
@@ -25,7 +25,7 @@ class Rack(NamedTuple):
     holders: list[tuple[str, int]]  # Each queue with the count of its nodes here. Other schedulers have no name.
 
     @property
-    def is_whole(self) -> bool:
+    def is_free(self) -> bool:
         return not self.holders and all(cell.is_ready for cell in self.cells)
 
     @property
@@ -37,7 +37,7 @@ class Racks(NamedTuple):
     tier: str  # What they are called.
     blocks: dict[str, list[Rack]]  # By the next wider domain, if there is one.
     total: int
-    whole: int
+    free: int
     left_out: int
 
 
@@ -54,14 +54,18 @@ def racks_of(matches: QuerySet[NodeRow], everything: QuerySet[NodeRow], resource
     blocks = defaultdict[str, list[Rack]](list)
     for rack in sorted(racks, key=lambda rack: (len(rack.name), rack.name))[:MOST_RACKS]:
         blocks[" ".join(next(iter(by_rack[rack.name][0].domains[1:]), ()))].append(rack)
-    tier, whole = next(iter(by_rack.values()))[0].domains[0][0], sum(rack.is_whole for rack in racks)
-    return Racks(tier, dict(sorted(blocks.items())), len(racks), whole, max(len(racks) - MOST_RACKS, 0))
+    tier, free = next(iter(by_rack.values()))[0].domains[0][0], sum(rack.is_free for rack in racks)
+    return Racks(tier, dict(sorted(blocks.items())), len(racks), free, max(len(racks) - MOST_RACKS, 0))
+
+
+def percent_used(allocated: Amounts, allocatable: Amounts, resource: str) -> int:
+    """Rounded down, so that only a full node has 100."""
+    has = allocatable.get(resource, 0)
+    return 100 * allocated.get(resource, 0) // has if has else 0
 
 
 def _cell(node: NodeRow, resource: str) -> Cell:
-    has = node.allocatable.get(resource, 0)
-    percent = 100 * node.allocated.get(resource, 0) // has if has else 0
-    return Cell(node.name, percent, node.state == NodeRow.State.READY)
+    return Cell(node.name, percent_used(node.allocated, node.allocatable, resource), node.state == NodeRow.State.READY)
 
 
 def _holders(nodes: Iterable[NodeRow]) -> list[tuple[str, int]]:

@@ -14,7 +14,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Each is a module here with a command of its own name. Their summaries are here so that --help imports none of them.
 _COMMANDS = {
-    "up": "Run the scheduler and its control room.",
+    "up": "Run the scheduler and its dashboard.",
     "queues": "Show the tree of queues, and what each has and deserves.",
     "jobs": "List the jobs that wait or run.",
     "why": "Say why a job waits, until when, and what would start it.",

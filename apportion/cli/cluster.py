@@ -45,7 +45,7 @@ def _settings_options(command: Command) -> Command:
         kubeconfig_options,
         click.option("--in-cluster", is_flag=True, help="Use the service account of the pod that Apportion runs in."),
         click.option("--mode", type=click.Choice(["observe", "schedule"]), help="At first, observe."),
-        policy_options(evictions="off"),
+        policy_options(evictions="off", usual="at first"),
         click.option(
             "--eviction-rate", type=click.IntRange(1, 10**6), metavar="PODS", help="In a minute; at first, 500."
         ),

@@ -63,25 +63,25 @@ def node_options(command: Command) -> Command:
     return command
 
 
-def policy_options(*, evictions: str) -> Callable[[Command], Command]:
-    """Gives the command fields of `SchedulerSettings`. `evictions` is what the help calls the default."""
+def policy_options(*, evictions: str, usual: str = "by default") -> Callable[[Command], Command]:
+    """Gives the command fields of `SchedulerSettings`. The help gives each default after the words `usual`."""
 
     def add(command: Command) -> Command:
         options: list[Callable[[Command], Command]] = [
-            _switch("--evictions", f"Whether pods may be evicted; at first, {evictions}."),
-            _switch("--moves", "Whether small pods may restart on other nodes, to make room for a job; at first, on."),
+            _switch("--evictions", f"Whether pods may be evicted; {usual}, {evictions}."),
+            _switch("--moves", f"Whether small pods may restart on other nodes, to make room for a job; {usual}, on."),
             click.option(
                 "--half-life",
                 type=parse_duration,
                 metavar="DURATION",
-                help="Queues that have used less go first, and use that is this old counts half; at first, 24h. "
+                help=f"Queues that have used less go first, and use that is this old counts half; {usual}, 24h. "
                 "0s ignores the past.",
             ),
             click.option(
                 "--reserve-after",
                 type=parse_duration,
                 metavar="DURATION",
-                help="How long a job waits before it reserves room; at first, 5m. A long one, such as 365d, for never.",
+                help=f"How long a job waits before it reserves room; {usual}, 5m. A long one, such as 365d, for never.",
             ),
             click.option(
                 "--scheduler-name",
@@ -89,10 +89,12 @@ def policy_options(*, evictions: str) -> Callable[[Command], Command]:
                 type=parse_name,
                 multiple=True,
                 metavar="NAME",
-                help="The schedulerName of the pods to schedule; at first, volcano. Repeat it for more.",
+                help=f"The schedulerName of the pods to schedule; {usual}, volcano. Repeat it for more.",
             ),
             node_options,
-            click.option("--node-choice", type=click.Choice(["tightest", "emptiest"]), help="At first, tightest."),
+            click.option(
+                "--node-choice", type=click.Choice(["tightest", "emptiest"]), help=f"{usual.capitalize()}, tightest."
+            ),
             click.option(
                 "--pool-order",
                 type=lambda text: list(parse_pool_order(text)),

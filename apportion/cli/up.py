@@ -50,7 +50,7 @@ def up(
     port: int,
     data_dir: Path,
 ) -> None:
-    """Run the scheduler and its control room: on a real cluster, on the manifests of -f, or else on a demo."""
+    """Run the scheduler and its dashboard: on a real cluster, on the manifests of -f, or else on a demo."""
     if kubeconfig and (files or mode == "sandbox"):
         raise click.UsageError("--kubeconfig is for a real cluster, so it goes with neither -f nor --mode sandbox.")
     if not kubeconfig and (context or mode in ("observe", "schedule")):

@@ -180,6 +180,11 @@ def age(context: template.Context, since: int | None, after: str = "") -> str:
 
 
 @register.filter
+def kind_name(kind: str) -> str:
+    return JobRow.KIND_NAMES.get(kind, kind)
+
+
+@register.filter
 def from_now(seconds: int | None) -> str:
     return "not in sight" if seconds is None else f"in {duration(seconds)}" if seconds else "now"
 

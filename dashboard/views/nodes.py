@@ -11,7 +11,7 @@ from dashboard import charts
 from dashboard.bars import meter
 from dashboard.listing import Listing, paged
 from dashboard.pages import Page, live_page
-from dashboard.racks import racks_of
+from dashboard.racks import percent_used, racks_of
 from scheduler_core.model.amounts import display_order, say
 
 _COLUMNS = 3
@@ -30,7 +30,7 @@ def table(page: Page) -> HttpResponse:
     listing = Listing(page, NodeFilter, page.cluster.nodes.all(), "state")
     resource = page.resource
     cells = [
-        (name, round(100 * allocated.get(resource, 0) / allocatable[resource]))
+        (name, percent_used(allocated, allocatable, resource))
         for name, allocated, allocatable in listing.matches.values_list("name", "allocated", "allocatable")
         if allocatable.get(resource)
     ]

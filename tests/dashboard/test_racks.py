@@ -26,16 +26,16 @@ def racked(make_cluster):
     return make_cluster(*nodes, rack("ra", "^a"), rack("rb", "^b"), block, queue("ml"), train)
 
 
-def test_the_nodes_page_says_which_racks_are_whole_and_who_broke_the_rest(client, racked):
+def test_the_nodes_page_says_which_racks_are_free_and_who_uses_the_rest(client, racked):
     page = text(client.get(HOME + "nodes/"))
-    assert "By rack 1 of 2 whole" in page
-    assert "rb Whole 0% 0% 0%" in page
-    assert "Block east ra Broken 100% 50% ml on 2" in page
+    assert "By rack 1 of 2 free" in page
+    assert "rb Free 0% 0% 0%" in page
+    assert "Block east ra Partly used 100% 50% ml on 2" in page
     assert [row.name for row in client.get(HOME + "nodes/?domain=east").context["listing"].rows] == ["a0", "a1"]
 
 
 def test_a_cluster_with_no_domains_sees_nothing_of_them(client, cluster):
-    assert "whole" not in text(client.get(HOME + "nodes/"))
+    assert "By rack" not in text(client.get(HOME + "nodes/"))
     assert "Spans" not in text(client.get(HOME + "jobs/team/fold/"))
 
 
