@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.large import NOW
-from benchmarks.measuring import APPORTION, MIB, Figure, Run, in_turn, large, released, run
+from benchmarks.measuring import APPORTION, MIB, Figure, Run, in_turn, large, released
 from scheduler_core.model.objects import Node, Object, Pod, PodGroup, Queue
 from scheduler_core.model.shapes import Shape
 from scheduler_core.model.snapshot import Snapshot
@@ -40,11 +40,12 @@ class _Timing(NamedTuple):
 def large_snapshot(scale: float) -> Iterator[Figure]:
     dumps = {"one node pool": large(scale), "four node pools and a backlog of GPU jobs": large(scale, "gpus", 4)}
     for description, path in dumps.items():
-        today, then = _plans(_plan(path), (*released(), "plan", "-f", path))
+        *plans, floor = in_turn(_plan(path), _plan(path, released()), (sys.executable, "-c", _JSON_LOAD, path))
+        today, then = map(_timing, plans)
         yield Figure(f"All of plan: {description}", today.whole, "s")
         yield Figure("  the first release", then.whole, "s")
         yield Figure("  against that", today.whole / then.whole, "x", 0.5)
-        yield Figure("  json.load with the collector off", run(sys.executable, "-c", _JSON_LOAD, path).seconds, "s")
+        yield Figure("  json.load with the collector off", floor.seconds, "s")
         yield Figure("  its peak memory", today.peak_bytes / MIB, "MiB")
         yield _cycle(today)
 
@@ -77,12 +78,12 @@ def _cycle(timing: _Timing) -> Figure:
     return Figure(f"  cycle_s ({timing.bound:,.0f} pods bound, {timing.evicted:,.0f} evicted)", timing.cycle, "s")
 
 
-def _plan(path: Path) -> Sequence[str | Path]:
-    return APPORTION, "plan", "-f", path
+def _plan(path: Path, command: Sequence[str | Path] = (APPORTION,)) -> Sequence[str | Path]:
+    return *command, "plan", "-f", path, "-o", "json"
 
 
 def _plans(*commands: Sequence[str | Path]) -> list[_Timing]:
-    return list(map(_timing, in_turn(*((*command, "-o", "json") for command in commands))))
+    return list(map(_timing, in_turn(*commands)))
 
 
 def _timing(measured: Run) -> _Timing:

@@ -25,7 +25,9 @@ def test_a_sandboxs_form_asks_for_more_than_volcanos_kinds(client, make_cluster)
 
 def test_a_batch_job_is_submitted_metered_suspended_resumed_and_deleted(client, make_cluster, cycle):
     cluster = make_cluster(node("n"), queue("a"))
-    assert "Kubernetes Job team/train created" in text(submit(client, "submit/", {"manifest": batch_job("train", "a", 3)}))
+    assert "Kubernetes Job team/train created" in text(
+        submit(client, "submit/", {"manifest": batch_job("train", "a", 3)})
+    )
     cycle(cluster)
     cycle(cluster, 3600)
     used = client.get("/api/v1/clusters/test/usage/?by=queue&span=24h").json()["results"]
