@@ -15,6 +15,9 @@ import django
 # The manifests and the sender below are in modules that need Django's settings, though no database.
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
+del os.environ[
+    "APPORTION_VALIDATE_EVERY"
+]  # With the tests' value, a worker counts its whole cache afresh in each cycle.
 
 from benchmarks import live_clients, live_steady  # noqa: E402
 from clusters.backends.kubernetes.client.api import Call, Client  # noqa: E402
