@@ -181,6 +181,33 @@ def test_a_gang_is_released_if_the_replacement_of_its_lost_pod_cannot_be_bound(w
     assert (bound(kube), evicted(kube)) == ({}, {"gang-0"})
 
 
+def test_a_replacement_is_released_if_the_rest_of_its_gang_went_before_it_was_bound(worker, kube, refuse_bind):
+    kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
+    worker.cycle()
+    kube.delete("Pod", "gang-1")
+    kube.create(pod("replacement", group="gang"))
+    refuse_bind("replacement")
+    with patch.multiple(intents, GIVE_UP_AFTER=math.inf, RETRY_AFTER=0):
+        with patch.object(dispatch, "RELEASE_AFTER", math.inf):
+            worker.cycle()
+            kube.delete("Pod", "gang-0")
+            kube.delete("ValidatingAdmissionPolicyBinding")
+            wait_for(lambda: worker.cycle() or bound(kube))
+            worker.cycle()
+        with patch.object(dispatch, "RELEASE_AFTER", 0):
+            worker.successor().cycle()
+    assert (bound(kube), evicted(kube)) == ({}, {"replacement"})
+
+
+def test_a_gang_that_loses_a_pod_after_it_was_bound_is_left_to_its_controller(worker, kube, impatient):
+    kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 2, group="gang"))
+    worker.cycle()
+    kube.delete("Pod", "gang-1")
+    worker.cycle()
+    worker.cycle()
+    assert (bound(kube).keys(), worker.cluster.intents.count()) == ({"gang-0"}, 0)
+
+
 def test_a_half_bound_gang_is_released_without_trying_each_spare_pod(worker, kube, refuse_bind, impatient):
     kube.create(node("n1", 2), group("gang", "default", minMember=2), *pods("gang", 9, group="gang"))
     refuse_bind(*(f"gang-{number}" for number in range(1, 9)))

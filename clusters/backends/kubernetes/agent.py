@@ -118,6 +118,7 @@ class Agent:
             dispatcher.resume(cluster, snapshot)
         now = int(time.time())
         view, jobs = self._view(snapshot, now, policy)
+        dispatcher.doubt_stored(cluster, jobs, now)
         if deciding := acting and cluster.schedules and not cluster.paused:
             decision = self._decide(cluster, view, jobs, now)
         else:
@@ -197,7 +198,7 @@ class Agent:
             if job.key not in busy:
                 stops[job.key] = f"another scheduler has also given out the device {device}"
         planned = intents.of_plan(plan, jobs, self._tracker.owners, snapshot)
-        self._dispatcher.watch_over(planned, snapshot[Pod], now)
+        self._dispatcher.doubt_new(planned, snapshot[Pod], now)
         return planned + [intents.to_stop(jobs[key], jobs[key].running, cause) for key, cause in stops.items()]
 
     def _left_waiting(self, plan: Plan, view: Snapshot) -> Iterator[Pod]:

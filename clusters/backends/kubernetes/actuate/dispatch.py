@@ -125,14 +125,22 @@ class Dispatcher:
         held = {item.id for target, item in unsafe.items() if target in item.targets}
         self.send(cluster, [item for item in due if item.id not in held], snapshot)
 
-    def watch_over(self, new: Iterable[Intent], pods: Mapping[str, Pod], now: int) -> None:
+    def doubt_stored(self, cluster: Cluster, jobs: Mapping[str, Workload], now: int) -> None:
+        """Has `release` judge the binds whose gangs have lost other pods meanwhile. `jobs` count all binds as done."""
+        trusted = (item for item in self.intents if item.action == "bind" and not item.watched_since)
+        doubted = [item for item in trusted if (job := jobs.get(item.job)) and not is_whole(job, job.running)]
+        for intent in doubted:
+            intent.doubted_at = now
+        self._save(cluster, doubted)
+
+    def doubt_new(self, new: Iterable[Intent], pods: Mapping[str, Pod], now: int) -> None:
         """A plan counts a job's earlier binds as done. If those may yet be undone, `release` judges the new too."""
         shaky = {
             item.job for item in self.intents if item.action == "bind" and (item.watched_since or item.unsent(pods))
         }
         for intent in new:
             if intent.action == "bind" and intent.job in shaky:
-                intent.leans_since = now
+                intent.doubted_at = now
 
     def commit(self, cluster: Cluster, new: list[Intent], memos: list[mirror.Change]) -> None:
         """Stores a plan's intents and memos. The caller holds the fence."""

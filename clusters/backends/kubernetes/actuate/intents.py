@@ -20,7 +20,7 @@ from scheduler_core.workloads.workload import Workload
 RETRY_AFTER, UNCONFIRMED_AFTER = 1, 30
 GIVE_UP_AFTER = 10
 USUAL_GRACE = 30
-_STORED = ("action", "job", "queue", "targets", "cause", "begun", "broken_at", "leans_since")
+_STORED = ("action", "job", "queue", "targets", "cause", "begun", "broken_at", "doubted_at")
 
 
 class ClaimWrite(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -52,7 +52,7 @@ class Intent(msgspec.Struct, kw_only=True, omit_defaults=True):
     cause: str = ""  # Of an eviction, or of giving up a bind, in words.
     begun: bool = False  # An eviction that can no longer be called off.
     broken_at: int | None = None  # When a bind lost one of its pods.
-    leans_since: int | None = None  # When a bind was planned on top of earlier ones that may yet be undone.
+    doubted_at: int | None = None  # When the rest of its gang, which a bind counts on, came into doubt.
 
     # These are kept only in memory.
     id: int | None = None
@@ -86,7 +86,7 @@ class Intent(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def watched_since(self) -> int:
         """From when on this bind may have left its gang in part. 0 if there is no such fear."""
-        return self.leans_since or self.broken_at or 0
+        return self.doubted_at or self.broken_at or 0
 
     @property
     def awaits_its_claims(self) -> bool:
