@@ -15,9 +15,8 @@ import django
 # The manifests and the sender below are in modules that need Django's settings, though no database.
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
-del os.environ[
-    "APPORTION_VALIDATE_EVERY"
-]  # With the tests' value, a worker counts its whole cache afresh in each cycle.
+# With the tests' value, a worker counts its whole cache afresh in each cycle.
+del os.environ["APPORTION_VALIDATE_EVERY"]
 
 from benchmarks import live_clients, live_steady  # noqa: E402
 from clusters.backends.kubernetes.client.api import Call, Client  # noqa: E402

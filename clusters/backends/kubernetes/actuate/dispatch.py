@@ -135,9 +135,8 @@ class Dispatcher:
 
     def doubt_new(self, new: Iterable[Intent], pods: Mapping[str, Pod], now: int) -> None:
         """A plan counts a job's earlier binds as done. If those may yet be undone, `release` judges the new too."""
-        shaky = {
-            item.job for item in self.intents if item.action == "bind" and (item.watched_since or item.unsent(pods))
-        }
+        shaky = {item.job for item in self._in_doubt(pods).values()}
+        shaky.update(item.job for item in self.intents if item.watched_since)
         for intent in new:
             if intent.action == "bind" and intent.job in shaky:
                 intent.doubted_at = now
